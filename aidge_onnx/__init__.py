@@ -1,0 +1,70 @@
+"""Load, edit, run and convert ONNX models, and prove node by node that they match onnxruntime."""
+
+# Names are imported on first use, so that the command line starts without NumPy, ONNX, LLVM or onnxruntime.
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from aidge_onnx import ops as ops
+    from aidge_onnx.backends.registry import register_forward as register_forward
+    from aidge_onnx.building import sequential as sequential
+    from aidge_onnx.core.builtin import GenericOperator as GenericOperator
+    from aidge_onnx.core.errors import AidgeError as AidgeError
+    from aidge_onnx.core.fields import attribute as attribute
+    from aidge_onnx.core.graph import Graph as Graph
+    from aidge_onnx.core.node import Node as Node
+    from aidge_onnx.core.node import Value as Value
+    from aidge_onnx.core.operator import Operator as Operator
+    from aidge_onnx.core.operator import operator as operator
+    from aidge_onnx.core.types import TensorType as TensorType
+    from aidge_onnx.inference.graph import infer_types as infer_types
+    from aidge_onnx.onnx_io.export import export_onnx as export_onnx
+    from aidge_onnx.onnx_io.load import load_onnx as load_onnx
+    from aidge_onnx.ops.activation import LeakyReLU as LeakyReLU
+    from aidge_onnx.ops.activation import ReLU as ReLU
+    from aidge_onnx.ops.cast import Cast as Cast
+    from aidge_onnx.ops.slice import Slice as Slice
+    from aidge_onnx.runtime.scheduler import Scheduler as Scheduler
+
+__version__ = "0.1.0"
+
+_MODULES = {
+    "backends.registry": ["register_forward"],
+    "building": ["sequential"],
+    "core.builtin": ["GenericOperator"],
+    "core.errors": ["AidgeError"],
+    "core.fields": ["attribute"],
+    "core.graph": ["Graph"],
+    "core.node": ["Node", "Value"],
+    "core.operator": ["Operator", "operator"],
+    "core.types": ["TensorType"],
+    "inference.graph": ["infer_types"],
+    "onnx_io.export": ["export_onnx"],
+    "onnx_io.load": ["load_onnx"],
+    "ops.activation": ["LeakyReLU", "ReLU"],
+    "ops.cast": ["Cast"],
+    "ops.slice": ["Slice"],
+    "runtime.scheduler": ["Scheduler"],
+    # Fixed by the design, and defined by modules that are imported on first use like the rest.
+    "parity.compare": ["compare"],
+    "ops.convert": ["Convert"],
+    "ops.fixed_point": ["QuantizedLeakyReLU"],
+    "backends.backward": ["register_backward"],
+    "backends.transfers": ["register_transfer"],
+    "quantization.quantize": ["quantize"],
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+__all__ = sorted([*_HOMES, "ops"])
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("ops", "onnx_backend"):
+        return importlib.import_module(f"{__name__}.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    found = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return found
+
+
+def __dir__() -> list[str]:
+    return __all__

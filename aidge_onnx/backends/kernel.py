@@ -1,0 +1,105 @@
+"""A kernel, and the one way in which every kernel is called."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from aidge_onnx.core.dtypes import FLOAT32, HALVES, Array, DType, as_tensor
+from aidge_onnx.core.errors import AidgeError, LimitError, NodeError
+from aidge_onnx.core.node import Node, Value
+from aidge_onnx.core.operator import Operator
+from aidge_onnx.core.types import Data, TensorType, type_of
+
+Body: TypeAlias = Callable[..., list[Data]]
+"""A subgraph as a control-flow kernel sees it: its inputs by position give its outputs."""
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    function: Callable[..., Any]
+    backend: str
+    inplace: bool = False
+    view: bool = False
+    takes_float32: bool = True
+
+    @property
+    def name(self) -> str:
+        return str(getattr(self.function, "__name__", "kernel"))
+
+    @cached_property
+    def _parameters(self) -> list[inspect.Parameter]:
+        return list(inspect.signature(self.function).parameters.values())[1:]
+
+    @cached_property
+    def keywords(self) -> frozenset[str]:
+        return frozenset(p.name for p in self._parameters if p.kind is p.KEYWORD_ONLY)
+
+    @cached_property
+    def required(self) -> list[str]:
+        """The names of the inputs that have no default."""
+        kinds = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
+        return [p.name for p in self._parameters if p.kind in kinds and p.default is p.empty]
+
+    def run(
+        self,
+        node: Node,
+        inputs: Sequence[Data],
+        out: Array | None = None,
+        *,
+        op: Operator | None = None,
+        bodies: Mapping[str, Body] | None = None,
+    ) -> list[Data]:
+        """One result for each of the node's outputs, checked against their types. Any failure names the node."""
+        op, arguments = op or node.op, list(inputs)
+        while len(arguments) > len(self.required) and arguments[-1] is None and not node.inputs[len(arguments) - 1]:
+            arguments.pop()
+        arguments += [None] * (len(self.required) - len(arguments))
+        half = _first_half(arguments) if self.takes_float32 and not op.exact else None
+        if half is not None:
+            arguments = [x.astype(FLOAT32) if isinstance(x, np.ndarray) and x.dtype in HALVES else x for x in arguments]
+        offered = {"outputs": len(node.outputs), "bodies": bodies, "out": out if half is None else None}
+        try:
+            if "out" in self.keywords and offered["out"] is None and (first := node.outputs[0]) and first.is_static:
+                dtype = FLOAT32 if half is not None and first.dtype in HALVES else first.dtype
+                offered["out"] = np.empty(first.tensor.dims, dtype)
+            with np.errstate(all="ignore"):
+                result = self.function(op, *arguments, **{k: v for k, v in offered.items() if k in self.keywords})
+                results = result if isinstance(result, tuple) else (result,)
+                if any(node.outputs[len(results) :]):
+                    raise ValueError(f"it has {len(node.outputs)} outputs, but its kernel gives {len(results)}")
+                padded = results + (None,) * len(node.outputs)
+                return [value and _checked(value, x, half) for value, x in zip(node.outputs, padded, strict=False)]
+        except LimitError as error:
+            raise LimitError(f"In {node.describe()}: {error}") from error
+        except Exception as error:
+            if bodies and isinstance(error, AidgeError):  # it names a node of the body already
+                raise
+            raise NodeError.at(node, error if str(error) else type(error).__name__) from error
+
+
+def _first_half(arguments: Sequence[Data]) -> DType | None:
+    for x in arguments:
+        if isinstance(x, np.ndarray) and x.dtype in HALVES:
+            return x.dtype
+    return None
+
+
+def _checked(value: Value, result: Data, half: DType | None) -> Data:
+    expected = value.type
+    if not isinstance(expected, TensorType) and not isinstance(result, np.ndarray | np.generic):
+        return result
+    array = as_tensor(result)
+    if half is not None and array.dtype == FLOAT32:  # the one rounding of float16 and bfloat16 arithmetic
+        narrow = expected.dtype if isinstance(expected, TensorType) else half
+        array = array.astype(narrow) if narrow in HALVES else array
+    if isinstance(expected, TensorType) and (
+        array.dtype != expected.dtype or (array.shape != expected.shape and expected.is_static)
+    ):
+        raise ValueError(f"its kernel gives {type_of(array)} where {expected} is expected")
+    return array

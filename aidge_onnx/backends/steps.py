@@ -1,0 +1,102 @@
+"""Steps: the units of work of a program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+
+from aidge_onnx.backends.kernel import Kernel
+from aidge_onnx.backends.layout import Layout
+from aidge_onnx.core.dtypes import Array
+from aidge_onnx.core.node import Node, Value
+from aidge_onnx.core.types import Data
+
+
+@dataclass
+class Memory:
+    """The memory of one call in flight."""
+
+    arena: Array
+    layouts: Mapping[Value, Layout]
+    data: dict[Value, Data]
+    """Constants and planned tensors stay; the rest is set anew for each call."""
+    planned: frozenset[Value]
+    """The values whose arrays are windows on the arena."""
+    watch: Watch | None = None
+
+    def detached(self, data: Data) -> Data:
+        """`data`, with copies of whatever the arena's next use would overwrite."""
+        if isinstance(data, list):
+            return [self.detached(item) for item in data]
+        return data.copy() if isinstance(data, np.ndarray) and np.may_share_memory(data, self.arena) else data
+
+
+@dataclass(eq=False)
+class Step:
+    """The work of one node, or of several that are fused. Values and nodes are those of the program's own graph."""
+
+    native: ClassVar[bool] = False
+    """It reaches its tensors by address, and so can write straight into an array that the caller will own."""
+
+    nodes: Sequence[Node]
+    inputs: Sequence[Value | None]
+    outputs: Sequence[Value | None]
+    backend: str
+    name: str
+    overwrites: Sequence[int] = ()
+    """The inputs whose memory the first output may take."""
+
+    @property
+    def origins(self) -> list[Node]:
+        """The nodes of the user's graph that this step works for."""
+        return list(dict.fromkeys(node.origin for node in self.nodes if node.origin))
+
+    @classmethod
+    def bind(cls, steps: Sequence[Self], memory: Memory) -> Callable[[], None]:
+        """A function that runs consecutive steps of this class in `memory`."""
+        data = memory.data
+
+        def run() -> None:
+            for step in steps:
+                results = step.run([value and data[value] for value in step.inputs], memory)
+                for value, result in zip(step.outputs, results, strict=True):
+                    if value in memory.planned:
+                        if result is not data[value]:
+                            data[value][...] = result
+                    elif value is not None:
+                        data[value] = memory.detached(result)
+
+        return run
+
+    def run(self, inputs: list[Data], memory: Memory) -> Sequence[Data]:
+        """One result for each output. A planned output may be written in place and returned."""
+        raise NotImplementedError
+
+
+Watch = Callable[[Step, dict[Value, Data]], Mapping[Value, Data] | None]
+"""Called after each step with its results, keyed by values of the user's graph and valid only during the call.
+
+What it returns replaces those results for the steps that follow.
+"""
+
+
+class ViewStep(Step):
+    """Its outputs are windows on its input, so there is nothing to run."""
+
+    @classmethod
+    def bind(cls, steps: Sequence[Self], memory: Memory) -> Callable[[], None]:
+        return lambda: None
+
+
+@dataclass(eq=False, kw_only=True)
+class KernelStep(Step):
+    kernel: Kernel
+
+    def run(self, inputs: list[Data], memory: Memory) -> Sequence[Data]:
+        first = self.outputs[0] if self.outputs else None
+        out = memory.data[first] if first in memory.planned else None
+        # A kernel may reshape `out`, which for a strided array would write to a copy.
+        return self.kernel.run(self.nodes[0], inputs, out if out is not None and out.flags.c_contiguous else None)

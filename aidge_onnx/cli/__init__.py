@@ -1,0 +1,69 @@
+"""The command line. Each public module here is a command of the same name, which it defines as `command`."""
+
+from __future__ import annotations
+
+import importlib
+import io
+import os
+import pkgutil
+import sys
+
+import click
+
+from aidge_onnx import __version__
+from aidge_onnx.core.errors import AidgeError, printable
+
+DISAGREE, NOT_DONE, INTERRUPTED = 1, 2, 130
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        known = cmd_name in self.list_commands(ctx)
+        return importlib.import_module(f"{__name__}.{cmd_name}").command if known else None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="aidge-onnx")
+def _program() -> None:
+    """Run, convert and inspect ONNX models, and prove node by node that they match onnxruntime.
+
+    Exit status: 0 done, 1 the numbers disagree, 2 it could not be done.
+
+    \b
+    Example:
+      aidge-onnx check model.onnx
+    """
+
+
+def run(arguments: list[str] | None = None) -> int:
+    """Run a command and return its exit status. A command returns its status, or None for 0."""
+    try:
+        return int(_program.main(arguments, "aidge-onnx", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+    except click.Abort:
+        click.echo("Interrupted.", err=True)
+        return INTERRUPTED
+    except AidgeError as error:
+        _complain(str(error))
+    except MemoryError:
+        _complain("There is not enough memory for this model.")
+    except Exception as error:
+        if os.environ.get("AIDGE_ONNX_DEBUG"):
+            raise
+        _complain(f"A bug in aidge-onnx: {type(error).__name__}: {error}\nSet AIDGE_ONNX_DEBUG=1 for the traceback.")
+    return NOT_DONE
+
+
+def _complain(message: str) -> None:
+    click.echo("\n".join(map(printable, f"Error: {message}".split("\n"))), err=True)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a terminal's code page may lack a name's letters
+    sys.exit(run())

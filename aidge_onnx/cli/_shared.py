@@ -1,0 +1,60 @@
+"""Options and output that the commands share.
+
+Commands import the library inside their functions, so that --help answers at once.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+
+from aidge_onnx.core.errors import printable
+from aidge_onnx.core.plugins import import_plugin
+
+
+def _import_plugins(context: click.Context, parameter: click.Parameter, plugins: tuple[str, ...]) -> None:
+    for plugin in plugins:
+        import_plugin(plugin)
+
+
+model_argument = click.argument("model", metavar="MODEL")
+plugin_option = click.option(
+    "--plugin",
+    metavar="MODULE_OR_FILE",
+    multiple=True,
+    expose_value=False,
+    callback=_import_plugins,
+    help="Import this first, for its operators and kernels. May be repeated.",
+)
+backend_option = click.option("--backend", default="cpu", show_default=True, help="Whose kernels run the model.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print everything as JSON.")
+
+
+def note(text: str) -> None:
+    """Progress and remarks go to standard error."""
+    click.echo(printable(text), err=True)
+
+
+def print_json(document: Any) -> None:
+    click.echo(json.dumps(document, indent=2, allow_nan=False))
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, right: Sequence[str] = ()) -> None:
+    """The columns named in `right` are aligned right. Cells are text: neither markup nor escapes are obeyed."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False)
+    for header in headers:
+        table.add_column(header, justify="right" if header in right else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    console = Console()
+    with console.capture() as capture:
+        console.width = console.width if console.is_terminal else 200
+        console.print(table)
+    click.echo("\n".join(line.rstrip() for line in capture.get().splitlines()))

@@ -1,0 +1,1 @@
+"""Graph, Node, Value, their types, and the errors that everything else raises."""

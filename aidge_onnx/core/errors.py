@@ -1,0 +1,56 @@
+"""Every error that is raised on purpose."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from aidge_onnx.core.node import Node
+
+
+class AidgeError(Exception):
+    """Something could not be done. The message gives the cause and the way out."""
+
+
+class ModelError(AidgeError):
+    """The file or the graph is not a valid model."""
+
+
+class InputError(AidgeError):
+    """The data or the options given do not fit the model."""
+
+
+class UnsupportedError(AidgeError):
+    """The model may be valid, but it cannot be handled exactly."""
+
+
+class NodeError(AidgeError):
+    """A node cannot take the attributes, shapes or data that it was given."""
+
+    def __init__(self, message: str, node: Node | None = None) -> None:
+        super().__init__(message)
+        self.node = node and (node.origin or node)
+
+    @classmethod
+    def at(cls, node: Node, cause: object) -> NodeError:
+        return cls(f"In {node.describe()}: {printable(str(cause).strip().rstrip('.'))}.", node)
+
+    def __reduce__(self) -> tuple[type[NodeError], tuple[str]]:
+        return type(self), (str(self),)  # the node would drag its graph to the other process
+
+
+class LimitError(AidgeError):
+    """The model asks for more than a limit allows."""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, with a leading space, or nothing."""
+    nearest = difflib.get_close_matches(str(name), list(known), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def printable(text: str) -> str:
+    """Text from a model, with control characters spelled out so that a terminal cannot obey them."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

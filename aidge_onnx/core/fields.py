@@ -1,0 +1,123 @@
+"""The fields of operators: how they are declared, and how what a caller gives is checked and normalised."""
+
+from __future__ import annotations
+
+import dataclasses
+import numbers
+import operator
+import typing
+from collections.abc import Callable, Sequence
+from dataclasses import MISSING, dataclass
+from functools import cache
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from aidge_onnx.core.dtypes import DType, as_dtype, frozen
+
+Ints: TypeAlias = tuple[int, ...]
+Floats: TypeAlias = tuple[float, ...]
+Strings: TypeAlias = tuple[str, ...]
+
+
+def attribute(onnx: str, *, default: Any = MISSING) -> Any:
+    """A field whose ONNX attribute has another name. A plain field is the attribute of its own name."""
+    return dataclasses.field(default=default, metadata={"onnx": onnx})
+
+
+def constant_input(position: int, *, dtype: str | None = "int64", default: None = None) -> Any:
+    """Shorthand for a constant input: adding the operator to a graph makes the input and clears the field.
+
+    With `dtype=None` the constant takes the dtype of the first input.
+    """
+    return dataclasses.field(default=default, metadata={"input": position, "dtype": dtype})
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    onnx: str
+    default: Any
+    normalise: Callable[[Any], Any]
+    input: int | None
+    input_dtype: DType | None
+
+
+@cache
+def fields_of(op_class: type) -> tuple[Field, ...]:
+    hints = typing.get_type_hints(op_class)
+    return tuple(
+        Field(
+            field.name,
+            field.metadata.get("onnx", field.name),
+            _default(field, normalise := _normaliser(hints[field.name])),
+            normalise,
+            field.metadata.get("input"),
+            as_dtype(field.metadata["dtype"]) if field.metadata.get("dtype") else None,
+        )
+        for field in dataclasses.fields(op_class)
+    )
+
+
+def _default(field: dataclasses.Field[Any], normalise: Callable[[Any], Any]) -> Any:
+    return MISSING if field.default is MISSING else normalise(field.default)
+
+
+def _normaliser(hint: Any) -> Callable[[Any], Any]:
+    origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if origin in (UnionType, typing.Union):
+        choices = [argument for argument in arguments if argument is not NoneType]
+        inner = _normaliser(choices[0] if len(choices) == 1 else Any)
+        if typing.get_origin(choices[0]) is np.dtype:  # ONNX spells "no type" as 0
+            return lambda value: None if value is None or (isinstance(value, int) and not value) else inner(value)
+        return lambda value: None if value is None else inner(value)
+    if origin in (tuple, list, Sequence):
+        item = _normaliser(arguments[0] if arguments else Any)
+        return lambda values: tuple(item(value) for value in _instance(values, (tuple, list, range, np.ndarray)))
+    if origin is Literal:
+        return lambda value: _choice(value, arguments)
+    if origin in _SCALARS:
+        return _SCALARS[origin]
+    return (lambda value: value) if origin is Any else lambda value: _instance(value, (origin,))
+
+
+def _instance(value: Any, classes: tuple[type, ...]) -> Any:
+    if not isinstance(value, classes):
+        raise TypeError(f"expected {classes[0].__name__}, got {value!r:.80}")
+    return value
+
+
+def _choice(value: Any, choices: tuple[Any, ...]) -> Any:
+    if value not in choices:
+        raise ValueError(f"expected one of {', '.join(map(repr, choices))}, got {value!r:.80}")
+    return value
+
+
+def _float32(value: Any) -> float:
+    with np.errstate(over="ignore"):
+        return float(np.float32(_instance(value, (float, numbers.Real))))
+
+
+_SCALARS: dict[Any, Callable[[Any], Any]] = {
+    float: _float32,
+    int: operator.index,
+    bool: lambda value: bool(_instance(value, (int, np.integer, np.bool_))),
+    np.dtype: as_dtype,
+    np.ndarray: frozen,
+}
+
+
+def comparable(value: Any) -> Any:
+    """A hashable stand-in under which NaN equals NaN and -0.0 differs from 0.0."""
+    if isinstance(value, float):
+        return value.hex()
+    if isinstance(value, tuple):
+        return tuple(map(comparable, value))
+    if isinstance(value, dict):
+        return tuple((key, comparable(item)) for key, item in value.items())
+    if isinstance(value, np.dtype):
+        return value.name
+    if isinstance(value, np.ndarray):
+        return value.dtype.name, value.shape, tuple(value.flat) if value.dtype.kind == "O" else value.tobytes()
+    return value

@@ -1,0 +1,131 @@
+"""What an operator is: a frozen dataclass in ONNX's newest form, with one meaning at every opset."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, dataclass_transform
+
+import numpy as np
+
+from aidge_onnx.core.dtypes import dtype_name
+from aidge_onnx.core.errors import AidgeError, InputError, printable
+from aidge_onnx.core.fields import attribute, comparable, constant_input, fields_of
+from aidge_onnx.core.types import Type
+
+if TYPE_CHECKING:
+    from aidge_onnx.core.graph import Graph
+    from aidge_onnx.core.node import Value
+
+OPERATORS: dict[tuple[str, str], type[Operator]] = {}
+"""Every known operator, by ONNX domain and name."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Operator:
+    """The base of all operators. Subclass it and decorate the subclass with `operator`."""
+
+    onnx_name: ClassVar[str] = ""
+    onnx_domain: ClassVar[str] = ""
+    exact: ClassVar[bool] = False
+    """It only moves, selects, compares or converts elements, so float16 is not widened for its kernels."""
+    type_inputs: ClassVar[tuple[int, ...]] = ()
+    """The inputs of which it reads only the dtype and the shape, so that it folds without their data."""
+
+    def __post_init__(self) -> None:
+        for field in fields_of(type(self)):
+            try:
+                object.__setattr__(self, field.name, field.normalise(getattr(self, field.name)))
+            except (TypeError, ValueError, AidgeError) as error:
+                raise InputError(f"{type(self).__name__} cannot take this {field.name}: {error}") from error
+        try:
+            self.validate()
+        except ValueError as error:
+            raise InputError(f"{type(self).__name__} cannot take these attributes: {error}") from error
+
+    def validate(self) -> None:
+        """Raise ValueError if the fields make no sense."""
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> Sequence[Type | None] | None:
+        """The types of the outputs, or None to ask ONNX. Raise ValueError for inputs that cannot be taken."""
+        return None
+
+    def is_random(self, inputs: Sequence[Value | None]) -> bool:
+        """Whether equal inputs may give different outputs, which forbids folding and comparing."""
+        return False
+
+    @property
+    def op_type(self) -> str:
+        return self.onnx_name
+
+    @property
+    def domain(self) -> str:
+        return self.onnx_domain
+
+    def settings(self) -> dict[str, Any]:
+        """The fields that differ from their defaults."""
+        return {
+            field.name: value
+            for field in fields_of(type(self))
+            if (value := getattr(self, field.name)) is not field.default
+            and (field.default is None or comparable(value) != comparable(field.default))
+        }
+
+    @cached_property
+    def bodies(self) -> dict[str, Graph]:
+        """The subgraphs of a control-flow operator, by field."""
+        from aidge_onnx.core.graph import Graph
+
+        return {name: value for name, value in self.settings().items() if isinstance(value, Graph)}
+
+    def replace(self: Op, **changes: Any) -> Op:
+        """A copy with some fields changed."""
+        return dataclasses.replace(self, **changes)
+
+    @cached_property
+    def _identity(self) -> Any:
+        return type(self), tuple(comparable(getattr(self, field.name)) for field in fields_of(type(self)))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Operator) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._arguments()})"
+
+    def _arguments(self) -> str:
+        return ", ".join(f"{printable(name)}={_show(value)}" for name, value in self.settings().items())
+
+
+Op = TypeVar("Op", bound=Operator)
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(attribute, constant_input))
+def operator(onnx: str | None = None, *, domain: str = "") -> Callable[[type[Op]], type[Op]]:
+    """Make a class an operator, known to ONNX by the name `onnx`: by default its own, and by none if empty."""
+
+    def define(op_class: type[Op]) -> type[Op]:
+        if not issubclass(op_class, Operator):
+            raise InputError(f"{op_class.__name__} must be a subclass of Operator.")
+        op_class = dataclasses.dataclass(frozen=True, eq=False, repr=False)(op_class)
+        op_class.onnx_name, op_class.onnx_domain = onnx or op_class.__name__, domain
+        if onnx != "":
+            OPERATORS[domain, op_class.onnx_name] = op_class
+        return op_class
+
+    return define
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, float):
+        return str(np.float32(value))
+    if isinstance(value, np.dtype):
+        return repr(dtype_name(value))
+    if isinstance(value, np.ndarray):
+        return repr(value.tolist()) if value.size <= 8 else f"<{dtype_name(value.dtype)}{list(value.shape)}>"
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_show, value[:8]))}{', ...' if len(value) > 8 else ''}]"
+    return repr(value)

@@ -1,0 +1,41 @@
+"""Running a node ahead of time."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from aidge_onnx.backends.registry import FORWARD, REFERENCE, key_of
+from aidge_onnx.core.dtypes import Array, read_only
+from aidge_onnx.core.node import Node
+from aidge_onnx.core.types import Data, TensorType
+
+
+def known_inputs(node: Node) -> list[Data] | None:
+    """The node's inputs, if all that it reads of them is known before any call."""
+    if node.op.bodies or node.op.is_random(node.inputs):
+        return None
+    inputs: list[Data] = []
+    for position, value in enumerate(node.inputs):
+        if value is None or value.fixed is not None:
+            inputs.append(value and value.fixed)
+        elif position in node.op.type_inputs and value.is_static:
+            inputs.append(placeholder(value.tensor))
+        else:
+            return None
+    return inputs
+
+
+def placeholder(type: TensorType) -> Array:
+    """An array of a static type that takes no memory."""
+    return np.broadcast_to(np.zeros((), type.dtype), type.dims)
+
+
+def fold(node: Node, backend: str = REFERENCE) -> list[Array | None] | None:
+    """The node's results, if they are tensors that its constant inputs decide. Its outputs must be typed already."""
+    inputs = known_inputs(node)
+    if inputs is None or not all(isinstance(value.type, TensorType) for value in node.results):
+        return None
+    kernel = FORWARD.lookup(node.op, backend, key_of(node))
+    if kernel is None:
+        return None
+    return [None if x is None else read_only(np.asarray(x, order="C")) for x in kernel.run(node, inputs)]

@@ -1,0 +1,100 @@
+"""The types of a whole graph, as far as they are known before any input is."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from aidge_onnx.core.dtypes import Array
+from aidge_onnx.core.errors import AidgeError
+from aidge_onnx.core.graph import Graph
+from aidge_onnx.core.node import Node, Value
+from aidge_onnx.core.types import TensorType, Type
+from aidge_onnx.inference.folding import fold
+from aidge_onnx.inference.node import SMALL, infer_node
+from aidge_onnx.protos.functions import function_body
+
+_FUNCTION_DEPTH = 8
+_FUNCTION_NODES = 100_000
+
+
+def infer_types(graph: Graph) -> None:
+    """Set the type of every value that a node produces. What cannot be inferred is left unknown.
+
+    A node that cannot take its inputs is not an error here, since the graph must still load and export.
+    """
+    _Inference().graph(graph, 0)
+
+
+class _Inference:
+    def __init__(self) -> None:
+        self.folded: dict[Value, Array] = {}
+        self.function_nodes = 0
+
+    def graph(self, graph: Graph, depth: int) -> None:
+        for node in graph.nodes:
+            for body in node.op.bodies.values():
+                self.graph(body, depth)
+            if not any(value.constant is not None for value in node.results):
+                self.node(node, depth)
+
+    def node(self, node: Node, depth: int) -> None:
+        probe = self._probe(node)
+        types: list[Type | None] = [None] * len(node.outputs)
+        with suppress(AidgeError):
+            types = infer_node(probe)
+            if not any(types):
+                types = self._through_body(node, depth) or types
+        for value, twin, inferred in zip(node.outputs, probe.outputs, types, strict=True):
+            if value and twin:
+                twin.type = inferred
+                value.type = _with_hints(value, inferred)
+        small = all(value.is_static and value.tensor.size <= SMALL for value in probe.results)
+        if small and all(value.fixed is None or value.fixed.size <= SMALL for value in probe.reads()):
+            with suppress(AidgeError):
+                results = zip(node.outputs, fold(probe) or (), strict=False)
+                self.folded.update((value, data) for value, data in results if value and data is not None)
+
+    def _probe(self, node: Node) -> Node:
+        """The node, or if it reads folded values, a stand-in that reads them as constants."""
+        if node.op.bodies or not any(value in self.folded for value in node.inputs):
+            return node
+        scratch = Graph()
+
+        def twin(value: Value) -> Value:
+            copy = Value(scratch, value.name, value.type)
+            copy.constant, copy.spelling = self.folded.get(value, value.fixed), value.spelling
+            return copy
+
+        inputs, outputs = ([value and twin(value) for value in values] for values in (node.inputs, node.outputs))
+        return Node(scratch, node.op, inputs, outputs, node.name)
+
+    def _through_body(self, node: Node, depth: int) -> list[Type | None] | None:
+        affordable = depth < _FUNCTION_DEPTH and self.function_nodes < _FUNCTION_NODES
+        if not affordable or node.op.bodies or not all(value.type for value in node.reads()):
+            return None
+        if (body := function_body(node)) is None:
+            return None
+        self.function_nodes += len(body.nodes)
+        for formal, actual in zip(body.inputs, node.reads(), strict=True):
+            formal.type = actual.type
+            if (data := self.folded.get(actual, actual.fixed)) is not None:
+                self.folded[formal] = data
+        self.graph(body, depth + 1)
+        results = iter(body.outputs)
+        return [value and next(results).type for value in node.outputs]
+
+
+def _with_hints(value: Value, inferred: Type | None) -> Type | None:
+    """Declared types are often stale, so they only fill gaps, and shapes are taken for the graph's outputs alone."""
+    declared = value.declared
+    if not isinstance(declared, TensorType) or not isinstance(inferred, TensorType | None):
+        return inferred or declared
+    inferred = inferred or TensorType(declared.dtype)
+    if not value.is_output or declared.shape is None:
+        return inferred
+    if inferred.shape is None:
+        return TensorType(inferred.dtype, tuple(dim if isinstance(dim, str) else None for dim in declared.shape))
+    if len(inferred.shape) != len(declared.shape):
+        return inferred
+    pairs = zip(inferred.shape, declared.shape, strict=True)
+    return TensorType(inferred.dtype, tuple(b if a is None and isinstance(b, str) else a for a, b in pairs))

@@ -1,0 +1,98 @@
+"""The types of one node's outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import NodeProto, TensorProto
+
+from aidge_onnx.core.builtin import GenericOperator
+from aidge_onnx.core.dtypes import frozen
+from aidge_onnx.core.errors import AidgeError, NodeError
+from aidge_onnx.core.fields import comparable
+from aidge_onnx.core.node import LikeFirstInput, Node, Value
+from aidge_onnx.core.types import TensorType, Type, type_of
+from aidge_onnx.protos.attributes import write_plain
+from aidge_onnx.protos.operators import attributes_of
+from aidge_onnx.protos.schemas import NEWEST_OPSET, Schema, newest_schema
+from aidge_onnx.protos.tensors import write_tensor
+from aidge_onnx.protos.types import read_type, write_type
+
+SMALL = 256
+"""The most elements of a constant that can bear on a shape."""
+
+_MEMO_SIZE = 4096
+_memo: dict[Any, Sequence[Type | None]] = {}
+
+
+def infer_node(node: Node) -> list[Type | None]:
+    """A type for each output, from the types and constants of the inputs. Raises NodeError if they cannot be taken."""
+    _settle_literals(node)
+    try:
+        types = node.op.infer(node.inputs, len(node.outputs))
+        if types is None:
+            types = _ask_onnx(node)
+    except (ValueError, IndexError, TypeError, RuntimeError, ArithmeticError, AidgeError, *_ONNX_ERRORS) as error:
+        given = ", ".join(str(value.type or "?") if value else "nothing" for value in node.inputs)
+        cause = str(error).replace("[ShapeInferenceError] ", "").replace("[TypeInferenceError] ", "")
+        raise NodeError.at(node, f"it cannot take {given or 'these attributes'}: {cause}") from error
+    return [*types, *[None] * len(node.outputs)][: len(node.outputs)]
+
+
+_ONNX_ERRORS = onnx.shape_inference.InferenceError, onnx.checker.ValidationError
+
+
+def _settle_literals(node: Node) -> None:
+    first = node.inputs[0] if node.inputs else None
+    for value in node.inputs[1:] if first and first.dtype is not None else ():
+        if first and value and isinstance(value.spelling, LikeFirstInput) and value.dtype != first.dtype:
+            with np.errstate(all="ignore"):
+                value.constant = frozen(np.asarray(value.spelling.content).astype(first.tensor.dtype))
+            value.type = type_of(value.constant)
+
+
+def _small_constant(value: Value) -> Any:
+    return value.fixed if value.fixed is not None and value.fixed.size <= SMALL else None
+
+
+def _ask_onnx(node: Node) -> Sequence[Type | None]:
+    op = node.op
+    schema = None if isinstance(op, GenericOperator) or op.bodies else newest_schema(op.domain, op.op_type)
+    if schema is None or any(value and value.type is None for value in node.inputs):
+        return ()
+    inputs = tuple(value and (value.type, comparable(_small_constant(value))) for value in node.inputs)
+    key = op, inputs, tuple(value is None for value in node.outputs)
+    if (types := _memo.get(key)) is None:
+        if len(_memo) >= _MEMO_SIZE:
+            _memo.clear()
+        types = _memo[key] = _infer_by_schema(node, schema)
+    return types
+
+
+def _infer_by_schema(node: Node, schema: Schema) -> list[Type | None]:
+    proto = NodeProto(op_type=node.op_type, domain=node.op.domain)
+    inputs = {f"x{position}": value for position, value in enumerate(node.inputs) if value}
+    proto.input.extend(f"x{position}" if value else "" for position, value in enumerate(node.inputs))
+    proto.output.extend(f"y{position}" if value else "" for position, value in enumerate(node.outputs))
+    for name, value in attributes_of(node.op).items():
+        if name in schema.attribute_types:
+            write_plain(proto.attribute.add(), name, value, schema.attribute_types[name])
+    constants = {name: data for name, value in inputs.items() if (data := _small_constant(value)) is not None}
+    inferred = onnx.shape_inference.infer_node_outputs(
+        schema.onnx,
+        proto,
+        {name: write_type(value.type) for name, value in inputs.items()},
+        {name: write_tensor(TensorProto(), data) for name, data in constants.items()},
+        opset_imports=[onnx.helper.make_opsetid("", NEWEST_OPSET)],
+    )
+    return [_checked(inferred[name]) if name in inferred else None for name in proto.output]
+
+
+def _checked(proto: onnx.TypeProto) -> Type | None:
+    type = read_type(proto)
+    if isinstance(type, TensorType) and any(dim.dim_value < 0 for dim in proto.tensor_type.shape.dim):
+        raise ValueError("an output would have a negative dimension")
+    return type

@@ -1,0 +1,103 @@
+"""The bodies of functions: a model's own, and those by which ONNX defines operators."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
+
+from aidge_onnx.core.builtin import GenericOperator
+from aidge_onnx.core.errors import ModelError
+from aidge_onnx.core.graph import Graph, Model
+from aidge_onnx.core.node import Node
+from aidge_onnx.core.operator import Operator
+from aidge_onnx.protos.attributes import write_plain
+from aidge_onnx.protos.operators import attributes_of
+from aidge_onnx.protos.reader import read_graph, read_opsets, subgraphs
+from aidge_onnx.protos.schemas import newest_schema
+from aidge_onnx.protos.types import write_type
+from aidge_onnx.protos.writer import Writer
+
+
+def called_function(node: Node) -> FunctionProto | None:
+    """The model's own function that this node calls."""
+    op = node.op
+    return (
+        node.graph.model.functions.get((op.domain, op.name, op.overload)) if isinstance(op, GenericOperator) else None
+    )
+
+
+def has_standard_body(op: Operator) -> bool:
+    schema = None if isinstance(op, GenericOperator) else newest_schema(op.domain, op.op_type)
+    return schema is not None and bool(schema.onnx.has_function or schema.onnx.has_context_dependent_function)
+
+
+def function_body(node: Node) -> Graph | None:
+    """What a node stands for, as a graph of its own, or None if it has no body.
+
+    The graph's inputs and outputs are those of the node that are not left out. A standard body may depend on the
+    types of the node's inputs, which must then be known.
+    """
+    call = NodeProto(op_type=node.op_type, domain=node.op.domain)
+    call.input.extend(f"x{i}" if value else "" for i, value in enumerate(node.inputs))
+    call.output.extend(f"y{i}" if value else "" for i, value in enumerate(node.outputs))
+    function = called_function(node)
+    schema = None if function else newest_schema(node.op.domain, node.op_type)
+    for name, value in attributes_of(node.op).items():
+        if isinstance(value, Graph):
+            if value.captures:
+                raise ModelError(f"The subgraph that {node.describe()} hands to its function reads outer values.")
+            attribute = call.attribute.add(name=name, type=AttributeProto.GRAPH)
+            Writer(node.graph, node.graph.model.opsets, 10).graph(attribute.g, value)
+        elif schema is None or name in schema.attribute_types:
+            write_plain(call.attribute.add(), name, value, schema and schema.attribute_types[name])
+    opsets = node.graph.model.opsets
+    if schema and has_standard_body(node.op):
+        definition = schema.onnx
+        if definition.has_context_dependent_function:
+            version = max(definition.context_dependent_function_opset_versions)
+            types = [write_type(value and value.type).SerializeToString() for value in node.inputs]
+            body = definition.get_context_dependent_function_with_opset_version(
+                version, call.SerializeToString(), types
+            )
+        else:
+            version = max(definition.function_opset_versions)
+            body = definition.get_function_with_opset_version(version)
+        function, opsets = FunctionProto.FromString(body) if body else None, {"": version}
+    return function and _instantiate(function, call, opsets, node)
+
+
+def _instantiate(function: FunctionProto, call: NodeProto, opsets: Mapping[str, int], node: Node) -> Graph:
+    if any(call.input[len(function.input) :]) or any(call.output[len(function.output) :]):
+        raise ModelError(f"{node.describe()} has more inputs or outputs than the function that it calls.")
+    proto = GraphProto(name=function.name, node=function.node)
+    given = _present(function.input, call.input)
+    for name in given:
+        proto.input.add(name=name)
+    for name in _present(function.output, call.output):
+        proto.output.add(name=name)
+    attributes = {attribute.name: attribute for attribute in (*function.attribute_proto, *call.attribute)}
+    absent = set(function.input) - set(given)
+    for graph in [proto, *subgraphs(proto.node)]:
+        _bind(graph.node, attributes, absent)
+    model = Model({**opsets, **read_opsets(function.opset_import)}, functions=node.graph.model.functions)
+    body = read_graph(proto, model)
+    body.prune()
+    return body
+
+
+def _present(formal: Sequence[str], actual: Sequence[str]) -> list[str]:
+    return [name for name, given in zip(formal, actual, strict=False) if given]
+
+
+def _bind(nodes: Iterable[NodeProto], attributes: Mapping[str, AttributeProto], absent: set[str]) -> None:
+    for node in nodes:
+        node.input[:] = ["" if name in absent else name for name in node.input]
+        for position in reversed(range(len(node.attribute))):
+            attribute = node.attribute[position]
+            if attribute.ref_attr_name in attributes:
+                name = attribute.name
+                attribute.CopyFrom(attributes[attribute.ref_attr_name])
+                attribute.name = name
+            elif attribute.ref_attr_name:
+                del node.attribute[position]

@@ -1,0 +1,74 @@
+"""ONNX's own description of each version of each operator."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import onnx
+from onnx.defs import OpSchema
+
+from aidge_onnx.core.dtypes import DType, onnx_code
+from aidge_onnx.protos.attributes import read_plain
+
+NEWEST_OPSET = 29
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    onnx: OpSchema
+    version: int
+    attribute_types: dict[str, int]
+    required: frozenset[str]
+    defaults: dict[str, Any]
+    required_inputs: dict[int, str]
+
+    def takes(self, dtype: DType, position: int, *, output: bool = False) -> bool:
+        formals = self.onnx.outputs if output else self.onnx.inputs
+        wanted = f"tensor({onnx.TensorProto.DataType.Name(onnx_code(dtype)).lower()})"
+        return wanted in formals[min(position, len(formals) - 1)].types
+
+
+def canonical(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+@cache
+def _history() -> dict[tuple[str, str], list[OpSchema]]:
+    found = defaultdict(list)
+    for schema in onnx.defs.get_all_schemas_with_history():
+        if schema.domain or schema.since_version <= NEWEST_OPSET:
+            found[schema.domain, schema.name].append(schema)
+    return dict(found)
+
+
+@cache
+def _versions(domain: str, name: str) -> tuple[Schema, ...]:
+    return tuple(map(_digest, sorted(_history()[domain, name], key=lambda schema: schema.since_version)))
+
+
+def _digest(schema: OpSchema) -> Schema:
+    attributes = schema.attributes
+    return Schema(
+        schema,
+        schema.since_version,
+        {name: int(attribute.type.value) for name, attribute in attributes.items()},
+        frozenset(name for name, attribute in attributes.items() if attribute.required),
+        {name: read_plain(a.default_value) for name, a in attributes.items() if a.default_value.type},
+        {i: formal.name for i, formal in enumerate(schema.inputs) if formal.option.name == "Single"},
+    )
+
+
+def versions(domain: str, name: str) -> tuple[Schema, ...]:
+    """Oldest first; none for an operator that ONNX does not define."""
+    return _versions(domain, name) if (domain, name) in _history() else ()
+
+
+def schema_at(domain: str, name: str, opset: int) -> Schema | None:
+    return next((schema for schema in reversed(versions(domain, name)) if schema.version <= opset), None)
+
+
+def newest_schema(domain: str, name: str) -> Schema | None:
+    return next((schema for schema in reversed(versions(domain, name)) if not schema.onnx.deprecated), None)

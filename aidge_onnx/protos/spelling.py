@@ -1,0 +1,64 @@
+"""What is remembered of how a file spelled things, so that writing it back loses nothing.
+
+A `residue` is a serialized message with only the fields that the graph does not model: doc strings, metadata
+and the like. Meaning never lives here.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from google.protobuf.message import Message
+
+from aidge_onnx.core.dtypes import Array
+from aidge_onnx.core.types import Type
+
+
+def residue(message: Message, *modelled: str) -> bytes:
+    kept = {descriptor.name: value for descriptor, value in message.ListFields() if descriptor.name not in modelled}
+    return type(message)(**kept).SerializeToString() if kept else b""
+
+
+@dataclass(frozen=True, slots=True)
+class TensorSpelling:
+    residue: bytes = b""
+    raw: bool = True
+    """False if the elements were in `float_data` or one of its kin."""
+    external: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class AttributeSpelling:
+    residue: bytes
+    tensors: tuple[TensorSpelling, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class NodeSpelling:
+    residue: bytes
+    operator: tuple[str, str]
+    """The domain and name that `attributes` and `ignored` belong to."""
+    opset: int
+    attributes: dict[str, AttributeSpelling]
+    """Those that were spelled out, in their order."""
+    ignored: dict[str, Any]
+    """Old attributes that have no bearing on the result."""
+
+
+@dataclass(slots=True)
+class ValueSpelling:
+    infos: dict[str, bytes] = field(default_factory=dict)
+    """Its ValueInfoProtos, by the list that held them: "input", "output" or "value_info"."""
+    type: Type | None = None
+    """Its type once loaded. While it still has that type, the infos are written back as they were."""
+    tensor: TensorSpelling | None = None
+    sparse: tuple[bytes, Array] | None = None
+    """A sparse initializer, and the dense data that it stands for."""
+
+
+@dataclass(frozen=True, slots=True)
+class GraphSpelling:
+    residue: bytes
+    value_info: tuple[tuple[str, bytes | None], ...]
+    """Its order. An entry that describes no value of this graph is kept here whole."""

@@ -1,0 +1,97 @@
+"""Arrays to and from TensorProto."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
+
+from aidge_onnx.core.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    INTEGERS,
+    STRING,
+    Array,
+    as_dtype,
+    onnx_code,
+    read_only,
+)
+from aidge_onnx.core.errors import InputError, ModelError
+from aidge_onnx.core.types import SparseTensor
+from aidge_onnx.protos.spelling import TensorSpelling
+
+Fetch: TypeAlias = Callable[[TensorProto], Array]
+"""Gives the data of a tensor that is stored outside the model."""
+Store: TypeAlias = Callable[[TensorProto, Array, TensorSpelling], bool]
+"""May store a tensor's data outside the model: it then points the proto there, and returns True."""
+
+_LISTABLE = INTEGERS | {BOOL, FLOAT32, FLOAT64}
+
+
+def read_tensor(proto: TensorProto, fetch: Fetch | None = None) -> Array:
+    try:
+        if any(size < 0 for size in proto.dims):
+            raise ValueError("a dimension is negative")
+        if proto.data_location == TensorProto.EXTERNAL:
+            if fetch is None:
+                raise ModelError(f"The tensor {proto.name!r} is stored in another file, which cannot be reached here.")
+            return read_only(fetch(proto))
+        if as_dtype(proto.data_type) == STRING:  # onnx's own reader drops trailing NULs
+            texts = [text.decode("utf-8", "surrogateescape") for text in proto.string_data]
+            return read_only(np.array(texts, STRING).reshape(proto.dims))
+        return read_only(numpy_helper.to_array(proto))
+    except (ValueError, TypeError, KeyError, OverflowError, InputError) as error:
+        raise ModelError(
+            f"The data of the tensor {proto.name!r} does not match its type and its shape {list(proto.dims)}: "
+            f"{error}. The file is damaged; download or export it again."
+        ) from error
+
+
+def tensor_spelling(proto: TensorProto) -> TensorSpelling:
+    external = proto.data_location == TensorProto.EXTERNAL
+    kept = ("name", "doc_string") + (() if external else ("data_location",))
+    rest = TensorProto(
+        metadata_props=proto.metadata_props, **{name: getattr(proto, name) for name in kept if proto.HasField(name)}
+    )
+    return TensorSpelling(rest.SerializeToString(), external or proto.HasField("raw_data"), external)
+
+
+def write_tensor(
+    proto: TensorProto, array: Array, spelling: TensorSpelling | None = None, store: Store | None = None
+) -> TensorProto:
+    """Fill `proto` in place, which spares a copy of large data. A name that it has already is kept."""
+    spelling, name = spelling or TensorSpelling(), proto.name
+    proto.MergeFromString(spelling.residue)
+    if name:
+        proto.name = name
+    proto.dims.extend(array.shape)
+    proto.data_type = onnx_code(array.dtype)
+    if array.dtype == STRING:
+        proto.string_data.extend(
+            text if isinstance(text, bytes) else text.encode("utf-8", "surrogateescape") for text in array.flat
+        )
+    elif store is None or not store(proto, array, spelling):
+        # A Python float would lose a NaN's payload, and the packed types are simplest as bytes.
+        if not spelling.raw and array.dtype in _LISTABLE and not np.isnan(array).any():
+            field = getattr(proto, helper.tensor_dtype_to_field(proto.data_type))
+            field.extend((array.astype(INT32) if array.dtype.kind == "b" else array).ravel().tolist())
+        else:
+            proto.raw_data = numpy_helper.from_array(array).raw_data
+    return proto
+
+
+def read_sparse(proto: SparseTensorProto, fetch: Fetch | None = None) -> SparseTensor:
+    indices = read_tensor(proto.indices, fetch) if proto.HasField("indices") else np.zeros(0, INT64)
+    return SparseTensor(read_tensor(proto.values, fetch), indices, tuple(proto.dims))
+
+
+def write_sparse(proto: SparseTensorProto, sparse: SparseTensor, spellings: tuple[TensorSpelling, ...] = ()) -> None:
+    values, indices = spellings if len(spellings) == 2 else (None, None)
+    write_tensor(proto.values, sparse.values, values)
+    write_tensor(proto.indices, sparse.indices, indices)
+    proto.dims.extend(sparse.shape)

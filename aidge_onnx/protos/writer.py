@@ -1,0 +1,155 @@
+"""Graph to ModelProto."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
+
+from aidge_onnx.core.builtin import GenericOperator
+from aidge_onnx.core.errors import ModelError, UnsupportedError
+from aidge_onnx.core.graph import Graph
+from aidge_onnx.core.node import Node, Value
+from aidge_onnx.protos.attributes import write_plain
+from aidge_onnx.protos.changes import Inexpressible
+from aidge_onnx.protos.operators import spell, spelling_of
+from aidge_onnx.protos.schemas import canonical, schema_at
+from aidge_onnx.protos.spelling import GraphSpelling, ValueSpelling
+from aidge_onnx.protos.tensors import Store, write_tensor
+from aidge_onnx.protos.types import write_type
+
+
+def write_model(graph: Graph, opsets: Mapping[str, int], ir_version: int, store: Store | None = None) -> ModelProto:
+    """`opsets` must have a version for the domain of every node."""
+    proto = ModelProto.FromString(graph.model.spelling or ModelProto(producer_name="aidge_onnx").SerializeToString())
+    proto.ir_version = ir_version
+    for entry in proto.opset_import:
+        if graph.model.opsets.get(domain := canonical(entry.domain)) != opsets.get(domain, entry.version):
+            entry.version = opsets.get(domain, entry.version)
+    listed = {canonical(entry.domain) for entry in proto.opset_import}
+    for domain, version in opsets.items():
+        if domain not in listed:
+            proto.opset_import.add(domain=domain, version=version)
+    proto.functions.extend(graph.model.functions.values())
+    Writer(graph, opsets, ir_version, store).graph(proto.graph, graph)
+    return proto
+
+
+class Writer:
+    def __init__(self, root: Graph, opsets: Mapping[str, int], ir_version: int, store: Store | None = None) -> None:
+        self.root, self.opsets, self.ir_version, self.store = root, opsets, ir_version, store
+        self._names = Graph()
+        self._names.model.names = root.model.names.copy()
+        self._literals: dict[Graph, dict[Value, str]] = {}
+
+    def graph(self, proto: GraphProto, graph: Graph) -> None:
+        spelling: GraphSpelling = graph.spelling or GraphSpelling(b"", ())
+        proto.MergeFromString(spelling.residue)
+        if proto.name != graph.name:
+            proto.name = graph.name
+        literals = self._literals[graph] = {}
+        for node in graph.nodes:
+            self.node(proto.node.add(), node)
+        for role, values in (("input", graph.inputs), ("output", graph.outputs)):
+            for value in values:
+                _declare(getattr(proto, role).add(), value, role, required=graph is self.root)
+        weights = {
+            value: value.name
+            for value in graph.values
+            if value.constant is not None and not value.producer and (not value.implicit or value.is_output)
+        }
+        for value, name in (weights | literals).items():
+            self._weight(proto, value, name)
+        _describe(proto, graph, spelling)
+
+    def node(self, proto: NodeProto, node: Node) -> None:
+        op, opset = node.op, self.opsets[node.op.domain]
+        try:
+            form = spell(node, opset)
+        except Inexpressible as reason:
+            raise UnsupportedError(f"Cannot write {node.describe()} at opset {opset}, where {reason}.") from reason
+        spelling, schema = spelling_of(node), schema_at(op.domain, op.op_type, opset)
+        proto.MergeFromString(node.spelling.residue if node.spelling else b"")
+        proto.op_type = op.op_type
+        overload = op.overload if isinstance(op, GenericOperator) else ""
+        for field, old, new in (
+            ("name", proto.name, node.name),
+            ("domain", canonical(proto.domain), op.domain),
+            ("overload", proto.overload, overload),
+        ):
+            if old != new:
+                setattr(proto, field, new)
+        if tuple(form.inputs) != node.inputs or spelling is None:
+            while form.inputs and form.inputs[-1] is None:
+                form.inputs.pop()
+        proto.input.extend(self._name(value) for value in form.inputs)
+        proto.output.extend(value.name if value else "" for value in form.outputs)
+        for name, value in form.attributes.items():
+            attribute, spelled = proto.attribute.add(), spelling.attributes.get(name) if spelling else None
+            if isinstance(value, Graph):
+                attribute.MergeFromString(spelled.residue if spelled else b"")
+                attribute.name, attribute.type = name, AttributeProto.GRAPH
+                self.graph(attribute.g, value)
+            else:
+                kind = schema.attribute_types.get(name) if schema and not isinstance(op, GenericOperator) else None
+                write_plain(attribute, name, value, kind, spelled, self.store)
+
+    def _name(self, value: Value | None) -> str:
+        if value is None:
+            return ""
+        if value.graph not in self._literals:
+            raise ModelError(f"{value.name!r} belongs to another graph than the node that reads it.")
+        if not value.implicit:
+            return value.name
+        literals = self._literals[value.graph]
+        if value not in literals:
+            listed = value.name in value.graph and value.graph.value(value.name) is value
+            literals[value] = value.name if listed else self._names.new_value(self._names.fresh_name(value.name)).name
+        return literals[value]
+
+    def _weight(self, proto: GraphProto, value: Value, name: str) -> None:
+        assert value.constant is not None
+        spelling = value.spelling if isinstance(value.spelling, ValueSpelling) else ValueSpelling()
+        if spelling.sparse and spelling.sparse[1] is value.constant:
+            sparse = proto.sparse_initializer.add()
+            sparse.MergeFromString(spelling.sparse[0])
+            sparse.values.name = name
+            return
+        write_tensor(proto.initializer.add(name=name), value.constant, spelling.tensor, self.store)
+        if self.ir_version < 4 and not value.is_input and spelling.tensor is None and value.graph is self.root:
+            proto.input.add(name=name, type=write_type(value.type))  # IR 3 wants every initializer listed
+
+
+def _declare(proto: ValueInfoProto, value: Value, role: str, *, required: bool = False) -> None:
+    spelling = value.spelling if isinstance(value.spelling, ValueSpelling) else ValueSpelling()
+    proto.MergeFromString(spelling.infos.get(role, b""))
+    proto.name = value.name
+    if role in spelling.infos and value.type == spelling.type:
+        return
+    if (type := value.type or value.declared) is not None:
+        proto.type.CopyFrom(write_type(type))
+    elif required:
+        raise UnsupportedError(
+            f"The type of the graph's {role} {value.name!r} cannot be inferred, and ONNX requires it. "
+            "Set its `declared` type, or give the operator that produces it an `infer` method."
+        )
+
+
+def _describe(proto: GraphProto, graph: Graph, spelling: GraphSpelling) -> None:
+    """Write the value_info entries that the source had, in its order, for the values that are left."""
+    described = {value.name: value for value in _described(graph)}
+    for name, stray in spelling.value_info:
+        if stray is not None and (name in described or name not in graph):
+            proto.value_info.add().MergeFromString(stray)
+        elif stray is None and name in described:
+            _declare(proto.value_info.add(), described[name], "value_info")
+    listed = {name for name, _ in spelling.value_info}
+    for name, value in described.items():
+        if name not in listed:  # it was renamed
+            _declare(proto.value_info.add(), value, "value_info")
+
+
+def _described(graph: Graph) -> Iterator[Value]:
+    for value in graph.values:
+        if isinstance(value.spelling, ValueSpelling) and "value_info" in value.spelling.infos:
+            yield value

@@ -1,0 +1,107 @@
+"""The memory plan: an offset in one arena for every buffer whose size is known in advance."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from aidge_onnx.backends.layout import Layout, is_plannable
+from aidge_onnx.backends.steps import Step
+from aidge_onnx.core.node import Value
+
+ALIGNMENT = 64
+_MOST_TO_PACK = 3000
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Memory that is alive from step `first` to step `last`. In-place steps hand it from one value to the next."""
+
+    size: int
+    first: int
+    last: int
+    offset: int = 0
+
+    @property
+    def padded(self) -> int:
+        return -(-self.size // ALIGNMENT) * ALIGNMENT
+
+
+@dataclass
+class Allocation:
+    buffers: dict[Value, Buffer]
+    """By the values that are the base of a layout."""
+    peak_bytes: int
+
+
+def allocate(
+    steps: Sequence[Step], layouts: Mapping[Value, Layout], outputs: Sequence[Value], reuse: bool
+) -> Allocation:
+    def base(value: Value) -> Value:
+        return layouts[value].base if value in layouts else value
+
+    last = {base(v): i for i, step in enumerate(steps) for v in (*step.inputs, *step.outputs) if v}
+    last |= {base(value): len(steps) for value in outputs}
+    buffers: dict[Value, Buffer] = {}
+    for position, step in enumerate(steps):
+        for value in step.outputs:
+            if value and is_plannable(value) and (owner := base(value)) not in buffers:
+                if owner.is_input or owner.constant is not None:
+                    continue
+                donor = _donor(step, value, position, layouts, buffers) if reuse else None
+                buffer = buffers[owner] = donor or Buffer(owner.tensor.nbytes, position, position)
+                buffer.last = last[owner] if reuse else len(steps)
+    distinct = list(dict.fromkeys(buffers.values()))
+    (_pack if len(distinct) <= _MOST_TO_PACK else _recycle)(distinct)
+    return Allocation(buffers, max((buffer.offset + buffer.size for buffer in distinct), default=0))
+
+
+def _donor(
+    step: Step, output: Value, position: int, layouts: Mapping[Value, Layout], buffers: Mapping[Value, Buffer]
+) -> Buffer | None:
+    """The buffer of an input that dies at this step, and that the output would cover element for element."""
+
+    def window(value: Value) -> tuple[Value, tuple[object, ...]]:
+        layout = layouts.get(value) or Layout.dense(value)
+        return layout.base, (layout.shape, layout.strides, layout.offset, layout.base.tensor.nbytes)
+
+    if not step.overwrites or output is not step.outputs[0] or window(output)[0] is not output:
+        return None
+    windows = {i: window(value) for i, value in enumerate(step.inputs) if value and is_plannable(value)}
+    for base, _ in (windows[i] for i in step.overwrites if i in windows):
+        buffer = buffers.get(base)
+        sharing = [shape for other, shape in windows.values() if buffers.get(other) is buffer]
+        if buffer and buffer.last == position and all(shape == window(output)[1] for shape in sharing):
+            return buffer
+    return None
+
+
+def _pack(buffers: list[Buffer]) -> None:
+    """Largest first, each into the lowest gap among those placed that live at the same time."""
+    order = sorted(buffers, key=lambda buffer: -buffer.size)
+    first, last = np.array([b.first for b in order]), np.array([b.last for b in order])
+    low, high = np.zeros((2, len(order)), np.int64)
+    for i, buffer in enumerate(order):
+        rivals = np.flatnonzero((first[:i] <= buffer.last) & (last[:i] >= buffer.first))
+        rivals = rivals[np.argsort(low[rivals])]
+        floors = np.concatenate([[0], np.maximum.accumulate(high[rivals])])
+        fits = np.append(low[rivals] - floors[:-1] >= buffer.size, True)
+        buffer.offset = low[i] = int(floors[fits.argmax()])
+        high[i] = buffer.offset + buffer.padded
+
+
+def _recycle(buffers: list[Buffer]) -> None:
+    """In linear time, for very large graphs: in order of birth, each takes a dead buffer of its size if it can."""
+    free: defaultdict[int, list[int]] = defaultdict(list)
+    by_death, dead, top = sorted(buffers, key=lambda buffer: buffer.last), 0, 0
+    for buffer in buffers:
+        while by_death[dead].last < buffer.first:
+            free[by_death[dead].padded].append(by_death[dead].offset)
+            dead += 1
+        if free[buffer.padded]:
+            buffer.offset = free[buffer.padded].pop()
+        else:
+            buffer.offset, top = top, top + buffer.padded

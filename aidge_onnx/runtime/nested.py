@@ -1,0 +1,49 @@
+"""Steps that run graphs of their own: control flow, and functions whose shapes depend on data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from aidge_onnx.backends.kernel import Kernel
+from aidge_onnx.backends.lowering import Options
+from aidge_onnx.backends.registry import FORWARD
+from aidge_onnx.backends.steps import Memory, Step
+from aidge_onnx.core.node import Node
+from aidge_onnx.core.operator import Operator, operator
+from aidge_onnx.core.types import Data
+
+
+@operator(onnx="")
+class Nested(Operator):
+    """A node with subgraphs, in a private graph: the outer values that they read follow its own inputs."""
+
+    inner: Operator | None
+    """None for a call to a function."""
+    executors: dict[str, Any]
+    arity: int
+    captures: tuple[Any, ...]
+
+    def step(self, node: Node, options: Options) -> Step:
+        kernel = self.inner and FORWARD.find(node, options.backend_of(node), self.inner)
+        backend, name = (kernel.backend, kernel.name) if kernel else (options.backend_of(node), "call")
+        return _NestedStep([node], node.inputs, node.outputs, backend, name, op=self, kernel=kernel)
+
+
+@dataclass(eq=False, kw_only=True)
+class _NestedStep(Step):
+    op: Nested
+    kernel: Kernel | None
+
+    def run(self, inputs: list[Data], memory: Memory) -> Sequence[Data]:
+        op = self.op
+        captured = dict(zip(op.captures, inputs[op.arity :], strict=True))
+        copies = zip(op.captures, self.inputs[op.arity :], strict=True)
+        fixed = {value for value, copy in copies if copy and copy.constant is not None}
+        bodies = {name: partial(body.call, captured, fixed, memory.watch) for name, body in op.executors.items()}
+        if self.kernel:
+            return self.kernel.run(self.nodes[0], inputs[: op.arity], op=op.inner, bodies=bodies)
+        results = iter(bodies["body"](*inputs))
+        return [value and next(results) for value in self.outputs]

@@ -1,0 +1,152 @@
+"""A stretch of a graph, lowered and planned, and the frames in which it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import groupby
+
+import numpy as np
+
+from aidge_onnx.backends.layout import Layout
+from aidge_onnx.backends.lowering import Lowering
+from aidge_onnx.backends.steps import Memory, Step, ViewStep, Watch
+from aidge_onnx.core.dtypes import Array, read_only
+from aidge_onnx.core.errors import LimitError
+from aidge_onnx.core.node import Value
+from aidge_onnx.core.types import Data, type_of
+from aidge_onnx.inference.node import SMALL
+from aidge_onnx.runtime.memory import ALIGNMENT, allocate
+from aidge_onnx.runtime.specialise import State, Stretch
+
+_WORTH_WRITING_DIRECTLY = 1 << 15
+
+
+class Stage:
+    def __init__(self, stretch: Stretch, lowering: Lowering) -> None:
+        self.stretch, self.steps, self.layouts = stretch, lowering.steps, lowering.layouts
+        self.provisional = lowering.provisional
+        self.inputs, self.outputs = stretch.graph.inputs, stretch.graph.outputs
+        self.allocation = allocate(self.steps, self.layouts, self.outputs, lowering.options.inplace)
+        written = {value for step in self.steps if step.native for value in step.outputs}
+        self.direct = [
+            value
+            for value in dict.fromkeys(self.outputs)
+            if value in written
+            and lowering.layout(value) == Layout.dense(value)
+            and value.tensor.nbytes >= _WORTH_WRITING_DIRECTLY
+        ]
+        """Large outputs, which are written straight into the caller's arrays instead of being copied there."""
+        self._idle: list[_Frame] = []
+
+    def fits(self, state: State) -> bool:
+        data, fixed = state.data, state.fixed
+        for value, type in self.stretch.types.items():
+            if type_of(data[value]) != type:
+                return False
+        return all(value in fixed and _same(data[value], x) for value, x in self.stretch.constants.items())
+
+    def run(self, state: State, watch: Watch | None) -> None:
+        stretch = self.stretch
+        try:
+            frame = self._idle.pop()  # each call in flight has its own
+        except IndexError:
+            frame = _Frame(self)
+        results = frame.run([state.data[value] for value in stretch.inputs], watch)
+        self._idle.append(frame)
+        state.data.update(zip(stretch.outputs, results, strict=True))
+        state.data.update(stretch.folded)
+        state.fixed.update(stretch.folded)
+
+    def release(self) -> None:
+        """Give back the arenas that no call is using."""
+        self._idle.clear()
+
+
+def _same(a: Array, b: Array) -> bool:
+    return a is b or (a.size <= SMALL and type_of(a) == type_of(b) and a.tobytes() == b.tobytes())
+
+
+class _Frame:
+    def __init__(self, stage: Stage) -> None:
+        self.steps, self.inputs, self.outputs, self.direct = stage.steps, stage.inputs, stage.outputs, stage.direct
+        arena = _aligned(stage.allocation.peak_bytes)
+        data: dict[Value, Data] = {}
+        planned, self.borrowed = set(), {}
+        direct = set(stage.direct)
+        used = dict.fromkeys(value for step in stage.steps for value in (*step.inputs, *step.outputs) if value)
+        for value in used:
+            layout = stage.layouts.get(value)
+            base = layout.base if layout else value
+            buffer = None if base in direct else stage.allocation.buffers.get(base)
+            if base.constant is not None:
+                data[value] = layout.over(_ready(base.constant)) if layout else _ready(base.constant)
+            elif buffer:
+                block = arena[buffer.offset : buffer.offset + base.tensor.nbytes].view(base.tensor.dtype)
+                data[value] = (layout or Layout.dense(value)).over(block)
+                planned.add(value)
+            elif layout and base is not value:
+                self.borrowed[value] = layout
+        self.memory = Memory(arena, stage.layouts, data, frozenset(planned))
+        self.transient = [value for value in dict.fromkeys((*used, *stage.inputs)) if value not in data]
+        work = [step for step in stage.steps if not isinstance(step, ViewStep)]
+        seen = {*stage.outputs, *(value for step in work if not step.native for value in step.inputs)}
+        self.borrowed_and_seen = {value: layout for value, layout in self.borrowed.items() if value in seen}
+        self.calls = [kind.bind(list(steps), self.memory) for kind, steps in groupby(work, type)]
+        self.single_calls: list[Callable[[], None]] = []
+
+    def run(self, inputs: Sequence[Data], watch: Watch | None) -> list[Data]:
+        memory = self.memory
+        data = memory.data
+        for value, x in zip(self.inputs, inputs, strict=True):
+            data[value] = _ready(x) if isinstance(x, np.ndarray) else x
+        for value in self.direct:
+            data[value] = np.empty(value.tensor.dims, value.tensor.dtype)
+        for value, layout in (self.borrowed if watch else self.borrowed_and_seen).items():
+            data[value] = read_only(layout.over(data[layout.base]))
+        if watch:
+            self._run_watched(watch)
+        else:
+            for call in self.calls:
+                call()
+        results = [data[value].copy() if value in memory.planned else data[value] for value in self.outputs]
+        for value in self.transient:
+            data.pop(value, None)
+        return results
+
+    def _run_watched(self, watch: Watch) -> None:
+        memory = self.memory
+        self.single_calls = self.single_calls or [type(step).bind([step], memory) for step in self.steps]
+        memory.watch = watch
+        for step, call in zip(self.steps, self.single_calls, strict=True):
+            call()
+            self._show(step, watch)
+        memory.watch = None
+
+    def _show(self, step: Step, watch: Watch) -> None:
+        memory = self.memory
+        copies = {value.origin: value for value in step.outputs if value and value.origin}
+        replacements = watch(step, {origin: memory.data[value] for origin, value in copies.items()})
+        # A view has no memory of its own: writing to it would change its base for other readers.
+        for origin, data in replacements.items() if replacements and not isinstance(step, ViewStep) else ():
+            value = copies[origin]
+            if value in memory.planned or value in self.direct:
+                memory.data[value][...] = data
+            else:
+                memory.data[value] = data
+
+
+def _ready(array: Array) -> Array:
+    """Read-only, C-ordered and aligned, as layouts and generated code assume."""
+    flags = array.flags
+    if not (flags.c_contiguous and flags.aligned):
+        array = array.copy()
+    return read_only(array) if array.flags.writeable else array
+
+
+def _aligned(size: int) -> Array:
+    try:
+        raw = np.empty(size + ALIGNMENT, np.uint8)
+    except (MemoryError, ValueError) as error:
+        raise LimitError(f"The model needs {size:,} bytes for these shapes, more than this machine gives.") from error
+    start = -raw.ctypes.data % ALIGNMENT
+    return raw[start : start + size]

@@ -1,0 +1,116 @@
+"""What can run each node, and everything that nothing can."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from aidge_onnx.backends.lowering import Options
+from aidge_onnx.backends.registry import FORWARD, REFERENCE, key_of, load_backend
+from aidge_onnx.core.builtin import GenericOperator
+from aidge_onnx.core.errors import ModelError, NodeError, UnsupportedError, printable
+from aidge_onnx.core.graph import Graph
+from aidge_onnx.core.limits import EXPANDED_NODES, NESTING
+from aidge_onnx.core.node import Node
+from aidge_onnx.protos.functions import called_function, function_body, has_standard_body
+from aidge_onnx.protos.schemas import newest_schema
+
+
+@dataclass(frozen=True)
+class Unsupported:
+    operator: str
+    reason: str
+    node: Node
+    """Of the user's graph: the node itself, or the one that calls the function that holds it."""
+
+
+def backend_for(node: Node, options: Options) -> str | None:
+    """The backend that runs a node, "function" if it runs as the nodes of a body, or None if nothing does."""
+    backend = options.backend_of(node)
+    compiler = load_backend(backend)
+    if called_function(node):
+        return "function"
+    if FORWARD.own(node.op, backend, key_of(node)) or (compiler and compiler.claims(node)):
+        return backend
+    if FORWARD.serves(node.op, REFERENCE):
+        return REFERENCE
+    if FORWARD.serves(node.op, backend):
+        return backend
+    return "function" if has_standard_body(node.op) else None
+
+
+def find_unsupported(graph: Graph, options: Options) -> list[Unsupported]:
+    """Looks into subgraphs and functions too, and refuses functions that recurse or expand beyond the limit."""
+    survey = _Survey(options)
+    survey.graph(graph, None, ())
+    return survey.found
+
+
+def require_support(graph: Graph, options: Options) -> None:
+    groups: defaultdict[tuple[str, str], list[Node]] = defaultdict(list)
+    for item in find_unsupported(graph, options):
+        groups[item.operator, item.reason].append(item.node)
+    if groups:
+        lines = [
+            f"  {printable(operator)}: {printable(reason)}, in {nodes[0].describe()}"
+            + (f" and {len(nodes) - 1} more" if len(nodes) > 1 else "")
+            for (operator, reason), nodes in groups.items()
+        ]
+        raise UnsupportedError(
+            "\n".join(["The model has unsupported operators:", *lines])
+            + "\nIt can still be inspected and exported. To run it, add the operators and their kernels "
+            "with `operator` and `register_forward` (on the command line, through --plugin)."
+        )
+
+
+def missing_inputs(node: Node) -> Iterator[str]:
+    """The names of the inputs that a node must have and lacks."""
+    if isinstance(node.op, GenericOperator):
+        return
+    if schema := newest_schema(node.op.domain, node.op_type):
+        required = schema.required_inputs
+    else:
+        kernels = [kernel for table in FORWARD.kernels.get(type(node.op), {}).values() for kernel in table.values()]
+        required = dict(enumerate(kernels[0].required[:1])) if kernels else {}
+    for position, name in required.items():
+        if position >= len(node.inputs) or node.inputs[position] is None:
+            yield name
+
+
+class _Survey:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.found: list[Unsupported] = []
+        self.sizes: dict[object, int] = {}
+
+    def graph(self, graph: Graph, caller: Node | None, calls: tuple[str, ...]) -> int:
+        """Returns the number of nodes, with functions expanded."""
+        return sum(self.node(node, caller or node, calls) for node in graph.all_nodes())
+
+    def node(self, node: Node, origin: Node, calls: tuple[str, ...]) -> int:
+        op, backend = node.op, self.options.backend_of(origin)
+        name = f"{op.domain}.{op.op_type}" if op.domain else op.op_type
+        load_backend(backend)
+        if isinstance(op, GenericOperator) and called_function(node):
+            return self.call(node, origin, calls, f"{name}:{op.overload}" if op.overload else name)
+        if isinstance(op, GenericOperator) and (op.problem or not FORWARD.serves(op, backend)):
+            self.found.append(Unsupported(name, op.problem or "it is not a known operator", origin))
+        elif not FORWARD.serves(op, backend) and not has_standard_body(op):
+            others = ", ".join(FORWARD.kernels.get(type(op), ()))
+            reason = f"it has no kernel on the backend {backend!r}" + (f" (only on {others})" if others else "")
+            self.found.append(Unsupported(name, reason, origin))
+        elif missing := next(missing_inputs(node), None):
+            raise NodeError.at(origin, f"the input {missing!r} of {name} is missing")
+        return 1
+
+    def call(self, node: Node, origin: Node, calls: tuple[str, ...], name: str) -> int:
+        if name in calls:
+            raise ModelError(f"The function {name!r} calls itself, which ONNX forbids. Spell the repetition as a Loop.")
+        NESTING.check(len(calls) + 1, f"The nesting of functions under {origin.describe()}")
+        key = name, tuple(node.op.settings()), tuple(value is None for value in (*node.inputs, *node.outputs))
+        if key not in self.sizes:
+            body = function_body(node)
+            self.sizes[key] = 1 + (self.graph(body, origin, (*calls, name)) if body else 0)
+            EXPANDED_NODES.check(self.sizes[key], f"Expanding the function {name!r}")
+        return self.sizes[key]

@@ -1,0 +1,34 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from aidge_onnx.backends import registry
+from aidge_onnx.core.operator import OPERATORS
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+# Otherwise small tensors would run on NumPy, and the generated code would go untested.
+os.environ.setdefault("AIDGE_ONNX_COMPILE", "always")
+
+
+@pytest.fixture(params=["reference", "cpu"], scope="session")
+def backend(request):
+    return request.param
+
+
+@pytest.fixture
+def scratch_registry():
+    """Whatever operators, kernels and backends a test registers are gone after it."""
+    kernels = registry.FORWARD.kernels
+    copy = {op: {name: dict(table) for name, table in tables.items()} for op, tables in kernels.items()}
+    operators, backends = dict(OPERATORS), set(registry.BACKENDS)
+    yield
+    for op in list(kernels):  # a backend that was first imported during the test keeps its kernels
+        lazy = {name: table for name, table in kernels[op].items() if name in backends - {"reference", "cpu"}}
+        kernels[op] = lazy | copy.get(op, {})
+    OPERATORS.clear()
+    OPERATORS.update(operators)
+    registry.BACKENDS.intersection_update(backends)
