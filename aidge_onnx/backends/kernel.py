@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from aidge_onnx.core.dtypes import FLOAT32, HALVES, Array, DType, as_tensor
+from aidge_onnx.core.dtypes import FLOAT32, HALVES, Array, DType, as_dtype, as_tensor
 from aidge_onnx.core.errors import AidgeError, LimitError, NodeError
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
@@ -86,7 +86,7 @@ class Kernel:
 def _first_half(arguments: Sequence[Data]) -> DType | None:
     for x in arguments:
         if isinstance(x, np.ndarray) and x.dtype in HALVES:
-            return x.dtype
+            return as_dtype(x.dtype)
     return None
 
 

@@ -88,4 +88,4 @@ class Lowering:
             return None
         constants = [value and value.constant for value in settings]
         layouts = self.layout(source).through(lambda dummy: kernel.run(node, [dummy, *constants]))
-        return (layouts and {v: layout for v, layout in zip(node.outputs, layouts, strict=True) if v and layout}) or None
+        return {v: layout for v, layout in zip(node.outputs, layouts or (), strict=False) if v and layout} or None

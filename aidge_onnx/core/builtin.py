@@ -26,7 +26,7 @@ class Identity(Operator):
     exact = True
 
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type | None]:
-        return [value and value.type for value in inputs]
+        return [value.type if value else None for value in inputs]
 
 
 @operator()

@@ -44,8 +44,12 @@ class Field:
     input_dtype: DType | None
 
 
-@cache
 def fields_of(op_class: type) -> tuple[Field, ...]:
+    return _fields_of(op_class)
+
+
+@cache
+def _fields_of(op_class: type) -> tuple[Field, ...]:
     hints = typing.get_type_hints(op_class)
     return tuple(
         Field(

@@ -81,7 +81,7 @@ class _Inference:
                 self.folded[formal] = data
         self.graph(body, depth + 1)
         results = iter(body.outputs)
-        return [value and next(results).type for value in node.outputs]
+        return [next(results).type if value else None for value in node.outputs]
 
 
 def _with_hints(value: Value, inferred: Type | None) -> Type | None:

@@ -24,7 +24,7 @@ from aidge_onnx.protos.tensors import (
 from aidge_onnx.protos.types import read_type, write_type
 
 _A = AttributeProto
-_FIELDS = {
+_FIELDS: dict[int, str] = {
     _A.FLOAT: "f",
     _A.INT: "i",
     _A.STRING: "s",

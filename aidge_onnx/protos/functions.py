@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
@@ -29,7 +30,8 @@ def called_function(node: Node) -> FunctionProto | None:
 
 def has_standard_body(op: Operator) -> bool:
     schema = None if isinstance(op, GenericOperator) else newest_schema(op.domain, op.op_type)
-    return schema is not None and bool(schema.onnx.has_function or schema.onnx.has_context_dependent_function)
+    definition: Any = schema and schema.onnx
+    return bool(definition and (definition.has_function or definition.has_context_dependent_function))
 
 
 def function_body(node: Node) -> Graph | None:
@@ -50,10 +52,10 @@ def function_body(node: Node) -> Graph | None:
             attribute = call.attribute.add(name=name, type=AttributeProto.GRAPH)
             Writer(node.graph, node.graph.model.opsets, 10).graph(attribute.g, value)
         elif schema is None or name in schema.attribute_types:
-            write_plain(call.attribute.add(), name, value, schema and schema.attribute_types[name])
+            write_plain(call.attribute.add(), name, value, schema.attribute_types[name] if schema else None)
     opsets = node.graph.model.opsets
     if schema and has_standard_body(node.op):
-        definition = schema.onnx
+        definition: Any = schema.onnx  # its stubs are incomplete
         if definition.has_context_dependent_function:
             version = max(definition.context_dependent_function_opset_versions)
             types = [write_type(value and value.type).SerializeToString() for value in node.inputs]
@@ -64,7 +66,7 @@ def function_body(node: Node) -> Graph | None:
             version = max(definition.function_opset_versions)
             body = definition.get_function_with_opset_version(version)
         function, opsets = FunctionProto.FromString(body) if body else None, {"": version}
-    return function and _instantiate(function, call, opsets, node)
+    return _instantiate(function, call, opsets, node) if function else None
 
 
 def _instantiate(function: FunctionProto, call: NodeProto, opsets: Mapping[str, int], node: Node) -> Graph:

@@ -49,7 +49,7 @@ def _versions(domain: str, name: str) -> tuple[Schema, ...]:
     return tuple(map(_digest, sorted(_history()[domain, name], key=lambda schema: schema.since_version)))
 
 
-def _digest(schema: OpSchema) -> Schema:
+def _digest(schema: Any) -> Schema:  # the stubs of OpSchema are incomplete
     attributes = schema.attributes
     return Schema(
         schema,

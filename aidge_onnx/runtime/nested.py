@@ -27,7 +27,7 @@ class Nested(Operator):
     captures: tuple[Any, ...]
 
     def step(self, node: Node, options: Options) -> Step:
-        kernel = self.inner and FORWARD.find(node, options.backend_of(node), self.inner)
+        kernel = FORWARD.find(node, options.backend_of(node), self.inner) if self.inner else None
         backend, name = (kernel.backend, kernel.name) if kernel else (options.backend_of(node), "call")
         return _NestedStep([node], node.inputs, node.outputs, backend, name, op=self, kernel=kernel)
 

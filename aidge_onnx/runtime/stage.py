@@ -91,7 +91,7 @@ class _Frame:
         work = [step for step in stage.steps if not isinstance(step, ViewStep)]
         seen = {*stage.outputs, *(value for step in work if not step.native for value in step.inputs)}
         self.borrowed_and_seen = {value: layout for value, layout in self.borrowed.items() if value in seen}
-        self.calls = [kind.bind(list(steps), self.memory) for kind, steps in groupby(work, type)]
+        self.calls = [type(run[0]).bind(run, self.memory) for run in (list(same) for _, same in groupby(work, type))]
         self.single_calls: list[Callable[[], None]] = []
 
     def run(self, inputs: Sequence[Data], watch: Watch | None) -> list[Data]:

@@ -1,3 +1,5 @@
+import numpy as np
+
 from aidge_onnx.backends.registry import register_forward
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.ops.slice import Slice, slices
@@ -7,4 +9,4 @@ from aidge_onnx.ops.slice import Slice, slices
 def slice_(
     op: Slice, x: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
 ) -> Array:
-    return x[(*slices(x.shape, starts, ends, axes, steps), ...)]
+    return np.asarray(x[slices(x.shape, starts, ends, axes, steps)], x.dtype)

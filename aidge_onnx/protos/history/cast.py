@@ -42,6 +42,9 @@ class _OnlyForFloat8(Change):
         form.attributes.pop(self.name, None)
 
 
-_FLOAT8 = {19: [_OnlyForFloat8("saturate")], 24: [_OnlyForFloat8("round_mode"), _InfinitySaturates()]}
+_FLOAT8: dict[int, list[Change]] = {
+    19: [_OnlyForFloat8("saturate")],
+    24: [_OnlyForFloat8("round_mode"), _InfinitySaturates()],
+}
 history(Cast, {6: [_TypeBecameCode()], **_FLOAT8})
 history(CastLike, _FLOAT8)
