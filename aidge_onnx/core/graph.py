@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from aidge_onnx.core import copying, printing
@@ -28,6 +29,10 @@ class Model:
     functions: dict[tuple[str, str, str], Any] = field(default_factory=dict)
     """FunctionProtos by domain, name and overload. They are templates, read anew for each call."""
     spelling: Any = None
+    path: Path | None = None
+    """The file that it was loaded from."""
+    data_paths: tuple[Path, ...] = ()
+    """The files that its weights were mapped from."""
     names: Counter[str] = field(default_factory=Counter)
     """Every value name that is taken, with the last suffix that was tried for it."""
     revision: int = 0

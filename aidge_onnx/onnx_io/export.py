@@ -3,48 +3,72 @@
 from __future__ import annotations
 
 import os
+from itertools import count
+from pathlib import Path
 
-import onnx
+import numpy as np
 from onnx import ModelProto
 
+from aidge_onnx.core.errors import InputError, UnsupportedError
 from aidge_onnx.core.graph import Graph
-from aidge_onnx.inference.graph import infer_types
-from aidge_onnx.onnx_io.files import replacing
-from aidge_onnx.protos.changes import Inexpressible
-from aidge_onnx.protos.operators import spell
-from aidge_onnx.protos.schemas import NEWEST_OPSET, newest_schema
+from aidge_onnx.onnx_io.external import DataWriter
+from aidge_onnx.onnx_io.files import staging
+from aidge_onnx.onnx_io.formats import LARGEST, serialize
+from aidge_onnx.protos.tensors import stored_bits
 from aidge_onnx.protos.writer import write_model
-
-DEFAULT_OPSET = 21
+from aidge_onnx.transforms.retarget import retarget
 
 
 def export_onnx(
-    graph: Graph, path: str | os.PathLike[str] | None = None, *, opset: int | None = None, ir_version: int | None = None
+    graph: Graph,
+    path: str | os.PathLike[str] | None = None,
+    *,
+    opset: int | None = None,
+    ir_version: int | None = None,
+    external_data: bool = False,
 ) -> ModelProto:
-    """The graph as a model, which is also written to `path` if that is given."""
-    graph = graph.clone()
-    infer_types(graph)
-    opsets = dict(graph.model.opsets)
-    if opset is not None or not opsets:
-        opsets[""] = opset or next((n for n in range(DEFAULT_OPSET, NEWEST_OPSET) if _fits(graph, n)), NEWEST_OPSET)
-    for node in graph.all_nodes():
-        schema = newest_schema(node.op.domain, node.op_type)
-        opsets.setdefault(node.op.domain, schema.version if schema else 1)
-    imports = [onnx.helper.make_opsetid(*entry) for entry in opsets.items()]
-    kept = graph.model.ir_version if opset is None else None
-    ir_version = ir_version or kept or max(4, onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True))
-    model = write_model(graph, opsets, ir_version)
+    """The graph as a model, which is also written to `path` if that is given. The graph is left unchanged.
+
+    The opset and the IR version are the source's unless they are given. With `external_data`, or above 2 GB, the
+    weights go to a second file, `<path>.data`, to which the returned model refers.
+    """
+    if not isinstance(graph, Graph):
+        raise InputError(f"Expected a Graph, as load_onnx returns, but got {type(graph).__name__}.")
+    graph = retarget(graph, opset, ir_version)
     if path is not None:
-        with replacing(path) as file:
-            file.write(model.SerializeToString())
+        with staging(path) as staged:
+            return write_files(graph, staged, Path(path), external_data=external_data)
+    if external_data or _is_large(graph):
+        reason = "External data is asked for" if external_data else "The model is over 2 GB"
+        raise UnsupportedError(f"{reason}, so its weights need a file of their own. Give export_onnx a path.")
+    return write_model(graph)
+
+
+def write_files(graph: Graph, staged: Path, destination: Path, *, external_data: bool) -> ModelProto:
+    """Write a retargeted graph to `staged`, from where it will move to `destination`."""
+    if external_data or _is_large(graph):
+        data = staged.with_name(_data_name(graph, destination))
+        with data.open("wb") as file:
+            model = write_model(graph, DataWriter(file, data.name))
+        if not data.stat().st_size:
+            data.unlink()
+    else:
+        model = write_model(graph)
+    staged.write_bytes(serialize(model, staged))
     return model
 
 
-def _fits(graph: Graph, opset: int) -> bool:
-    try:
-        for node in graph.all_nodes():
-            if not node.op.domain:
-                spell(node, opset)
-    except Inexpressible:
-        return False
-    return True
+def _is_large(graph: Graph) -> bool:
+    arrays = [value.constant for part in graph.graphs() for value in part.values if value.constant is not None]
+    nodes = [node for node in graph.all_nodes() if not any(value.constant is not None for value in node.results)]
+    arrays += [item for node in nodes for item in node.op.settings().values() if isinstance(item, np.ndarray)]
+    structure = (32 << 20) + 1024 * len(nodes)
+    return sum(array.size * stored_bits(array.dtype) for array in arrays) // 8 + structure > LARGEST
+
+
+def _data_name(graph: Graph, destination: Path) -> str:
+    """`<name>.data`, unless the source model stays and keeps its own data there."""
+    source, folder = graph.model.path, destination.parent.resolve()
+    in_place = source is not None and source.parent.resolve() / source.name == folder / destination.name
+    names = (f"{destination.name}{f'.{n}' if n else ''}.data" for n in count())
+    return next(name for name in names if in_place or (folder / name).resolve() not in graph.model.data_paths)

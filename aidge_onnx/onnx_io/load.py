@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import os
-from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
-from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
 from aidge_onnx.core.errors import InputError, ModelError
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.inference.graph import infer_types
-from aidge_onnx.onnx_io.external import fetch
+from aidge_onnx.onnx_io.external import DataReader
+from aidge_onnx.onnx_io.formats import parse, read_file
 from aidge_onnx.protos.reader import read_model
 from aidge_onnx.protos.spelling import ValueSpelling
 
@@ -21,25 +20,24 @@ Source: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
 
 
 def read_proto(source: Source) -> ModelProto:
-    """The model as it is stored, without its external data."""
-    if isinstance(source, ModelProto):
-        return source
-    try:
-        proto = ModelProto.FromString(source if isinstance(source, bytes) else Path(source).read_bytes())
-    except OSError as error:
-        raise InputError(f"Cannot read {str(source)!r}: {error.strerror}.") from error
-    except DecodeError as error:
-        raise ModelError("This is not an ONNX model.") from error
-    if not proto.HasField("graph"):
-        raise ModelError("This is not an ONNX model: it has no graph.")
-    return proto
+    """The model as it is stored, in any of ONNX's formats, without its external data."""
+    if isinstance(source, str | os.PathLike):
+        return read_file(Path(source))
+    if isinstance(source, bytes | bytearray | memoryview):
+        return parse(bytes(source), "The data")
+    if not isinstance(source, ModelProto):
+        raise InputError(f"A model is given as a path, as bytes or as a ModelProto, not as {type(source).__name__}.")
+    if not source.HasField("graph"):
+        raise ModelError("The ModelProto has no graph.")
+    return source
 
 
 def load_onnx(source: Source, *, base_dir: str | os.PathLike[str] | None = None) -> Graph:
     """Load a file, its bytes or a ModelProto, which is left unchanged. `base_dir` holds its external data."""
-    proto = read_proto(source)
-    folder = base_dir if base_dir is not None or isinstance(source, bytes | ModelProto) else Path(source).parent
-    graph = read_model(proto, None if folder is None else partial(fetch, Path(folder)))
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    data = DataReader(path and path.parent if base_dir is None else Path(base_dir), path)
+    graph = read_model(read_proto(source), data)
+    graph.model.path, graph.model.data_paths = path and path.absolute(), tuple(map(Path.resolve, data.files))
     infer_types(graph)
     for part in graph.graphs():
         for value in part.values:

@@ -15,6 +15,7 @@ from aidge_onnx.protos.spelling import AttributeSpelling, TensorSpelling, residu
 from aidge_onnx.protos.tensors import (
     Fetch,
     Store,
+    embed,
     read_sparse,
     read_tensor,
     tensor_spelling,
@@ -68,7 +69,9 @@ def read_plain(proto: AttributeProto, fetch: Fetch | None = None) -> Any:
     if kind == _A.UNDEFINED and not proto.ref_attr_name:
         raise ModelError(f"The attribute {proto.name!r} has neither a type nor a value.")
     if proto.ref_attr_name or kind not in _FIELDS:
-        return Verbatim(proto.SerializeToString())
+        whole = AttributeProto.FromString(proto.SerializeToString())
+        embed(whole, fetch)
+        return Verbatim(whole.SerializeToString())
     content = getattr(proto, _FIELDS[kind])
     match kind:
         case _A.STRING:

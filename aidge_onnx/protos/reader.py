@@ -20,17 +20,20 @@ from aidge_onnx.protos.changes import Form
 from aidge_onnx.protos.operators import read_operator
 from aidge_onnx.protos.schemas import NEWEST_OPSET, canonical, versions
 from aidge_onnx.protos.spelling import GraphSpelling, NodeSpelling, ValueSpelling, residue
-from aidge_onnx.protos.tensors import Fetch, read_sparse, read_tensor, tensor_spelling, write_sparse
+from aidge_onnx.protos.tensors import Fetch, embed, read_sparse, read_tensor, tensor_spelling, write_sparse
 from aidge_onnx.protos.types import read_type
 
 
 def read_model(proto: ModelProto, fetch: Fetch | None = None) -> Graph:
     """The graph has only the types of its inputs and weights. It keeps no reference to `proto`."""
+    if not proto.opset_import and proto.ir_version >= 3:
+        raise ModelError("The model names no opset, so its file is probably cut short. Download or export it again.")
     opsets = read_opsets(proto.opset_import) or {"": 1}
     model = Model(opsets, proto.ir_version, spelling=residue(proto, "graph", "functions", "ir_version"))
     for function in proto.functions:
         key = canonical(function.domain), function.name, function.overload
         model.functions[key] = type(function).FromString(function.SerializeToString())
+        embed(model.functions[key], fetch)
     return read_graph(proto.graph, model, fetch)
 
 

@@ -25,7 +25,6 @@ class TensorSpelling:
     residue: bytes = b""
     raw: bool = True
     """False if the elements were in `float_data` or one of its kin."""
-    external: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeAlias
 
+import ml_dtypes
 import numpy as np
+from google.protobuf.message import Message
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from aidge_onnx.core.dtypes import (
@@ -15,8 +17,11 @@ from aidge_onnx.core.dtypes import (
     INT32,
     INT64,
     INTEGERS,
+    NARROW_FLOATS,
+    NARROW_INTEGERS,
     STRING,
     Array,
+    DType,
     as_dtype,
     onnx_code,
     read_only,
@@ -27,7 +32,7 @@ from aidge_onnx.protos.spelling import TensorSpelling
 
 Fetch: TypeAlias = Callable[[TensorProto], Array]
 """Gives the data of a tensor that is stored outside the model."""
-Store: TypeAlias = Callable[[TensorProto, Array, TensorSpelling], bool]
+Store: TypeAlias = Callable[[TensorProto, Array], bool]
 """May store a tensor's data outside the model: it then points the proto there, and returns True."""
 
 _LISTABLE = INTEGERS | {BOOL, FLOAT32, FLOAT64}
@@ -54,11 +59,11 @@ def read_tensor(proto: TensorProto, fetch: Fetch | None = None) -> Array:
 
 def tensor_spelling(proto: TensorProto) -> TensorSpelling:
     external = proto.data_location == TensorProto.EXTERNAL
-    kept = ("name", "doc_string") + (() if external else ("data_location",))
-    rest = TensorProto(
-        metadata_props=proto.metadata_props, **{name: getattr(proto, name) for name in kept if proto.HasField(name)}
-    )
-    return TensorSpelling(rest.SerializeToString(), external or proto.HasField("raw_data"), external)
+    kept = {name: getattr(proto, name) for name in ("name", "doc_string") if proto.HasField(name)}
+    rest = TensorProto(metadata_props=proto.metadata_props, **kept)
+    if proto.HasField("data_location"):
+        rest.data_location = TensorProto.DEFAULT
+    return TensorSpelling(rest.SerializeToString(), external or proto.HasField("raw_data"))
 
 
 def write_tensor(
@@ -75,14 +80,44 @@ def write_tensor(
         proto.string_data.extend(
             text if isinstance(text, bytes) else text.encode("utf-8", "surrogateescape") for text in array.flat
         )
-    elif store is None or not store(proto, array, spelling):
-        # A Python float would lose a NaN's payload, and the packed types are simplest as bytes.
-        if not spelling.raw and array.dtype in _LISTABLE and not np.isnan(array).any():
+    elif store is None or not store(proto, array):
+        if not spelling.raw and _survives_a_list(array):
             field = getattr(proto, helper.tensor_dtype_to_field(proto.data_type))
             field.extend((array.astype(INT32) if array.dtype.kind == "b" else array).ravel().tolist())
         else:
-            proto.raw_data = numpy_helper.from_array(array).raw_data
+            proto.raw_data = to_bytes(array)
     return proto
+
+
+def _survives_a_list(array: Array) -> bool:
+    """A Python float may lose a NaN's payload, and the narrow types are simplest as bytes."""
+    if array.dtype not in _LISTABLE:
+        return False
+    nans = array[np.isnan(array)]
+    return nans.tobytes() == np.full_like(nans, np.nan).tobytes() if nans.size else True
+
+
+def stored_bits(dtype: DType) -> int:
+    """Of one element in a file, where the narrow types are packed."""
+    if dtype in NARROW_INTEGERS:
+        return int(ml_dtypes.iinfo(dtype).bits)
+    return int(ml_dtypes.finfo(dtype).bits) if dtype in NARROW_FLOATS else 8 * dtype.itemsize
+
+
+def to_bytes(array: Array) -> bytes:
+    return numpy_helper.from_array(array).raw_data if stored_bits(array.dtype) < 8 else array.tobytes()
+
+
+def embed(message: Message, fetch: Fetch | None) -> None:
+    """Bring in the external data of every tensor in a message that is kept whole, such as a function."""
+    if isinstance(message, TensorProto):
+        if message.data_location == TensorProto.EXTERNAL:
+            message.CopyFrom(write_tensor(TensorProto(), read_tensor(message, fetch), tensor_spelling(message)))
+        return
+    for descriptor, content in message.ListFields():
+        if descriptor.message_type:
+            for part in [content] if isinstance(content, Message) else content:
+                embed(part, fetch)
 
 
 def read_sparse(proto: SparseTensorProto, fetch: Fetch | None = None) -> SparseTensor:

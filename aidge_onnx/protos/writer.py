@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from aidge_onnx.core.builtin import GenericOperator
 from aidge_onnx.core.errors import ModelError, UnsupportedError
@@ -19,20 +19,27 @@ from aidge_onnx.protos.tensors import Store, write_tensor
 from aidge_onnx.protos.types import write_type
 
 
-def write_model(graph: Graph, opsets: Mapping[str, int], ir_version: int, store: Store | None = None) -> ModelProto:
-    """`opsets` must have a version for the domain of every node."""
+def write_model(graph: Graph, store: Store | None = None) -> ModelProto:
+    """The graph's model must have an IR version, and an opset for the domain of every node."""
+    opsets, ir_version = graph.model.opsets, graph.model.ir_version or 0
     proto = ModelProto.FromString(graph.model.spelling or ModelProto(producer_name="aidge_onnx").SerializeToString())
     proto.ir_version = ir_version
-    for entry in proto.opset_import:
-        if graph.model.opsets.get(domain := canonical(entry.domain)) != opsets.get(domain, entry.version):
-            entry.version = opsets.get(domain, entry.version)
-    listed = {canonical(entry.domain) for entry in proto.opset_import}
-    for domain, version in opsets.items():
-        if domain not in listed:
-            proto.opset_import.add(domain=domain, version=version)
+    write_opsets(proto, opsets)
     proto.functions.extend(graph.model.functions.values())
     Writer(graph, opsets, ir_version, store).graph(proto.graph, graph)
     return proto
+
+
+def write_opsets(proto: ModelProto | FunctionProto, opsets: Mapping[str, int]) -> None:
+    """Bring the imports up to date, keeping their order and spelling."""
+    listed = {canonical(entry.domain): entry.version for entry in proto.opset_import}
+    for entry in proto.opset_import:
+        domain = canonical(entry.domain)
+        if opsets.get(domain, listed[domain]) != listed[domain]:
+            entry.version = opsets[domain]
+    for domain, version in opsets.items():
+        if domain not in listed:
+            proto.opset_import.add(domain=domain, version=version)
 
 
 class Writer:

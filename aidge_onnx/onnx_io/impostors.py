@@ -1,0 +1,76 @@
+"""What a file is when it is not an ONNX model, and what to do about it."""
+
+from __future__ import annotations
+
+import re
+
+HEAD = 4096
+"""How much of a file tells what it is."""
+
+_UNPACK = "Unpack it, and give the .onnx file inside."
+_TORCH = "Export it with torch.onnx.export."
+_TF2ONNX = "Convert it with tf2onnx."
+_WEIGHTS = "It holds arrays but no graph; export the model to ONNX from the framework that made it."
+
+_SIGNATURES = [
+    (rb"\Z", "empty", "Download or export it again."),
+    (rb"version https://git-lfs", "a Git LFS pointer, not the model itself", "Fetch the model with `git lfs pull`."),
+    (
+        rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|!--|\?xml|html|head|body|meta|title|script)\b",
+        "an HTML or XML page, not an ONNX model",
+        "Download the model again, by the link to the raw file.",
+    ),
+    (rb"PK\x03\x04.*(data\.pkl|/archive_format|/data/)", "a PyTorch file, not an ONNX model", _TORCH),
+    (rb"\x80[\x02-\x05]", "a PyTorch file or another Python pickle, not an ONNX model", _TORCH),
+    (rb"PK(\x03\x04|\x05\x06)", "a zip archive, not an ONNX model", _UNPACK),
+    (rb"\x1f\x8b", "a gzip archive, not an ONNX model", _UNPACK),
+    (rb"BZh\d|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|[^\x08].{256}ustar", "an archive, not an ONNX model", _UNPACK),
+    (rb"[^\x08].{3}TFL3", "a TFLite model, not an ONNX model", _TF2ONNX),
+    (rb"[^\x08].{3}ORTM", "in onnxruntime's own .ort format", "Give the .onnx file that it was made from."),
+    (rb"\x89HDF", "an HDF5 file, as Keras and TensorFlow write, not an ONNX model", _TF2ONNX),
+    (rb".{4}\0{4}\{\s*[\"}]", "a safetensors file, not an ONNX model", _WEIGHTS),
+    (rb"GGUF", "a GGUF file, not an ONNX model", _WEIGHTS),
+    (rb"\x93NUMPY", "a NumPy array, not an ONNX model", "Give the .onnx file as the model."),
+]
+# Protocol buffers have no signature, so these are asked only of a file that did not parse as a model.
+_TENSORFLOW = rb"\x08\x01\x12[\x80-\xff]*.\x0a|\x0a.*(Placeholder|\x12\x05Const[^a]|\x0a\x05dtype)|\s*node\s*\{.*\bop:"
+
+
+def recognise(head: bytes) -> str | None:
+    """The words that follow the file's name, if its first bytes show that it is something else."""
+    for signature, what, advice in _SIGNATURES:
+        if re.match(signature, head, re.DOTALL):
+            return f"is {what}. {advice}"
+    return None
+
+
+def diagnose(data: bytes) -> str:
+    """The words that follow the name of a file that did not parse as a model."""
+    if re.match(_TENSORFLOW, data[:HEAD], re.DOTALL):
+        return f"is a TensorFlow model, not an ONNX model. {_TF2ONNX}"
+    if data.startswith(b"\x08") and (promised := _promised_size(data)) > len(data):
+        return f"is cut short: it has {len(data):,} bytes of at least {promised:,}. Download or copy it again."
+    return "is not an ONNX model, or is damaged or cut short: no graph can be read from it. Export or fetch it again."
+
+
+def _promised_size(data: bytes) -> int:
+    """Where the model's own fields say that it ends, or 0 if they make no sense."""
+    position = 0
+    for _ in range(HEAD):
+        if position >= len(data):
+            return position
+        tag, position = _varint(data, position)
+        number, position = _varint(data, position)
+        if tag & 7 not in (0, 2) or not 0 < tag >> 3 < 32:
+            break
+        position += number if tag & 7 == 2 else 0
+    return 0
+
+
+def _varint(data: bytes, position: int) -> tuple[int, int]:
+    number = 0
+    for index, byte in enumerate(data[position : position + 10]):
+        number |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            return number, position + index + 1
+    return number, max(position, min(position + 10, len(data))) + 1

@@ -1,0 +1,1 @@
+"""From graph to graph: another opset, other shapes and names, fewer nodes."""
