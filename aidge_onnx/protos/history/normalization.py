@@ -1,0 +1,48 @@
+from aidge_onnx.ops.normalization import BatchNormalization
+from aidge_onnx.protos.changes import Allowed, Change, Form, Inexpressible, history
+
+
+class _ConsumedInputsWereRequired(Change):
+    def down(self, form: Form, version: int) -> None:
+        form.attributes["consumed_inputs"] = (0, 0, 0, 1, 1)
+
+
+class _OutputsTellTheMode(Change):
+    """`is_test` went away."""
+
+    def up(self, form: Form) -> None:
+        form.attributes["training_mode"] = not form.attributes.pop("is_test")
+
+    def down(self, form: Form, version: int) -> None:
+        form.attributes["is_test"] = int(not form.attributes.pop("training_mode", any(form.outputs[1:])))
+
+
+class _GainedTrainingMode(Change):
+    """Training used to be told by having all five outputs."""
+
+    def up(self, form: Form) -> None:
+        form.attributes.setdefault("training_mode", any(form.outputs[1:]))
+
+    def down(self, form: Form, version: int) -> None:
+        if form.attributes["training_mode"] == any(form.outputs[1:]):
+            del form.attributes["training_mode"]
+        if any(form.outputs[1:]) and len(form.outputs) != 5 and (form.source_opset or version) >= version:
+            raise Inexpressible("training has five outputs")
+
+
+def _mixed(*positions: int) -> Allowed:
+    def uses(form: Form) -> bool:
+        return len({value.dtype for i in positions if (value := form.input(i)) and value.dtype is not None}) > 1
+
+    return Allowed("parameters of another dtype than its input", uses)
+
+
+history(
+    BatchNormalization,
+    {
+        6: [_ConsumedInputsWereRequired()],
+        7: [_OutputsTellTheMode()],
+        14: [_GainedTrainingMode(), _mixed(0, 3, 4)],
+        15: [_mixed(0, 1, 2)],
+    },
+)
