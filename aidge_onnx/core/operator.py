@@ -51,6 +51,10 @@ class Operator:
         """The types of the outputs, or None to ask ONNX. Raise ValueError for inputs that cannot be taken."""
         return None
 
+    def body_inputs(self, inputs: Sequence[Value | None]) -> Sequence[Type | None]:
+        """The types that a control-flow operator hands to its subgraphs."""
+        return ()
+
     def is_random(self, inputs: Sequence[Value | None]) -> bool:
         """Whether equal inputs may give different outputs, which forbids folding and comparing."""
         return False

@@ -33,6 +33,9 @@ class _Inference:
     def graph(self, graph: Graph, depth: int) -> None:
         for node in graph.nodes:
             for body in node.op.bodies.values():
+                with suppress(ValueError):  # a subgraph need not declare its inputs
+                    for formal, type in zip(body.inputs, node.op.body_inputs(node.inputs), strict=False):
+                        formal.type = formal.type or type
                 self.graph(body, depth)
             if not any(value.constant is not None for value in node.results):
                 self.node(node, depth)
