@@ -1,0 +1,1 @@
+"""Data for a model's inputs: read from files, or generated."""

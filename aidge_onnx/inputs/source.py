@@ -1,0 +1,111 @@
+"""Where inputs come from, in the words of the command line."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from aidge_onnx.core.errors import InputError
+from aidge_onnx.core.graph import Graph
+from aidge_onnx.core.node import Value
+from aidge_onnx.core.types import Data
+from aidge_onnx.inputs.files import Sample, find_samples, read_alone, read_sample
+from aidge_onnx.inputs.fitting import Note, find_input, fit
+from aidge_onnx.inputs.generating import generate
+from aidge_onnx.inputs.usage import Range
+from aidge_onnx.runtime.feeds import check_feeds
+
+
+def silent(text: str) -> None:
+    """A Note that tells nobody."""
+
+
+@dataclass(frozen=True)
+class InputSource:
+    """With no files, every input is generated. With files, only those that a shape or a range names."""
+
+    files: tuple[str, ...] = ()
+    """Each is a file, a folder or `NAME=FILE`."""
+    shapes: tuple[str, ...] = ()
+    """Each is like `x=1,3,224,224`, `1x3x224x224` or, for a named dimension, `batch=4`."""
+    ranges: tuple[str, ...] = ()
+    """Each is like `x=0,255`, `0,255` or `rate=16000`."""
+    seed: int = 0
+
+    def split(self, graph: Graph) -> list[InputSource]:
+        """One source for each sample."""
+        if len(self.files) == 1 and Path(self.files[0]).is_dir():
+            found = find_samples(Path(self.files[0]), graph.required_inputs)
+            return [replace(self, files=(str(path),)) for path in found]
+        return [self]
+
+    def samples(self, graph: Graph, note: Note = silent) -> Iterator[dict[str, Data]]:
+        """Each sample in turn, ready for `forward`. Only the first one's remarks are noted."""
+        sources = self.split(graph)
+        for source in sources:
+            try:
+                yield source._feeds(graph, note if source is sources[0] else silent)
+            except InputError as error:
+                raise InputError(f"In {source.files[0]!r}: {error}") if len(sources) > 1 else error from None
+
+    def one(self, graph: Graph, note: Note = silent) -> dict[str, Data]:
+        """The only sample, ready for `forward`."""
+        first, *others = self.split(graph)
+        if others:
+            raise InputError(
+                f"{self.files[0]!r} has {len(others) + 1} samples. Choose one, such as {first.files[0]!r}."
+            )
+        return first._feeds(graph, note)
+
+    def _feeds(self, graph: Graph, note: Note) -> dict[str, Data]:
+        feeds: dict[str, Data] = {}
+        for file in self.files:
+            found = fit(graph, _read(graph, file), note)
+            if twice := feeds.keys() & found.keys():
+                raise InputError(f"The input {min(twice)!r} is given twice.")
+            feeds |= found
+        shapes, sizes = self._shapes(graph)
+        ranges = dict(_range(graph, text) for text in self.ranges)
+        wanted = dict.fromkeys([*(() if self.files else graph.required_inputs), *shapes, *ranges])
+        if twice := feeds.keys() & {value.name for value in wanted}:
+            raise InputError(f"The input {min(twice)!r} comes from a file, so --shape and --range do not apply to it.")
+        feeds |= generate(wanted, shapes, sizes, ranges, self.seed, note)
+        inputs, required = ({value.name: value for value in group} for group in (graph.inputs, graph.required_inputs))
+        return {value.name: data for value, data in check_feeds(inputs, required, feeds).items()}
+
+    def _shapes(self, graph: Graph) -> tuple[dict[Value, list[int]], dict[str, int]]:
+        symbols = {dim for value in graph.inputs for dim in value.shape or ()} - {v.name for v in graph.inputs}
+        shapes, sizes = {}, {}
+        for text in self.shapes:
+            name, _, numbers = text.rpartition("=")
+            parts = [part for part in re.split(r"[,xX\s]+", numbers.strip("[]() ")) if part]
+            if not all(part.isdecimal() for part in parts):
+                raise InputError(f"Cannot read the shape {text!r}. Write it like x=1,3,224,224 or 1x3x224x224.")
+            if name in symbols and len(parts) == 1:
+                sizes[name] = int(parts[0])
+            else:
+                shapes[find_input(graph, name or None)] = list(map(int, parts))
+        return shapes, sizes
+
+
+def _read(graph: Graph, file: str) -> Sample:
+    if "=" not in file or os.path.exists(file):  # noqa: PTH110 (Path.exists raises for a name that is too long)
+        return read_sample(Path(file), graph.required_inputs)
+    names = [value.name for value in graph.inputs if file.startswith(f"{value.name}=")]
+    value = find_input(graph, max(names, key=len, default=file.partition("=")[0]))
+    return {value.name: read_alone(Path(file[len(value.name) + 1 :]), value)}
+
+
+def _range(graph: Graph, text: str) -> tuple[Value, Range]:
+    name, _, numbers = text.rpartition("=")
+    try:
+        ends = [float(part) for part in re.split(r"[,:]|\.\.", numbers.strip("[]() "))]
+    except ValueError:
+        ends = []
+    if len(ends) not in (1, 2) or ends[0] > ends[-1] or not math.isfinite(ends[-1] - ends[0]):
+        raise InputError(f"Cannot read the range {text!r}. Write it like x=0,255 with the least first, or like x=1.")
+    return find_input(graph, name or None), (ends[0], ends[-1])

@@ -1,0 +1,80 @@
+"""Which numbers an input may hold, as far as the graph shows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TypeAlias
+
+import numpy as np
+
+from aidge_onnx.core.dtypes import BOOL, INT8, INTEGERS, NARROW_INTEGERS, UINT8
+from aidge_onnx.core.node import Node, Value
+
+Range: TypeAlias = tuple[float, float]
+"""The least and the greatest."""
+
+_KEEP_NUMBERS = {"Cast", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split"}
+_KEEP_NUMBERS |= {"Squeeze", "Tile", "Transpose", "Unsqueeze"}
+_NEED_POSITIVE = {"Acosh", "Log", "Reciprocal", "Sqrt"}
+_TAKE_SIZES = {("ConstantOfShape", 0), ("Expand", 1), ("Loop", 0), ("Range", 2), ("Tile", 1), ("TopK", 1)}
+_INDEX = {"Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND"}
+
+
+def suitable_range(value: Value, length: int) -> Range:
+    """`length` is that of the sequences that the model is given."""
+    dtype, name = value.tensor.dtype, value.name.lower()
+    uses = list(_uses(value))
+    if tables := [size for node, position in uses if (size := _table_size(node, position))]:
+        return 0, min(*tables, np.iinfo(dtype).max + 1 if dtype in INTEGERS else tables[0]) - 1
+    if dtype == BOOL or dtype in NARROW_INTEGERS or "mask" in name or any(_is_masking(*use) for use in uses):
+        return 0, 1
+    if dtype not in INTEGERS:
+        return (0.1, 1) if any(node.op_type in _NEED_POSITIVE for node, _ in uses) else (-1, 1)
+    if any((node.op_type, position) in _TAKE_SIZES for node, position in uses):
+        return 1, 3
+    if dtype in {INT8, UINT8}:
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    if "len" in name:
+        return length, length
+    for node, position in uses:  # a switch, such as a sample rate
+        if value.shape == () and node.op_type == "Equal" and (number := _number(node, 1 - position)) is not None:
+            return number, number
+    return 1, 9
+
+
+def is_mask(value: Value) -> bool:
+    return "mask" in value.name.lower() or any(_is_masking(*use) for use in _uses(value))
+
+
+def _uses(value: Value) -> Iterator[tuple[Node, int]]:
+    """Where the value's numbers are read, however they were rearranged on the way."""
+    reached, seen = [value], {value}
+    for current in reached:
+        for node, position in current.uses:
+            yield node, position
+            if node.op_type in _KEEP_NUMBERS and (position == 0 or node.op_type == "Concat"):
+                reached += [result for result in node.results if result not in seen]
+                seen.update(node.results)
+
+
+def _table_size(node: Node, position: int) -> int | None:
+    table = node.inputs[0]
+    if node.op_type not in _INDEX or position != 1:
+        return None
+    shape, axis = table and table.shape, getattr(node.op, "axis", None)
+    sizes = (shape or [None]) if axis is None or not shape else [shape[axis % len(shape)]]
+    return min(size if isinstance(size, int) else 1 for size in sizes)
+
+
+def _is_masking(node: Node, position: int) -> bool:
+    """It is read as true or false, or as `1 - mask` times a large number."""
+    if node.op_type == "Sub" and position == 1 and _number(node, 0) == 1:
+        factors = (_number(user, 1 - at) for user, at in node.results[0].uses if user.op_type == "Mul")
+        return any(factor is not None and abs(factor) >= 1000 for factor in factors)
+    return node.op_type == "Cast" and node.results[0].dtype == BOOL
+
+
+def _number(node: Node, position: int) -> float | None:
+    value = node.inputs[position] if 0 <= position < len(node.inputs) else None
+    constant = value and value.constant
+    return constant.item() if constant is not None and constant.size == 1 and constant.dtype.kind in "iuf" else None

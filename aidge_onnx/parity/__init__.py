@@ -1,0 +1,1 @@
+"""Comparing with onnxruntime: the oracle, tolerances, the report and the reducer."""
