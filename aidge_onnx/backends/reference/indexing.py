@@ -1,0 +1,121 @@
+import numpy as np
+
+from aidge_onnx.backends.registry import register_forward
+from aidge_onnx.core.dtypes import FLOAT64, FLOATS, INT64, NUMBERS, UNSIGNED, Array
+from aidge_onnx.ops.axes import axis_of, with_dim
+from aidge_onnx.ops.indexing import (
+    Combination,
+    Gather,
+    GatherElements,
+    GatherND,
+    Scatter,
+    ScatterElements,
+    ScatterND,
+    TensorScatter,
+)
+
+Index = tuple[Array, ...]
+"""NumPy's index: an array of coordinates for each leading axis."""
+
+
+@register_forward(Gather, "reference")
+def gather(op: Gather, x: Array, indices: Array) -> Array:
+    axis = axis_of(op.axis, x.ndim)
+    return np.asarray(x.take(_within(indices, x, axis), axis), x.dtype)
+
+
+@register_forward(GatherElements, "reference")
+def gather_elements(op: GatherElements, x: Array, indices: Array) -> Array:
+    return x[element_index(x, indices, op.axis)]
+
+
+@register_forward(GatherND, "reference")
+def gather_nd(op: GatherND, x: Array, indices: Array) -> Array:
+    return np.asarray(x[None][slice_index(x, indices, op.batch_dims)], x.dtype)
+
+
+@register_forward(ScatterElements, "reference")
+@register_forward(Scatter, "reference")
+def scatter_elements(op: ScatterElements | Scatter, x: Array, indices: Array, updates: Array) -> Array:
+    _check_updates(updates, indices.shape)
+    reduction = op.reduction if isinstance(op, ScatterElements) else "none"
+    return _scattered(x, element_index(x, indices, op.axis), updates, reduction)
+
+
+@register_forward(ScatterND, "reference")
+def scatter_nd(op: ScatterND, x: Array, indices: Array, updates: Array) -> Array:
+    index = slice_index(x, indices)
+    _check_updates(updates, indices.shape[:-1] + x.shape[indices.shape[-1] :])
+    return _scattered(x[None], index, updates, op.reduction)[0, ...]
+
+
+@register_forward(TensorScatter, "reference")
+def tensor_scatter(op: TensorScatter, cache: Array, update: Array, starts: Array | None = None) -> Array:
+    axis = axis_of(op.axis, cache.ndim)
+    if axis == 0:
+        raise ValueError("its axis cannot be the batch axis")
+    batch, capacity, length = len(cache), cache.shape[axis], update.shape[axis]
+    starts = np.zeros(batch, INT64) if starts is None else starts
+    if update.shape != with_dim(cache.shape, axis, length) or length > capacity or starts.shape != (batch,):
+        raise ValueError(f"its update and write_indices do not fit a cache of shape {list(cache.shape)}")
+    if op.mode == "linear" and ((starts < 0) | (starts > capacity - length)).any():
+        raise ValueError(f"an update of {length} steps at {starts.tolist()} leaves a cache of {capacity}")
+    result, steps = cache.copy(), (starts[:, None] % capacity + np.arange(length)) % capacity
+    np.moveaxis(result, axis, 1)[np.arange(batch)[:, None], steps] = np.moveaxis(update, axis, 1)
+    return result
+
+
+def element_index(x: Array, indices: Array, axis: int) -> Index:
+    """The elements of `x` that GatherElements reads."""
+    axis = axis_of(axis, x.ndim)
+    if indices.ndim != x.ndim or any(indices.shape[a] > x.shape[a] for a in range(x.ndim) if a != axis):
+        raise ValueError(f"indices of shape {list(indices.shape)} do not fit data of shape {list(x.shape)}")
+    own = np.indices(indices.shape, sparse=True)
+    return (*own[:axis], _within(indices, x, axis), *own[axis + 1 :])
+
+
+def slice_index(x: Array, indices: Array, batch_dims: int = 0) -> Index:
+    """The slices of `x[None]` that GatherND reads. The extra axis gives empty coordinates something to index."""
+    fits = 0 <= batch_dims < indices.ndim and batch_dims + indices.shape[-1] <= x.ndim
+    if not fits or indices.shape[:batch_dims] != x.shape[:batch_dims]:
+        raise ValueError(f"indices of shape {list(indices.shape)} do not fit data of shape {list(x.shape)}")
+    batch = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
+    given = (_within(indices[..., i], x, batch_dims + i) for i in range(indices.shape[-1]))
+    return (np.zeros(indices.shape[:-1], INT64), *batch, *given)
+
+
+def _within(indices: Array, x: Array, axis: int) -> Array:
+    size = x.shape[axis]
+    for index in (indices.min(), indices.max()) if indices.size else ():
+        if not -size <= index < size:
+            raise ValueError(f"the index {index} is out of range for axis {axis}, of size {size}")
+    return indices
+
+
+def _check_updates(updates: Array, shape: tuple[int, ...]) -> None:
+    if updates.shape != shape:
+        raise ValueError(f"its updates must have the shape {list(shape)}, not {list(updates.shape)}")
+
+
+def _scattered(x: Array, index: Index, updates: Array, reduction: Combination) -> Array:
+    if reduction == "mean":
+        return _scattered_mean(x, index, updates)
+    result = x.copy()
+    if reduction == "none":
+        result[index] = updates[()]
+    else:
+        {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}[reduction].at(result, index, updates)
+    return result
+
+
+def _scattered_mean(x: Array, index: Index, updates: Array) -> Array:
+    """Each term is divided before they are added, so that the sum cannot overflow."""
+    if x.dtype not in NUMBERS:
+        raise ValueError("only numbers have a mean")
+    wide = FLOAT64 if x.dtype in FLOATS else np.dtype(np.uint64) if x.dtype in UNSIGNED else INT64
+    counts = _scattered(np.ones(x.shape, wide), index, np.ones((), wide), "add")
+    if x.dtype in FLOATS:
+        return _scattered(x / counts, index, updates / counts[index], "add").astype(x.dtype)
+    quotients = _scattered(x // counts, index, updates // counts[index], "add")
+    remainders = _scattered(x % counts, index, updates % counts[index], "add")
+    return np.asarray(quotients + remainders // counts).astype(x.dtype)

@@ -1,0 +1,124 @@
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from aidge_onnx.backends.registry import register_forward
+from aidge_onnx.core.dtypes import STRING, Array, DType
+from aidge_onnx.core.limits import check_size
+from aidge_onnx.ops.axes import axes_of, axis_of, scalar, sizes
+from aidge_onnx.ops.movement import (
+    CenterCropPad,
+    Concat,
+    DepthToSpace,
+    Pad,
+    ReverseSequence,
+    SpaceToDepth,
+    Split,
+    Tile,
+    Trilu,
+    margins,
+)
+
+
+@register_forward(Concat, "reference")
+def concat(op: Concat, *inputs: Array, out: Array | None = None) -> Array:
+    return np.concatenate(inputs, axis_of(op.axis, inputs[0].ndim), out=out)
+
+
+@register_forward(Split, "reference", view=True)
+def split(op: Split, x: Array, lengths: Array | None = None, *, outputs: int) -> tuple[Array, ...]:
+    axis = axis_of(op.axis, x.ndim)
+    ends = list(accumulate(op.lengths(x.shape[axis], lengths, outputs)))
+    return tuple(np.split(x, ends[:-1], axis))
+
+
+@register_forward(Tile, "reference")
+def tile(op: Tile, x: Array, repeats: Array, axis: Array | None = None) -> Array:
+    if axis is not None:
+        chosen = np.arange(x.ndim) == axis_of(int(scalar(axis, "axis")), x.ndim)
+        repeats = np.where(chosen, int(scalar(repeats, "tiles")), 1)
+    counts = sizes(repeats, "repeats")
+    if len(counts) != x.ndim:
+        raise ValueError(f"{x.ndim} axes need as many repeats, not {len(counts)}")
+    check_size([size * count for size, count in zip(x.shape, counts, strict=True)], x.itemsize)
+    return np.tile(x, counts)
+
+
+@register_forward(Pad, "reference")
+def pad(op: Pad, x: Array, pads: Array, value: Array | None = None, axes: Array | None = None) -> Array:
+    fill = _zero(x.dtype) if value is None or op.mode != "constant" else scalar(value, "constant_value")
+    return _padded(x, margins(x.ndim, pads, axes), op.mode, fill)
+
+
+@register_forward(CenterCropPad, "reference")
+def center_crop_pad(op: CenterCropPad, x: Array, shape: Array) -> Array:
+    axes = range(x.ndim) if op.axes is None else axes_of(op.axes, x.ndim)
+    if shape.size != len(axes):
+        raise ValueError(f"{len(axes)} axes need as many sizes, not {shape.size}")
+    amounts = [(0, 0)] * x.ndim
+    for axis, size in zip(axes, sizes(shape, "shape"), strict=True):
+        growth = size - x.shape[axis]
+        before = growth // 2 if growth > 0 else -(-growth // 2)
+        amounts[axis] = before, growth - before
+    return _padded(x, amounts, "constant", _zero(x.dtype))
+
+
+def _padded(x: Array, amounts: Sequence[tuple[int, int]], mode: Any, fill: Any) -> Array:
+    shape = [before + size + after for size, (before, after) in zip(x.shape, amounts, strict=True)]
+    if min(shape, default=0) < 0:
+        raise ValueError(f"it would crop the shape {list(x.shape)} to {shape}")
+    check_size(shape, x.itemsize)
+    kept = x[(*(slice(max(-before, 0), min(after, 0) or None) for before, after in amounts), ...)]
+    added = [(max(before, 0), max(after, 0)) for before, after in amounts]
+    if mode != "constant" and x.ndim and all(shape):
+        if kept.size == 0:
+            raise ValueError(f"the mode {mode!r} has no elements to repeat")
+        return np.asarray(np.pad(kept, added, mode))
+    result = np.full(shape, fill, x.dtype)
+    result[(*(slice(start, start + size) for (start, _), size in zip(added, kept.shape, strict=True)), ...)] = kept
+    return result
+
+
+def _zero(dtype: DType) -> Array:
+    return np.array("" if dtype == STRING else 0, dtype)
+
+
+@register_forward(DepthToSpace, "reference")
+def depth_to_space(op: DepthToSpace, x: Array) -> Array:
+    (n, c, h, w), b = x.shape, op.blocksize
+    if c % (b * b):
+        raise ValueError(f"{c} channels do not fill blocks of {b} by {b}")
+    depth = c // (b * b)
+    if op.mode == "DCR":
+        blocks = x.reshape(n, b, b, depth, h, w).transpose(0, 3, 4, 1, 5, 2)
+    else:
+        blocks = x.reshape(n, depth, b, b, h, w).transpose(0, 1, 4, 2, 5, 3)
+    return blocks.reshape(n, depth, h * b, w * b)
+
+
+@register_forward(SpaceToDepth, "reference")
+def space_to_depth(op: SpaceToDepth, x: Array) -> Array:
+    (n, c, h, w), b = x.shape, op.blocksize
+    if h % b or w % b:
+        raise ValueError(f"an image of {h} by {w} does not divide into blocks of {b} by {b}")
+    order = (0, 3, 5, 1, 2, 4) if op.mode == "DCR" else (0, 1, 3, 5, 2, 4)
+    return x.reshape(n, c, h // b, b, w // b, b).transpose(order).reshape(n, c * b * b, h // b, w // b)
+
+
+@register_forward(ReverseSequence, "reference")
+def reverse_sequence(op: ReverseSequence, x: Array, lengths: Array) -> Array:
+    x = x.swapaxes(0, op.time_axis)
+    steps, batch = x.shape[:2]
+    if lengths.shape != (batch,) or ((lengths < 0) | (lengths > steps)).any():
+        raise ValueError(f"sequence_lens must be {batch} lengths from 0 to {steps}")
+    time = np.arange(steps)[:, None]
+    return x[np.where(time < lengths, lengths - 1 - time, time), np.arange(batch)].swapaxes(0, op.time_axis)
+
+
+@register_forward(Trilu, "reference")
+def trilu(op: Trilu, x: Array, k: Array | None = None) -> Array:
+    rows, columns = x.shape[-2:]
+    diagonal, first = np.arange(columns) - np.arange(rows)[:, None], 0 if k is None else scalar(k, "k")
+    return np.where(diagonal >= first if op.upper else diagonal <= first, x, _zero(x.dtype))

@@ -1,0 +1,77 @@
+"""Operators that make a tensor from a description of it."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from aidge_onnx.core.dtypes import FLOAT32, HALVES, INTEGERS, Array, DType
+from aidge_onnx.core.fields import constant_input
+from aidge_onnx.core.node import Value
+from aidge_onnx.core.operator import Operator, operator
+from aidge_onnx.core.types import TensorType, Type
+from aidge_onnx.ops.axes import operands, scalar
+
+
+@operator()
+class ConstantOfShape(Operator):
+    """A tensor of `shape`, filled with the one element of `value`; by default a float32 zero."""
+
+    exact = True
+    value: Array | None = None
+    shape: Sequence[int] | None = constant_input(0, default=None)
+
+    def validate(self) -> None:
+        if self.value is not None:
+            scalar(self.value, "value")
+
+
+@operator()
+class EyeLike(Operator):
+    """A matrix of the input's shape, with ones on the diagonal `k` and zeros elsewhere."""
+
+    exact = True
+    type_inputs = (0,)
+    dtype: DType | None = None
+    k: int = 0
+
+
+@operator()
+class Range(Operator):
+    """start + i * delta, up to before limit. float16 and bfloat16 are counted in `stash_type`."""
+
+    exact = True
+    stash_type: DType = FLOAT32
+
+    def working_dtype(self, dtype: DType) -> DType:
+        return self.stash_type if dtype in HALVES else dtype
+
+    def length(self, *bounds: Array) -> int:
+        dtype = self.working_dtype(bounds[0].dtype)
+        start, limit, delta = (scalar(bound.astype(dtype), "start, limit or delta") for bound in bounds)
+        if delta == 0:
+            raise ValueError("its delta is 0")
+        if dtype in INTEGERS:
+            return max(-((int(start) - int(limit)) // int(delta)), 0)
+        with np.errstate(all="ignore"):
+            steps = float(limit - start) / float(delta)
+        if not steps < math.inf:
+            raise ValueError(f"steps of {delta} do not lead from {start} to {limit}")
+        return math.ceil(max(steps, 0))
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type | None] | None:
+        given = [value for value in operands(inputs, 3) if value and value.type]
+        if len(given) < 3 or len({value.dtype for value in given}) > 1:
+            return None
+        bounds = [value.fixed for value in given if value.fixed is not None]
+        return [TensorType(given[0].tensor.dtype, (self.length(*bounds) if len(bounds) == 3 else None,))]
+
+
+@operator()
+class OneHot(Operator):
+    """A new `axis` of length depth, that holds the second of the values at each index and the first elsewhere."""
+
+    exact = True
+    axis: int = -1
+    negative_indices: bool = True
+    """A negative index counts from the end. Before opset 11 it selected nothing."""

@@ -1,0 +1,132 @@
+"""Reductions over axes, and running totals along one."""
+
+from collections.abc import Sequence
+
+from aidge_onnx.core.dtypes import Array
+from aidge_onnx.core.fields import constant_input
+from aidge_onnx.core.node import Value
+from aidge_onnx.core.operator import Operator, operator
+from aidge_onnx.core.types import TensorType, Type
+from aidge_onnx.ops.axes import axis_of, integers, operands
+
+
+@operator(onnx="")
+class Reduction(Operator):
+    """The base of the Reduce operators. No axes means all of them, or with `noop_with_empty_axes` none."""
+
+    axes: Sequence[int] | None = constant_input(1, default=None)
+    keepdims: bool = True
+    noop_with_empty_axes: bool = False
+
+    def reduced_axes(self, rank: int, axes: Array | None) -> tuple[int, ...]:
+        if axes is None or axes.size == 0:
+            return () if self.noop_with_empty_axes else tuple(range(rank))
+        return tuple(sorted({axis_of(axis, rank) for axis in integers(axes, "axes")}))
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type | None] | None:
+        # The newest schemas refuse integers that older opsets take.
+        x, axes = operands(inputs, 2)
+        if not (x and x.type):
+            return None
+        if x.shape is None:
+            return [x.tensor]
+        if axes and axes.fixed is None and axes.shape != (0,):
+            return [TensorType(x.tensor.dtype, (None,) * len(x.shape) if self.keepdims else None)]
+        gone = self.reduced_axes(len(x.shape), axes.fixed if axes else None)
+        shape = (1 if axis in gone else dim for axis, dim in enumerate(x.shape) if self.keepdims or axis not in gone)
+        return [TensorType(x.tensor.dtype, tuple(shape))]
+
+
+@operator()
+class ReduceSum(Reduction):
+    """The sum."""
+
+
+@operator()
+class ReduceMean(Reduction):
+    """The mean. That of integers is rounded toward zero."""
+
+
+@operator()
+class ReduceProd(Reduction):
+    """The product."""
+
+
+@operator()
+class ReduceMax(Reduction):
+    """The largest element. NaN wins."""
+
+
+@operator()
+class ReduceMin(Reduction):
+    """The smallest element. NaN wins."""
+
+
+@operator()
+class ReduceSumSquare(Reduction):
+    """The sum of squares."""
+
+
+@operator()
+class ReduceL1(Reduction):
+    """The sum of magnitudes."""
+
+
+@operator()
+class ReduceL2(Reduction):
+    """The square root of the sum of squares."""
+
+
+@operator()
+class ReduceLogSum(Reduction):
+    """The logarithm of the sum."""
+
+
+@operator()
+class ReduceLogSumExp(Reduction):
+    """log(sum(exp(x))), without overflow."""
+
+
+@operator(onnx="")
+class ArgReduction(Operator):
+    """The base of ArgMax and ArgMin."""
+
+    axis: int = 0
+    keepdims: bool = True
+    select_last_index: bool = False
+
+
+@operator()
+class ArgMax(ArgReduction):
+    """The index of the largest element along an axis."""
+
+
+@operator()
+class ArgMin(ArgReduction):
+    """The index of the smallest element along an axis."""
+
+
+@operator(onnx="")
+class Cumulative(Operator):
+    """The base of CumSum and CumProd. With `exclusive`, an element is left out of its own total."""
+
+    axis: int | None = constant_input(1, default=None)
+    exclusive: bool = False
+    reverse: bool = False
+
+
+@operator()
+class CumSum(Cumulative):
+    """The running sum along an axis."""
+
+
+@operator()
+class CumProd(Cumulative):
+    """The running product along an axis."""
+
+
+@operator()
+class LogCumSumExp(Operator):
+    """log(CumSum(exp(x))), without overflow."""
+
+    axis: int = 0

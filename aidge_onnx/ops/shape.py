@@ -1,0 +1,86 @@
+"""Operators that read a shape, or give the same elements another."""
+
+from collections.abc import Sequence
+
+from aidge_onnx.core.dtypes import DType
+from aidge_onnx.core.fields import Ints, constant_input
+from aidge_onnx.core.operator import Operator, operator
+
+
+@operator()
+class Shape(Operator):
+    """The dimensions from `start` to before `end`."""
+
+    exact = True
+    type_inputs = (0,)
+    start: int = 0
+    end: int | None = None
+
+
+@operator()
+class Size(Operator):
+    """The number of elements."""
+
+    exact = True
+    type_inputs = (0,)
+
+
+@operator()
+class Reshape(Operator):
+    """The elements under `shape`. A -1 there is worked out, and a 0 keeps the input's dimension unless `allowzero`."""
+
+    exact = True
+    shape: Sequence[int] | None = constant_input(1, default=None)
+    allowzero: bool = False
+
+
+@operator()
+class Flatten(Operator):
+    """A matrix whose rows span the axes from `axis` on."""
+
+    exact = True
+    axis: int = 1
+
+
+@operator()
+class Squeeze(Operator):
+    """Without `axes`, which have size 1. If they are left out, without every axis of size 1."""
+
+    exact = True
+    axes: Sequence[int] | None = constant_input(1, default=None)
+
+
+@operator()
+class Unsqueeze(Operator):
+    """With axes of size 1 at the positions `axes` of the result."""
+
+    exact = True
+    axes: Sequence[int] | None = constant_input(1, default=None)
+
+
+@operator()
+class Transpose(Operator):
+    """The axes in the order `perm`; by default reversed."""
+
+    exact = True
+    perm: Ints | None = None
+
+    def validate(self) -> None:
+        if self.perm is not None and sorted(self.perm) != list(range(len(self.perm))):
+            raise ValueError(f"perm must name each axis once, but is {list(self.perm)}")
+
+
+@operator()
+class Expand(Operator):
+    """The input, broadcast against `shape`."""
+
+    exact = True
+    shape: Sequence[int] | None = constant_input(1, default=None)
+
+
+@operator()
+class BitCast(Operator):
+    """The same bits, read as the dtype `to` of the same width."""
+
+    exact = True
+    to: DType
