@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
-from aidge_onnx.core.fields import Ints
+from aidge_onnx.core.fields import Ints, constant_input
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import Operator, operator
 from aidge_onnx.core.types import Dim, Shape, TensorType, Type
@@ -56,6 +57,32 @@ class ConvTranspose(Convolution):
         shape = (x.shape[0], _known(x.shape[1], dims[0]), *x.shape[2:])
         shape = windowed_shape(shape, dims[1] * self.group, lambda given: conv_transpose_window(self, given, dims))
         return [TensorType(x.tensor.dtype, _with_bias(shape, inputs))]
+
+
+@operator()
+class DeformConv(Convolution):
+    """Conv whose taps are each moved by an offset, sampled linearly, and weighted by a mask."""
+
+    offset_group: int = 1
+
+
+@operator()
+class Col2Im(Operator):
+    """Blocks [batch, channel * block, position], summed into the images that they were cut from."""
+
+    strides: Ints | None = None
+    pads: Ints | None = None
+    dilations: Ints | None = None
+    image_shape: Sequence[int] | None = constant_input(1, default=None)
+    block_shape: Sequence[int] | None = constant_input(2, default=None)
+
+
+@operator()
+class CausalConvWithState(Operator):
+    """A depthwise convolution over time that looks only back, into a state that it carries on."""
+
+    activation: Literal["none", "silu", "swish"] = "none"
+    dilation: int = 1
 
 
 def conv_window(op: Convolution, x: Sequence[int], w: Sequence[int]) -> Window:

@@ -19,6 +19,13 @@ class Gemm(Operator):
 
 
 @operator()
+class GroupedMatMul(Operator):
+    """Each row times the weight matrices of the groups that are chosen for it, plus their biases."""
+
+    transB: bool = False
+
+
+@operator()
 class Einsum(Operator):
     """Sums of products in Einstein's notation."""
 

@@ -1,10 +1,13 @@
 """Normalisations."""
 
 from collections.abc import Sequence
+from typing import Literal
 
+from aidge_onnx.core.dtypes import FLOAT32, DType
+from aidge_onnx.core.fields import Ints
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import Operator, operator
-from aidge_onnx.core.types import Type
+from aidge_onnx.core.types import TensorType, Type
 
 
 @operator()
@@ -24,3 +27,83 @@ class BatchNormalization(Operator):
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> Sequence[Type | None] | None:
         x, _, _, mean, _ = inputs
         return [x and x.type, *[mean and mean.type] * 4]
+
+
+@operator()
+class InstanceNormalization(Operator):
+    """Each channel of each sample at mean 0 and variance 1, then scaled and shifted per channel."""
+
+    epsilon: float = 1e-5
+
+
+@operator()
+class GroupNormalization(Operator):
+    """Each group of channels of each sample at mean 0 and variance 1, then scaled and shifted per channel."""
+
+    num_groups: int
+    epsilon: float = 1e-5
+    stash_type: DType = FLOAT32
+    per_group: bool = False
+    """The scale and the bias have one entry for each group, as they did before opset 21."""
+
+    def validate(self) -> None:
+        if self.num_groups < 1:
+            raise ValueError(f"num_groups must be positive, not {self.num_groups}")
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> Sequence[Type | None]:
+        return [inputs[0] and inputs[0].type]
+
+
+@operator()
+class LayerNormalization(Operator):
+    """Mean 0 and variance 1 over the axes from `axis` on, then scaled and shifted. Also the mean and 1 / deviation."""
+
+    axis: int = -1
+    epsilon: float = 1e-5
+    stash_type: DType = FLOAT32
+
+
+@operator()
+class RMSNormalization(Operator):
+    """x over its root mean square on the axes from `axis` on, times the scale, whose dtype it takes."""
+
+    axis: int = -1
+    epsilon: float = 1e-5
+    stash_type: DType = FLOAT32
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> Sequence[Type | None] | None:
+        x, scale = inputs
+        return [TensorType(scale.dtype, x.shape)] if x and scale and scale.dtype is not None else None
+
+
+@operator()
+class MeanVarianceNormalization(Operator):
+    """(x - mean) / (deviation + epsilon) over `axes`, or over all if there are none."""
+
+    axes: Ints = (0, 2, 3)
+    epsilon: float = 1e-9
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> Sequence[Type | None]:
+        return [inputs[0] and inputs[0].type]
+
+
+@operator()
+class LpNormalization(Operator):
+    """x over its p-norm along `axis`, or 0 where that is 0."""
+
+    axis: int = -1
+    p: Literal[1, 2] = 2
+
+
+@operator()
+class LRN(Operator):
+    """x / (bias + alpha * the mean square of `size` neighbouring channels) ** beta."""
+
+    size: int
+    alpha: float = 1e-4
+    beta: float = 0.75
+    bias: float = 1.0
+
+    def validate(self) -> None:
+        if self.size < 1:
+            raise ValueError(f"size must be positive, not {self.size}")

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from aidge_onnx.core.dtypes import INT64
+import numpy as np
+
+from aidge_onnx.core.dtypes import INT64, Array
 from aidge_onnx.core.fields import Ints, constant_input
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import Operator, operator
 from aidge_onnx.core.types import TensorType, Type
+from aidge_onnx.ops.axes import operands
 from aidge_onnx.ops.window import AutoPad, Window, sliding_window, spatial_sizes, transposed_window, windowed_shape
 
 
@@ -46,9 +49,27 @@ class MaxPool(Pool):
 
 @operator()
 class AveragePool(Pool):
-    """The mean of each window. What `ceil_mode` adds beyond the padding never counts."""
+    """The mean of each window."""
 
     count_include_pad: bool = False
+
+
+def average_counts(op: AveragePool, x: Sequence[int]) -> list[Array]:
+    """For each spatial axis, how many taps count at each position. A mean is divided by their product.
+
+    The specification's text does not say whether what `ceil_mode` adds beyond the pads is padding. It is not for
+    PyTorch and onnxruntime, and so not here, except in a dilated window: there ONNX's conformance data count it.
+    """
+    window, counts = pool_window(op, x), []
+    for axis, size in enumerate(x[2:]):
+        head, dilation = window.before[axis], window.dilations[axis]
+        low, high = head, head + size
+        if op.count_include_pad:
+            low, high = 0, high + window.after[axis] if dilation == 1 else window.reach(window.output)[axis]
+        starts = np.arange(window.output[axis]) * window.strides[axis]
+        first, stop = np.clip(-((starts - [[low], [high]]) // dilation), 0, window.kernel[axis])
+        counts.append(np.maximum(stop - first, 1))
+    return counts
 
 
 @operator()
@@ -103,7 +124,7 @@ class MaxUnpool(Operator):
         return None
 
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> Sequence[Type] | None:
-        x, _, shape = [*inputs, None][:3]
+        x, _, shape = operands(inputs, 3)
         if x and x.dtype is not None and shape and shape.fixed is not None and (shape.fixed >= 0).all():
             return [TensorType(x.dtype, tuple(shape.fixed.ravel().tolist()))]
         return None

@@ -15,6 +15,7 @@ from aidge_onnx.core.limits import check_size
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import Operator, operator
 from aidge_onnx.core.types import TensorType, Type
+from aidge_onnx.ops.axes import axes_of, operands
 
 CoordinateMode = Literal[
     "half_pixel",
@@ -47,7 +48,7 @@ class Resize(Operator):
     sizes: Sequence[int] | None = constant_input(3, default=None)
 
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> Sequence[Type] | None:
-        x, roi, scales, sizes = [*inputs, None, None, None][:4]
+        x, roi, scales, sizes = operands(inputs, 4)
         if not x or x.dtype is None:
             return None
         crops = self.coordinate_transformation_mode == "tf_crop_and_resize"
@@ -131,10 +132,7 @@ class _Axis(NamedTuple):
 def _axes(
     op: Resize, shape: Sequence[int], roi: Array | None, scales: Array | None, sizes: Array | None
 ) -> dict[int, _Axis]:
-    rank = len(shape)
-    axes = [axis % rank for axis in op.axes if -rank <= axis < rank] if op.axes else list(range(rank))
-    if op.axes and len(set(axes)) != len(op.axes):
-        raise ValueError(f"axes {list(op.axes)} must be distinct axes of a tensor of rank {rank}")
+    axes = axes_of(op.axes or range(len(shape)), len(shape))
     lengths = [shape[axis] for axis in axes]
     scales, sizes = (None if given is None or not given.size else given for given in (scales, sizes))
     if scales is not None and sizes is None:

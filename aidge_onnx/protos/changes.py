@@ -65,6 +65,9 @@ class Change:
     def down(self, form: Form, version: int) -> None:
         pass
 
+    def since(self, form: Form, version: int) -> None:
+        """Raise Inexpressible for what this version took away, before a node is written at it or a later one."""
+
 
 @dataclass(frozen=True)
 class BecameInput(Change):

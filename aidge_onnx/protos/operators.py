@@ -104,8 +104,8 @@ def spell(node: Node, opset: int) -> Form:
         raise Inexpressible("it is deprecated" if schema else f"it does not exist yet (it came in {known[0].version})")
 
     for version, changes in reversed(HISTORY.get(type(op), {}).items()):
-        for change in reversed(changes) if version > opset else ():
-            change.down(form, version)
+        for change in reversed(changes):
+            (change.down if version > opset else change.since)(form, version)
     schema = schema or (known[0] if known else None)
     if schema:
         _fit_values(form, schema, check_dtypes=moved)

@@ -1,8 +1,9 @@
 import numpy as np
 
+from aidge_onnx.backends.reference.operands import expect_broadcast, expect_indices, expect_shape
 from aidge_onnx.backends.registry import register_forward
 from aidge_onnx.core.dtypes import FLOATS, NUMBERS, Array
-from aidge_onnx.ops.matrix import Det, Einsum, Gemm, MatMul
+from aidge_onnx.ops.matrix import Det, Einsum, Gemm, GroupedMatMul, MatMul
 
 
 @register_forward(MatMul, "reference", NUMBERS)
@@ -18,8 +19,7 @@ def gemm(op: Gemm, a: Array, b: Array, c: Array | None = None) -> Array:
         raise ValueError(f"B must be a matrix, not of shape {list(b.shape)}")
     y = _scaled((a.mT if op.transA and a.ndim > 1 else a) @ (b.T if op.transB else b), op.alpha)
     if c is not None:
-        if c.ndim > y.ndim or any(n not in (1, m) for n, m in zip(c.shape[::-1], y.shape[::-1], strict=False)):
-            raise ValueError(f"C of shape {list(c.shape)} does not broadcast to {list(y.shape)}")
+        expect_broadcast("C", c, y.shape)
         y = y + _scaled(c, op.beta) if op.beta else y
     return y.astype(a.dtype, copy=False)
 
@@ -29,6 +29,20 @@ def _scaled(x: Array, factor: float) -> Array:
     if factor == 1:
         return x
     return x * np.int64(factor).astype(x.dtype) if x.dtype not in FLOATS and factor.is_integer() else x * factor
+
+
+@register_forward(GroupedMatMul, "reference", FLOATS)
+def grouped_matmul(op: GroupedMatMul, x: Array, weights: Array, groups: Array, bias: Array | None = None) -> Array:
+    weights = weights.mT if op.transB else weights
+    count, depth, width = weights.shape
+    expect_shape("input", x, (len(groups), depth))
+    expect_shape("bias", bias, (count, width))
+    expect_indices("group", groups, count)
+    y = np.empty((*groups.shape, width), x.dtype)
+    for group in np.unique(groups):
+        rows, choices = np.nonzero(groups == group)
+        y[rows, choices] = x[rows] @ weights[group]
+    return y if bias is None else y + bias[groups]
 
 
 @register_forward(Einsum, "reference", NUMBERS)

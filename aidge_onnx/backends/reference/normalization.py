@@ -1,16 +1,28 @@
+import math
+
 import numpy as np
 
+from aidge_onnx.backends.reference.operands import expect_broadcast, expect_shape
 from aidge_onnx.backends.registry import register_forward
 from aidge_onnx.core.dtypes import FLOATS, Array
-from aidge_onnx.ops.normalization import BatchNormalization
+from aidge_onnx.ops.axes import axes_of, axis_of
+from aidge_onnx.ops.normalization import (
+    LRN,
+    BatchNormalization,
+    GroupNormalization,
+    InstanceNormalization,
+    LayerNormalization,
+    LpNormalization,
+    MeanVarianceNormalization,
+    RMSNormalization,
+)
 
 
 def _per_channel(x: Array, *parameters: Array) -> list[Array]:
     """Vectors with one entry for each channel, shaped to broadcast against `x`."""
     channels = x.shape[1] if x.ndim > 1 else 1
     for parameter in parameters:
-        if parameter.shape != (channels,):
-            raise ValueError(f"a parameter of shape {list(parameter.shape)} does not fit {channels} channels")
+        expect_shape("parameters", parameter, (channels,))
     return [parameter.reshape(channels, *[1] * (x.ndim - 2)) for parameter in parameters]
 
 
@@ -31,3 +43,79 @@ def batch_normalization(
     y *= (scale / np.sqrt(spread + op.epsilon)).astype(x.dtype)
     y += bias
     return y, *statistics
+
+
+def _mean(x: Array, axes: tuple[int, ...]) -> Array:
+    # In float64, because NumPy adds along an outer axis one by one.
+    total = x.sum(axes, np.float64, keepdims=True)
+    return np.asarray(total / math.prod(x.shape[axis] for axis in axes), x.dtype)
+
+
+def _standardised(x: Array, axes: tuple[int, ...], epsilon: float) -> tuple[Array, Array, Array]:
+    """`x` at mean 0 and variance 1, its mean, and the reciprocal of its standard deviation."""
+    mean = _mean(x, axes)
+    y = x - mean
+    reciprocal = 1 / np.sqrt(_mean(y * y, axes) + epsilon)
+    y *= reciprocal
+    return y, mean, reciprocal
+
+
+def _axes_from(axis: int, x: Array) -> tuple[int, ...]:
+    return tuple(range(axis_of(axis, x.ndim), x.ndim))
+
+
+@register_forward(InstanceNormalization, "reference", FLOATS)
+def instance_normalization(op: InstanceNormalization, x: Array, scale: Array, bias: Array) -> Array:
+    scale, bias = _per_channel(x, scale, bias)
+    return np.asarray(_standardised(x, _axes_from(2, x), op.epsilon)[0] * scale + bias)
+
+
+@register_forward(GroupNormalization, "reference", FLOATS)
+def group_normalization(op: GroupNormalization, x: Array, scale: Array, bias: Array) -> Array:
+    if x.ndim < 2 or x.shape[1] % op.num_groups:
+        raise ValueError(f"num_groups={op.num_groups} does not divide the channels of the shape {list(x.shape)}")
+    if op.per_group:
+        scale, bias = (parameter.repeat(x.shape[1] // op.num_groups, 0) for parameter in (scale, bias))
+    scale, bias = _per_channel(x, scale, bias)
+    groups = x.reshape(len(x), op.num_groups, math.prod(x.shape[1:]) // op.num_groups)
+    return np.asarray(_standardised(groups, (2,), op.epsilon)[0].reshape(x.shape) * scale + bias)
+
+
+@register_forward(LayerNormalization, "reference", FLOATS)
+def layer_normalization(op: LayerNormalization, x: Array, scale: Array, bias: Array | None = None) -> tuple[Array, ...]:
+    expect_broadcast("scale", scale, x.shape)
+    expect_broadcast("bias", bias, x.shape)
+    y, mean, reciprocal = _standardised(x, _axes_from(op.axis, x), op.epsilon)
+    y *= scale
+    if bias is not None:
+        y += bias
+    return y, mean.astype(op.stash_type), reciprocal.astype(op.stash_type)
+
+
+@register_forward(RMSNormalization, "reference", FLOATS)
+def rms_normalization(op: RMSNormalization, x: Array, scale: Array) -> Array:
+    expect_broadcast("scale", scale, x.shape)
+    return np.asarray(x / np.sqrt(_mean(x * x, _axes_from(op.axis, x)) + op.epsilon) * scale, scale.dtype)
+
+
+@register_forward(MeanVarianceNormalization, "reference", FLOATS)
+def mean_variance_normalization(op: MeanVarianceNormalization, x: Array) -> Array:
+    axes = axes_of(op.axes or range(x.ndim), x.ndim)
+    centred = x - _mean(x, axes)
+    return np.asarray(centred / (np.sqrt(_mean(centred * centred, axes)) + op.epsilon))
+
+
+@register_forward(LpNormalization, "reference", FLOATS)
+def lp_normalization(op: LpNormalization, x: Array) -> Array:
+    norm = np.linalg.norm(x.astype(np.float64), op.p, op.axis, keepdims=True)
+    return np.where(norm == 0, 0, x / norm).astype(x.dtype)
+
+
+@register_forward(LRN, "reference", FLOATS)
+def lrn(op: LRN, x: Array) -> Array:
+    squares, total = x * x, x * x
+    for shift in range(1, min(op.size // 2 + 1, x.shape[1])):
+        total[:, :-shift] += squares[:, shift:]
+        if shift <= (op.size - 1) // 2:
+            total[:, shift:] += squares[:, :-shift]
+    return np.asarray(x / (op.bias + op.alpha / op.size * total) ** op.beta)

@@ -15,6 +15,7 @@ from aidge_onnx.ops.pooling import (
     LpPool,
     MaxPool,
     MaxUnpool,
+    average_counts,
     pool_window,
     unpooled_shape,
 )
@@ -59,19 +60,8 @@ def max_indices(x: Array, y: Array, window: Window, column_major: bool = False) 
 @register_forward(AveragePool, "reference", FLOATS)
 def average_pool(op: AveragePool, x: Array) -> Array:
     window = pool_window(op, x.shape)
-    return _pooled(np.add, x, window) / divisors(window, x.shape[2:], op.count_include_pad).astype(x.dtype)
-
-
-def divisors(window: Window, sizes: tuple[int, ...], count_include_pad: bool) -> Array:
-    """[*output]: how many elements the mean of each window counts."""
-    counts = []
-    for axis, size in enumerate(sizes):
-        head, tail, dilation = window.before[axis], window.after[axis], window.dilations[axis]
-        bounds = np.array([[0], [head + size + tail]] if count_include_pad else [[head], [head + size]])
-        starts = np.arange(window.output[axis]) * window.strides[axis]
-        first, stop = np.clip(-((starts - bounds) // dilation), 0, window.kernel[axis])
-        counts.append(stop - first)
-    return np.asarray(np.maximum(reduce(np.multiply.outer, counts), 1))
+    divisors = reduce(np.multiply.outer, average_counts(op, x.shape))
+    return np.asarray(_pooled(np.add, x, window) / divisors.astype(x.dtype))
 
 
 @register_forward(LpPool, "reference", FLOATS)

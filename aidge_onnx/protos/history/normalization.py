@@ -1,5 +1,5 @@
-from aidge_onnx.ops.normalization import BatchNormalization
-from aidge_onnx.protos.changes import Allowed, Change, Form, Inexpressible, history
+from aidge_onnx.ops.normalization import BatchNormalization, GroupNormalization
+from aidge_onnx.protos.changes import Added, Allowed, Change, Form, Inexpressible, history
 
 
 class _ConsumedInputsWereRequired(Change):
@@ -46,3 +46,4 @@ history(
         15: [_mixed(0, 1, 2)],
     },
 )
+history(GroupNormalization, {21: [Added("per_group", True)]})

@@ -77,6 +77,13 @@ class _OptionalRoiAndScales(Change):
                 form.set_input(position, form.literal(np.zeros(0, np.float32), name))
 
 
+class _LostTensorFlowMode(Change):
+    def since(self, form: Form, version: int) -> None:
+        was_older = (form.source_opset or 0) < version
+        if was_older and form.attributes["coordinate_transformation_mode"] == "tf_half_pixel_for_nn":
+            raise Inexpressible("it has no tf_half_pixel_for_nn")
+
+
 class _GainedAxes(Change):
     """The roi, the scales and the sizes had an entry for every axis."""
 
@@ -110,7 +117,7 @@ history(
     Resize,
     {
         11: [_GainedCoordinateModes()],
-        13: [_OptionalRoiAndScales()],
+        13: [_OptionalRoiAndScales(), _LostTensorFlowMode()],
         18: [_GainedAxes()],
         19: [Allowed("half_pixel_symmetric", _is_symmetric)],
     },

@@ -1,0 +1,42 @@
+"""Attention. These run the function bodies by which ONNX defines them."""
+
+from typing import Literal
+
+from aidge_onnx.core.dtypes import DType
+from aidge_onnx.core.operator import Operator, operator
+
+
+@operator()
+class Attention(Operator):
+    """softmax(Q K^T * scale + mask) V for each head, with an optional cache of keys and values."""
+
+    scale: float | None = None
+    is_causal: bool = False
+    q_num_heads: int | None = None
+    kv_num_heads: int | None = None
+    softcap: float = 0.0
+    softmax_precision: DType | None = None
+    qk_matmul_output_mode: Literal[0, 1, 2, 3] = 0
+    left_window_size: int = -1
+    right_window_size: int = -1
+
+
+@operator()
+class LinearAttention(Operator):
+    """Attention as a recurrence on one state matrix for each head."""
+
+    q_num_heads: int
+    kv_num_heads: int
+    v_num_heads: int = 0
+    update_rule: Literal["linear", "gated", "delta", "gated_delta"] = "gated_delta"
+    scale: float = 0.0
+    chunk_size: int = 64
+
+
+@operator()
+class RotaryEmbedding(Operator):
+    """Pairs of each head's features, rotated by angles that depend on the position."""
+
+    interleaved: bool = False
+    rotary_embedding_dim: int = 0
+    num_heads: int | None = None

@@ -1,0 +1,112 @@
+"""Operators of the default domain that are not in the standard, but that real files hold and onnxruntime runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from aidge_onnx.core.dtypes import FLOAT32, DType
+from aidge_onnx.core.fields import Floats, Ints
+from aidge_onnx.core.node import Value
+from aidge_onnx.core.operator import Operator, operator
+from aidge_onnx.core.types import TensorType, Type
+from aidge_onnx.ops.normalization import RMSNormalization
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _KeepsType(Operator):
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> Sequence[Type | None]:
+        (x,) = inputs
+        return [x and x.type]
+
+
+@operator()
+class Affine(_KeepsType):
+    """alpha * x + beta."""
+
+    alpha: float = 1.0
+    beta: float = 0.0
+
+
+@operator()
+class Scale(_KeepsType):
+    """scale * x."""
+
+    scale: float = 1.0
+
+
+@operator()
+class ImageScaler(_KeepsType):
+    """scale * x, plus a bias for each channel."""
+
+    scale: float = 1.0
+    bias: Floats | None = None
+
+
+@operator()
+class ScaledTanh(_KeepsType):
+    """alpha * tanh(beta * x)."""
+
+    alpha: float
+    beta: float
+
+
+@operator()
+class ParametricSoftplus(_KeepsType):
+    """alpha * log(1 + exp(beta * x))."""
+
+    alpha: float
+    beta: float
+
+
+@operator()
+class Crop(Operator):
+    """Images without a `border` (left, top, right, bottom), or `scale` (height, width) from its top left corner."""
+
+    exact = True
+    border: Ints
+    scale: Ints | None = None
+
+    def validate(self) -> None:
+        if len(self.border) != 4 or len(self.scale or ()) not in (0, 2) or min(self.border + (self.scale or ())) < 0:
+            raise ValueError("border must be 4 sizes, and scale 2")
+
+    def box(self, height: int, width: int) -> tuple[slice, slice]:
+        left, top, right, bottom = self.border
+        rows, columns = self.scale or (height - top - bottom, width - left - right)
+        if not (0 <= rows <= height - top and 0 <= columns <= width - left):
+            raise ValueError(f"the crop does not fit an image of {height} by {width}")
+        return slice(top, top + rows), slice(left, left + columns)
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> Sequence[Type] | None:
+        (x,) = inputs
+        if not x or x.dtype is None:
+            return None
+        if x.shape is not None and len(x.shape) != 4:
+            raise ValueError("its input must have rank 4")
+        batch, channels, height, width = x.shape or (None,) * 4
+        sizes = self.scale or (None, None)
+        if isinstance(height, int) and isinstance(width, int):
+            sizes = tuple(axis.stop - axis.start for axis in self.box(height, width))
+        return [TensorType(x.dtype, (batch, channels, *sizes))]
+
+
+@operator()
+class DynamicSlice(Operator):
+    """Slice, from the time when that took its bounds only as attributes."""
+
+    exact = True
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> Sequence[Type] | None:
+        x = inputs[0]
+        return [TensorType(x.dtype, x.shape and (None,) * len(x.shape))] if x and x.dtype is not None else None
+
+
+@operator()
+class SimplifiedLayerNormalization(Operator):
+    """onnxruntime's name for RMSNormalization."""
+
+    axis: int = -1
+    epsilon: float = 1e-5
+    stash_type: DType = FLOAT32
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> Sequence[Type | None] | None:
+        return RMSNormalization().infer(inputs, outputs)
