@@ -1,0 +1,87 @@
+"""Make the example models: `python models/make.py [FOLDER]`. Their weights are seeded random numbers, not trained."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import aidge_onnx as ax
+from aidge_onnx import ops
+
+
+def add_random(graph, name, shape, *, spread, centre=0.0):
+    """A weight that depends on its name alone. NumPy keeps RandomState's numbers the same in every version."""
+    numbers = np.random.RandomState(list(name.encode())).uniform(centre - spread, centre + spread, shape)
+    return graph.add_weight(name, numbers.astype(np.float32))
+
+
+def digits_cnn():
+    """A classifier of 8 x 8 images into 10 classes."""
+    graph = ax.Graph("digits_cnn")
+    x = graph.add_input("image", "float32", ["batch", 1, 8, 8])
+    for n, (before, after) in enumerate([(1, 8), (8, 16)], 1):
+        weight = add_random(graph, f"conv{n}.weight", (after, before, 3, 3), spread=(9 * before / 6) ** -0.5)
+        bias = add_random(graph, f"conv{n}.bias", after, spread=0.1)
+        x = graph.add(ops.Conv(kernel_shape=(3, 3), pads=(1, 1, 1, 1)), x, weight, bias, name=f"conv{n}")
+        centres = {"scale": 1, "bias": 0, "mean": 0, "variance": 1}
+        statistics = [add_random(graph, f"norm{n}.{k}", after, spread=0.2, centre=v) for k, v in centres.items()]
+        x = graph.add(ops.BatchNormalization(), x, *statistics, name=f"norm{n}")
+        x = graph.add(ax.LeakyReLU(negative_slope=0.1), x, name=f"act{n}")
+        x = graph.add(ops.MaxPool(kernel_shape=(2, 2), strides=(2, 2)), x, name=f"pool{n}")
+    x = graph.add(ops.Flatten(), x, name="flatten")
+    weight, bias = add_random(graph, "fc.weight", (10, 64), spread=0.2), add_random(graph, "fc.bias", 10, spread=0.1)
+    x = graph.add(ops.Gemm(transB=True), x, weight, bias, name="fc")
+    graph.add_output(graph.add(ops.Softmax(), x, name="softmax"), "probabilities")
+    return graph
+
+
+def preprocess():
+    """Two of four bytes, as floats."""
+    steps = [ax.Cast(to="float32"), ax.Slice(starts=[1], ends=[3], axes=[1]), ax.LeakyReLU(negative_slope=0.1)]
+    return ax.sequential([*steps, ax.ReLU()], dtype="uint8", shape=["batch", 4])
+
+
+def looped_transformer(width=16):
+    """One transformer block that a Loop applies `steps` times, and an If that may normalise the result."""
+    graph = ax.Graph("looped_transformer")
+    tokens = graph.add_input("tokens", "float32", ["batch", "length", width])
+    steps = graph.add_weight("steps", np.array(3))
+
+    def dense(into, name, x, before=width, after=width):
+        weight = add_random(graph, f"{name}.weight", (before, after), spread=before**-0.5)
+        return into.add(ops.MatMul(), x, weight, name=name)
+
+    def norm(into, name, x):
+        scale = add_random(graph, f"{name}.scale", width, spread=0.2, centre=1)
+        return into.add(ops.LayerNormalization(), x, scale, name=name)
+
+    body = graph.subgraph("block")
+    body.add_input("step", "int64", [])
+    body.add_output(body.add(ops.Identity(), body.add_input("running", "bool", []), name="keep_running"))
+    x = body.add_input("x", "float32", ["batch", "length", width])
+    normed = norm(body, "norm1", x)
+    query, key, value = (dense(body, name, normed) for name in ("query", "key", "value"))
+    key = body.add(ops.Transpose(perm=(0, 2, 1)), key, name="transpose")
+    scores = body.add(
+        ops.Mul(), body.add(ops.MatMul(), query, key, name="scores"), np.float32(width**-0.5), name="scale"
+    )
+    attended = body.add(ops.MatMul(), body.add(ops.Softmax(), scores, name="softmax"), value, name="attend")
+    x = body.add(ops.Add(), x, dense(body, "project", attended), name="residual1")
+    hidden = body.add(ops.Gelu(), dense(body, "up", norm(body, "norm2", x), after=2 * width), name="gelu")
+    body.add_output(body.add(ops.Add(), x, dense(body, "down", hidden, before=2 * width), name="residual2"))
+    x = graph.add(ops.Loop(body), steps, np.array(True), tokens, name="loop")
+
+    normalised, plain = graph.subgraph("normalised"), graph.subgraph("plain")
+    normalised.add_output(norm(normalised, "final_norm", x))
+    plain.add_output(plain.add(ops.Identity(), x, name="unchanged"))
+    choice = graph.add(ops.If(normalised, plain), graph.add_input("normalise", "bool", []), name="choose")
+    graph.add_output(choice, "features")
+    return graph
+
+
+MODELS = [digits_cnn, preprocess, looped_transformer]
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent
+    for make in MODELS:
+        ax.export_onnx(make(), folder / f"{make.__name__}.onnx")
