@@ -18,7 +18,7 @@ from aidge_onnx.core.limits import FOLDED_BYTES, check_size
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.order import needed_for
-from aidge_onnx.core.types import Data, Type, type_of
+from aidge_onnx.core.types import Data, MapType, Type, type_of
 from aidge_onnx.inference.folding import fold
 from aidge_onnx.inference.node import infer_node
 from aidge_onnx.ops.control_flow import If
@@ -100,8 +100,9 @@ class Specialiser:
                 copy = self.graph.add_weight(name, self.state.data[value])
                 self.stretch.constants[value] = self.state.data[value]
             elif value in self.state.data:
-                copy = self.graph.new_value(name, type_of(self.state.data[value]))
-                self.stretch.types[value] = copy.type
+                self.stretch.types[value] = type = type_of(self.state.data[value])
+                # A dict does not tell its dtypes.
+                copy = self.graph.new_value(name, value.type if isinstance(value.type, MapType) else type)
                 self._inputs.append(copy)
             elif value.constant is not None:
                 copy = self.graph.add_weight(name, value.constant)

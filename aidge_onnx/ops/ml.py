@@ -1,0 +1,214 @@
+"""The `ai.onnx.ml` operators that prepare features and label results."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from aidge_onnx.core.dtypes import FLOAT32, INT64, STRING, Array, DType
+from aidge_onnx.core.fields import Floats, Ints, Strings
+from aidge_onnx.core.node import Value
+from aidge_onnx.core.operator import Operator, operator
+from aidge_onnx.core.types import MapType, Shape, TensorType, Type
+
+ML = "ai.onnx.ml"
+
+
+def one_of(what: str, *forms: tuple[Any, DType | None]) -> Array:
+    """The one attribute that is given, of several that differ only in dtype."""
+    given = [np.asarray(content, dtype).ravel() for content, dtype in forms if content is not None]
+    filled = [array for array in given if array.size] or given[:1]
+    if len(filled) != 1:
+        raise ValueError(f"exactly one form of {what} must be given")
+    return filled[0]
+
+
+def _shape(inputs: Sequence[Value | None]) -> Shape | None:
+    return inputs[0].shape if inputs[0] else None
+
+
+@operator(domain=ML)
+class ArrayFeatureExtractor(Operator):
+    """The elements at some indices of the last axis. A vector gives one row."""
+
+    exact = True
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type | None]:
+        x, indices = inputs
+        if not (x and indices and x.dtype is not None):
+            return []
+        count = indices.tensor.size if indices.is_static else None
+        return [TensorType(x.dtype, (*(x.shape[:-1] or (1,)), count) if x.shape else None)]
+
+
+@operator(domain=ML)
+class Binarizer(Operator):
+    """1 where x > threshold, else 0."""
+
+    threshold: float = 0.0
+
+
+@operator(domain=ML)
+class Scaler(Operator):
+    """(x - offset) * scale, each one number or one for each feature."""
+
+    offset: Floats | None = None
+    scale: Floats | None = None
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type]:
+        return [TensorType(FLOAT32, _shape(inputs))]
+
+
+@operator(domain=ML)
+class Normalizer(Operator):
+    """Each row divided by its maximum or its norm, unless that is 0."""
+
+    norm: Literal["MAX", "L1", "L2"] = "MAX"
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type]:
+        return [TensorType(FLOAT32, _shape(inputs))]
+
+
+@operator(domain=ML)
+class Imputer(Operator):
+    """x, with one value replaced by another, or by one for each feature."""
+
+    imputed_value_floats: Floats | None = None
+    imputed_value_int64s: Ints | None = None
+    replaced_value_float: float = 0.0
+    replaced_value_int64: int = 0
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type | None]:
+        return [inputs[0] and inputs[0].type]
+
+
+@operator(domain=ML)
+class FeatureVectorizer(Operator):
+    """The rows of its inputs side by side, each cut or padded with zeros to its width in `inputdimensions`."""
+
+    inputdimensions: Ints
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type]:
+        shape = _shape(inputs)
+        return [
+            TensorType(FLOAT32, ((shape[0] if len(shape) > 1 else 1) if shape else None, sum(self.inputdimensions)))
+        ]
+
+
+@operator(domain=ML)
+class OneHotEncoder(Operator):
+    """A new last axis that is 1 at each element's category. An unknown one gives zeros, or without `zeros` an error."""
+
+    cats_int64s: Ints | None = None
+    cats_strings: Strings | None = None
+    zeros: bool = True
+
+    @cached_property
+    def categories(self) -> Array:
+        return one_of("cats", (self.cats_int64s, INT64), (self.cats_strings, STRING))
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type]:
+        shape = _shape(inputs)
+        return [TensorType(FLOAT32, None if shape is None else (*shape, len(self.categories)))]
+
+
+@operator(domain=ML)
+class CategoryMapper(Operator):
+    """Strings as integers, or integers as strings."""
+
+    cats_int64s: Ints
+    cats_strings: Strings
+    default_int64: int = -1
+    default_string: str = "_Unused"
+
+    def validate(self) -> None:
+        if len(self.cats_int64s) != len(self.cats_strings):
+            raise ValueError("cats_int64s and cats_strings must have one length")
+
+
+@operator(domain=ML)
+class LabelEncoder(Operator):
+    """The value of each element's key, or a default."""
+
+    keys_floats: Floats | None = None
+    keys_int64s: Ints | None = None
+    keys_strings: Strings | None = None
+    keys_tensor: Array | None = None
+    values_floats: Floats | None = None
+    values_int64s: Ints | None = None
+    values_strings: Strings | None = None
+    values_tensor: Array | None = None
+    default_float: float = -0.0
+    default_int64: int = -1
+    default_string: str = "_Unused"
+    default_tensor: Array | None = None
+    classes_strings: Strings | None = None
+    """Version 1's only table, which maps these strings to their positions, or back."""
+
+    def table(self, dtype: DType) -> tuple[Array, Array]:
+        """The keys for an input of this dtype, and their values followed by the default."""
+        if self.classes_strings is not None:
+            pair = np.array(self.classes_strings, STRING), np.arange(len(self.classes_strings))
+            keys, values = pair if dtype == STRING else pair[::-1]
+        else:
+            keys, values = self._column("keys"), self._column("values")
+        if keys.dtype != dtype or len(keys) != len(values):
+            raise ValueError("its keys must have the type of its input, and a value each")
+        plain = {"O": self.default_string, "f": self.default_float}.get(values.dtype.kind, self.default_int64)
+        default = plain if self.default_tensor is None else self.default_tensor.item()
+        return keys, np.append(values, np.array([default], values.dtype))
+
+    def _column(self, name: str) -> Array:
+        forms = {"floats": FLOAT32, "int64s": INT64, "strings": STRING, "tensor": None}
+        return one_of(name, *((getattr(self, f"{name}_{form}"), dtype) for form, dtype in forms.items()))
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type]:
+        x = inputs[0]
+        return [TensorType(self.table(x.dtype)[1].dtype, x.shape)] if x and x.dtype is not None else []
+
+
+@operator(domain=ML)
+class ZipMap(Operator):
+    """Each row as a map from the labels to its elements."""
+
+    classlabels_int64s: Ints | None = None
+    classlabels_strings: Strings | None = None
+
+    @cached_property
+    def labels(self) -> Array:
+        return one_of("classlabels", (self.classlabels_int64s, INT64), (self.classlabels_strings, STRING))
+
+
+@operator(domain=ML)
+class DictVectorizer(Operator):
+    """A map as one row, with a column for each word of the vocabulary."""
+
+    int64_vocabulary: Ints | None = None
+    string_vocabulary: Strings | None = None
+
+    @cached_property
+    def vocabulary(self) -> Array:
+        return one_of("vocabulary", (self.int64_vocabulary, INT64), (self.string_vocabulary, STRING))
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type]:
+        match inputs[0] and inputs[0].type:
+            case MapType(key, TensorType(dtype)) if key == self.vocabulary.dtype:
+                return [TensorType(dtype, (1, len(self.vocabulary)))]
+        raise ValueError("its input must be a map with the keys of its vocabulary")
+
+
+@operator(domain=ML)
+class CastMap(Operator):
+    """The values of a map as one row: in the order of their keys, or if SPARSE, at their keys."""
+
+    cast_to: Literal["TO_FLOAT", "TO_STRING", "TO_INT64"] = "TO_FLOAT"
+    map_form: Literal["DENSE", "SPARSE"] = "DENSE"
+    max_map: int = 1
+
+    @property
+    def dtype(self) -> DType:
+        return {"TO_FLOAT": FLOAT32, "TO_STRING": STRING, "TO_INT64": INT64}[self.cast_to]
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type]:
+        return [TensorType(self.dtype, (1, self.max_map if self.map_form == "SPARSE" else None))]
