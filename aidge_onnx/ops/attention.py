@@ -1,4 +1,4 @@
-"""Attention. These run the function bodies by which ONNX defines them."""
+"""Attention, and what goes with it."""
 
 from typing import Literal
 
@@ -20,10 +20,14 @@ class Attention(Operator):
     left_window_size: int = -1
     right_window_size: int = -1
 
+    def validate(self) -> None:
+        if min(self.left_window_size, self.right_window_size) < -1:
+            raise ValueError("a window's size must be at least 0, or -1 for no bound")
+
 
 @operator()
 class LinearAttention(Operator):
-    """Attention as a recurrence on one state matrix for each head."""
+    """Attention as a recurrence on one state matrix for each head. It runs ONNX's function body."""
 
     q_num_heads: int
     kv_num_heads: int

@@ -1,9 +1,11 @@
 import numpy as np
 
 from aidge_onnx.backends.reference.operands import expect_indices, expect_shape
+from aidge_onnx.backends.reference.softmax import log_softmax
 from aidge_onnx.backends.registry import register_forward
 from aidge_onnx.core.dtypes import FLOAT8S, FLOATS, Array
 from aidge_onnx.ops.loss import Dropout, NegativeLogLikelihoodLoss, SoftmaxCrossEntropyLoss
+from aidge_onnx.ops.softmax import LogSoftmax
 
 
 @register_forward(NegativeLogLikelihoodLoss, "reference", FLOATS)
@@ -26,8 +28,7 @@ def negative_log_likelihood(
 def softmax_cross_entropy(
     op: SoftmaxCrossEntropyLoss, scores: Array, target: Array, weight: Array | None = None
 ) -> tuple[Array, Array]:
-    shifted = scores - scores.max(1, keepdims=True)
-    log_probabilities = shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
+    log_probabilities = log_softmax(LogSoftmax(axis=1), scores)
     return negative_log_likelihood(op, log_probabilities, target, weight), log_probabilities
 
 

@@ -9,11 +9,10 @@ from aidge_onnx.ops.signal import DFT, STFT, BlackmanWindow, HammingWindow, Hann
 
 
 def _numbers(x: Array) -> Array:
-    """The real or complex numbers whose parts are on the last axis, in double precision."""
+    """The real or complex numbers whose parts are on the last axis."""
     if x.shape[-1] not in (1, 2):
         raise ValueError(f"the last axis must hold 1 or 2 parts of a number, not {x.shape[-1]}")
-    parts = np.ascontiguousarray(x, np.float64)
-    return (parts.view(np.complex128) if x.shape[-1] == 2 else parts)[..., 0]
+    return (np.ascontiguousarray(x).view(np.result_type(x, 1j)) if x.shape[-1] == 2 else x)[..., 0]
 
 
 def _parts(z: Array, like: Array) -> Array:
