@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from aidge_onnx import ops as ops
+    from aidge_onnx.backends.backward import register_backward as register_backward
     from aidge_onnx.backends.registry import register_forward as register_forward
+    from aidge_onnx.backends.transfers import register_transfer as register_transfer
     from aidge_onnx.building import sequential as sequential
     from aidge_onnx.core.builtin import GenericOperator as GenericOperator
     from aidge_onnx.core.errors import AidgeError as AidgeError
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
     from aidge_onnx.ops.activation import LeakyReLU as LeakyReLU
     from aidge_onnx.ops.activation import ReLU as ReLU
     from aidge_onnx.ops.cast import Cast as Cast
+    from aidge_onnx.ops.convert import Convert as Convert
+    from aidge_onnx.ops.fixed_point import QuantizedLeakyReLU as QuantizedLeakyReLU
     from aidge_onnx.ops.slice import Slice as Slice
     from aidge_onnx.runtime.scheduler import Scheduler as Scheduler
 

@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from aidge_onnx.backends import registry
+from aidge_onnx.backends import backward, registry, transfers
 from aidge_onnx.core.operator import OPERATORS
 
 settings.register_profile(
@@ -25,7 +25,13 @@ def scratch_registry():
     kernels = registry.FORWARD.kernels
     copy = {op: {name: dict(table) for name, table in tables.items()} for op, tables in kernels.items()}
     operators, backends = dict(OPERATORS), set(registry.BACKENDS)
+    gradients = {op: {name: dict(t) for name, t in tables.items()} for op, tables in backward.BACKWARD.kernels.items()}
+    moves = dict(transfers.TRANSFERS)
     yield
+    backward.BACKWARD.kernels = gradients
+    lazy = {pair: move for pair, move in transfers.TRANSFERS.items() if backends.issuperset(pair)}
+    transfers.TRANSFERS.clear()
+    transfers.TRANSFERS.update(lazy | moves)
     for op in list(kernels):  # a backend that was first imported during the test keeps its kernels
         lazy = {name: table for name, table in kernels[op].items() if name in backends - {"reference", "cpu"}}
         kernels[op] = lazy | copy.get(op, {})

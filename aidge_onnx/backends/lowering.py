@@ -18,6 +18,10 @@ class Options:
     backend: str
     threads: int = 1
     inplace: bool = True
+    training: bool = False
+    """Each node is a step of its own, on a registered kernel."""
+    provider: str | None = None
+    device: int = 0
 
     def backend_of(self, node: Node) -> str:
         return node.backend or self.backend
@@ -57,7 +61,7 @@ class Lowering:
 
     def run(self) -> Lowering:
         for backend in dict.fromkeys(map(self.options.backend_of, self.graph.nodes)):
-            if compiler := load_backend(backend):
+            if not self.options.training and (compiler := load_backend(backend)):
                 compiler.lower(self, backend)
                 return self
         for node in self.graph.nodes:

@@ -22,7 +22,7 @@ K = TypeVar("K")
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Imported on first use, so that importing the package loads neither LLVM nor onnxruntime.
-_PACKAGES: dict[str, str] = {}
+_PACKAGES = {"onnxruntime": "aidge_onnx.backends.onnxruntime"}
 BACKENDS = {REFERENCE, "cpu", *_PACKAGES}
 
 
@@ -30,6 +30,8 @@ class Registry(Generic[K]):
     def __init__(self, direction: str) -> None:
         self.direction = direction
         self.kernels: dict[type[Operator], dict[str, dict[Key, K]]] = {}
+        self.open_ended: dict[str, Callable[..., Any]] = {}
+        """Backends that take any node: `prepare(node, place)` gives its function, or raises UnsupportedError."""
 
     def add(self, op_class: type[Operator], backend: str, keys: Iterable[Key], kernel: K) -> None:
         """A kernel replaces the earlier ones wherever its dtypes cover theirs."""
@@ -52,7 +54,7 @@ class Registry(Generic[K]):
 
     def serves(self, op: Operator, backend: str) -> bool:
         """Whether there is a kernel for some dtype."""
-        return not self.kernels.get(type(op), {}).keys().isdisjoint((backend, REFERENCE))
+        return backend in self.open_ended or not self.kernels.get(type(op), {}).keys().isdisjoint((backend, REFERENCE))
 
     def find(self, node: Node, backend: str, op: Operator | None = None) -> K:
         op, key = op or node.op, key_of(node)

@@ -75,7 +75,7 @@ def _fill(
     for value in values:
         twin = copies[value] = copy.new_value(value.name, value.type)
         twin.declared, twin.constant = value.declared, value.constant
-        twin.implicit, twin.spelling = value.implicit, value.spelling
+        twin.implicit, twin.spelling, twin.exponent = value.implicit, value.spelling, value.exponent
     for node in nodes:
         copy_node(node, copy, copies)
     copy.inputs = [copies[value] for value in inputs]

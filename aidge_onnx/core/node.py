@@ -41,6 +41,9 @@ class Value:
         self.spelling: Any = None
         self.origin: Value | None = None
         """In a program's private graph, the value of the user's graph that this one stands for."""
+        self.place: Any = None
+        """In a program's private graph, the device whose memory holds it; None for a NumPy array."""
+        self._exponent: int | None = None
         self._uses: dict[tuple[Node, int], None] = {}
         self._returned_by: dict[Graph, None] = {}
 
@@ -51,6 +54,18 @@ class Value:
     @name.setter
     def name(self, name: str) -> None:
         self.graph.rename(self, name)
+
+    @property
+    def exponent(self) -> int | None:
+        """Of a fixed-point tensor, whose integers stand for themselves times 2**exponent."""
+        value: Value | None = self
+        while value and value._exponent is None and value.producer and value.producer.op.keeps_exponent:
+            value = next(iter(value.producer.inputs), None)
+        return value._exponent if value else None
+
+    @exponent.setter
+    def exponent(self, exponent: int | None) -> None:
+        self._exponent = exponent
 
     @property
     def uses(self) -> tuple[tuple[Node, int], ...]:

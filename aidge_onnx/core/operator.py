@@ -30,6 +30,8 @@ class Operator:
     onnx_domain: ClassVar[str] = ""
     exact: ClassVar[bool] = False
     """It only moves, selects, compares or converts elements, so float16 is not widened for its kernels."""
+    keeps_exponent: ClassVar[bool] = False
+    """Its output has the fixed-point exponent of its first input."""
     type_inputs: ClassVar[tuple[int, ...]] = ()
     """The inputs of which it reads only the dtype and the shape, so that it folds without their data."""
 

@@ -13,6 +13,8 @@ from aidge_onnx.core.errors import ModelError
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.types import Data
+from aidge_onnx.runtime.ledger import Ledger
+from aidge_onnx.runtime.placement import place_values
 from aidge_onnx.runtime.specialise import Specialiser, State, live_nodes
 from aidge_onnx.runtime.stage import Stage
 
@@ -23,8 +25,8 @@ _SHAPES_BEFORE_DOUBT = 2
 
 
 class Executor:
-    def __init__(self, graph: Graph, options: Options, caller: Node | None = None) -> None:
-        self.graph, self.options = graph, options
+    def __init__(self, graph: Graph, options: Options, ledger: Ledger, caller: Node | None = None) -> None:
+        self.graph, self.options, self.ledger = graph, options, ledger
         self.caller = caller
         """Within a function, the node of the user's graph that calls it."""
         self.inputs, self.outputs, self.nodes = graph.inputs, graph.outputs, live_nodes(graph)
@@ -39,9 +41,9 @@ class Executor:
     def child(self, body: Graph, caller: Node | None, *, keep: bool = True) -> Executor:
         """The executor of a subgraph. That of a function's own copy of a body lives only as long as its stage."""
         if not keep or body.model is not self.graph.model:
-            return Executor(body, self.options, caller)
+            return Executor(body, self.options, self.ledger, caller)
         if body not in self._children:
-            self._children[body] = Executor(body, self.options, caller)
+            self._children[body] = Executor(body, self.options, self.ledger, caller)
         return self._children[body]
 
     def call(self, captured: Mapping[Value, Data], fixed: Set[Value], watch: Watch | None, *inputs: Data) -> list[Data]:
@@ -57,6 +59,7 @@ class Executor:
         while position < end:
             stage = self.stage(position, state)
             stage.run(state, watch)
+            self.ledger.record(stage.traffic, data)
             position = stage.stretch.end
             for value in stage.stretch.types if position < end else ():
                 if self.last_use.get(value, end) < position:
@@ -73,6 +76,7 @@ class Executor:
             known = next((stage for stage in stages if stage.fits(state)), None)
             if known is None or known.provisional:
                 stretch = Specialiser(self, state).run(position)
+                place_values(stretch.graph, self.options)
                 recurring = known is not None or len(stages) < _SHAPES_BEFORE_DOUBT
                 stage = Stage(stretch, Lowering(stretch.graph, self.options, recurring=recurring).run())
             else:

@@ -10,6 +10,7 @@ import numpy as np
 
 from aidge_onnx.backends.layout import Layout, is_plannable
 from aidge_onnx.backends.steps import Step
+from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.node import Value
 
 ALIGNMENT = 64
@@ -57,6 +58,15 @@ def allocate(
     distinct = list(dict.fromkeys(buffers.values()))
     (_pack if len(distinct) <= _MOST_TO_PACK else _recycle)(distinct)
     return Allocation(buffers, max((buffer.offset + buffer.size for buffer in distinct), default=0))
+
+
+def bytes_alive(buffers: Sequence[Buffer], steps: int) -> Array:
+    """At each step."""
+    change = np.zeros(steps + 2, np.int64)
+    for buffer in buffers:
+        change[buffer.first] += buffer.size
+        change[buffer.last + 1] -= buffer.size
+    return np.cumsum(change)[:steps]
 
 
 def _donor(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,60 +11,140 @@ import numpy as np
 from aidge_onnx.backends.lowering import Options
 from aidge_onnx.backends.registry import load_backend
 from aidge_onnx.backends.steps import Watch
+from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.errors import InputError
 from aidge_onnx.core.graph import Graph
+from aidge_onnx.core.node import Node
 from aidge_onnx.core.types import Data
+from aidge_onnx.runtime.differentiable import gradient_sources, require_backward
 from aidge_onnx.runtime.executor import Executor
 from aidge_onnx.runtime.feeds import check_feeds
+from aidge_onnx.runtime.ledger import Ledger
+from aidge_onnx.runtime.plan import MemoryPlan, make_plan, stand_ins
+from aidge_onnx.runtime.profile import Profile, Stopwatch, summarise
 from aidge_onnx.runtime.specialise import State
 from aidge_onnx.runtime.support import require_support
+from aidge_onnx.runtime.tape import Tape
 
 _CACHED_EXECUTORS = 4
+_WARM_UPS = 2
 
 
 class Scheduler:
-    """Runs a graph on a backend, for inputs of any shapes that it allows. Several threads may call it at once.
+    """Runs a graph on a backend, for inputs of any shapes that it allows. It follows edits of the graph.
 
-    It follows edits of the graph from the next call on.
+    Several threads may call it at once, unless it trains. `training` is True for the gradients of all float inputs
+    and weights, or the names of those that are wanted. `provider` and `device` are for backends that have memory
+    of their own, such as "onnxruntime".
     """
 
-    def __init__(self, graph: Graph, backend: str = "cpu", threads: int | None = None, inplace: bool = True) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        backend: str = "cpu",
+        threads: int | None = None,
+        inplace: bool = True,
+        *,
+        training: bool | Iterable[str] = False,
+        provider: str | None = None,
+        device: int = 0,
+    ) -> None:
         if not isinstance(graph, Graph):
             raise InputError(f"A Scheduler takes a Graph, such as load_onnx returns, not {type(graph).__name__}.")
         if threads is not None and (not isinstance(threads, int) or threads < 1):
             raise InputError(f"threads must be a positive whole number or None, not {threads!r}.")
+        if not isinstance(device, int) or device < 0:
+            raise InputError(f"device must be a whole number from 0, not {device!r}.")
         load_backend(backend)
         self.graph = graph
-        self._options = Options(backend, threads or usable_cores(), inplace)
+        self._trained = (
+            [training] if isinstance(training, str) else [*training] if isinstance(training, Iterable) else None
+        )
+        trains = self._trained is not None or bool(training)
+        self._options = Options(backend, threads or usable_cores(), inplace and not trains, trains, provider, device)
+        self._ledger = Ledger()
+        self._tape: Tape | None = None
         self._prepare()
 
     def forward(self, inputs: Mapping[str, Any]) -> dict[str, Data]:
         """The outputs by name, in the graph's order. The caller owns them."""
-        return self._run(inputs, None)
+        if not self._options.training:
+            return self._run(inputs, None)
+        executor, state = self._begin(inputs)
+        # The caller may change its arrays before backward reads them.
+        state.data |= {self._inputs[name]: _owned(state.data[self._inputs[name]], set()) for name in inputs}
+        self._tape = Tape(executor, state, self._sources)
+        return {value.name: _owned(data, set()) for value, data in self._tape.outputs.items()}
+
+    def backward(self, gradients: Mapping[str, Any]) -> dict[str, Array]:
+        """From the gradients of some outputs of the last `forward`, those of the float inputs and weights, by name."""
+        if self._tape is None:
+            lacking = "a call of forward first" if self._options.training else "a Scheduler made with training=True"
+            raise InputError(f"backward needs {lacking}.")
+        return self._tape.backward(gradients)
+
+    def memory_plan(self, shapes: Mapping[str, Sequence[int]] | None = None) -> MemoryPlan:
+        """The plan in which `forward` runs for inputs of these shapes. Those that the model fixes may be left out."""
+        tape = self._tape
+        executor, state = self._begin(stand_ins(self.graph, {} if shapes is None else shapes))
+        self._tape = tape
+        return make_plan(executor, state)
+
+    def consumed(self, node: Node) -> tuple[int, ...]:
+        """The elements of each input that a node has consumed, over all calls so far."""
+        return self._totals(node)[: len(node.inputs)]
+
+    def produced(self, node: Node) -> tuple[int, ...]:
+        """The elements of each output that a node has produced, over all calls so far."""
+        return self._totals(node)[len(node.inputs) :]
+
+    def profile(self, inputs: Mapping[str, Any], repeats: int = 10) -> Profile:
+        """The time of each step of `forward`, over `repeats` calls that follow a warm-up."""
+        if not isinstance(repeats, int) or repeats < 1:
+            raise InputError(f"repeats must be a positive whole number, not {repeats!r}.")
+        runs = []
+        for _ in range(_WARM_UPS + repeats):
+            runs.append(Stopwatch())
+            self._run(inputs, runs[-1])
+        return summarise(self.graph, runs[_WARM_UPS:])
 
     def _prepare(self) -> None:
         graph = self.graph
         require_support(graph, self._options)
+        self._sources = gradient_sources(graph, self._trained) if self._options.training else []
+        if self._options.training:
+            require_backward(graph, self._sources, self._options)
         self._inputs = {value.name: value for value in graph.inputs}
         self._required = {value.name: value for value in graph.required_inputs}
         self._executors: dict[frozenset[str], Executor] = {}
         self._revision = graph.model.revision
 
-    def _run(self, inputs: Mapping[str, Any], watch: Watch | None) -> dict[str, Data]:
+    def _begin(self, inputs: Mapping[str, Any]) -> tuple[Executor, State]:
         if self._revision != self.graph.model.revision:
             self._prepare()
-        state = State(check_feeds(self._inputs, self._required, inputs))
-        executor = self._executor(inputs)
+        data = check_feeds(self._inputs, self._required, inputs)
+        if self._options.training:
+            self._tape = None  # its arena is about to be used again
+            data = {value: value.constant for value in self._sources} | data  # as data, so that they are not folded
+        return self._executor(inputs), State(data)
+
+    def _run(self, inputs: Mapping[str, Any], watch: Watch | None) -> dict[str, Data]:
+        executor, state = self._begin(inputs)
         seen: set[int] = set()
         results = executor.run(state, watch)
         return {value.name: _owned(data, seen) for value, data in zip(executor.outputs, results, strict=True)}
+
+    def _totals(self, node: Node) -> tuple[int, ...]:
+        if not isinstance(node, Node) or node.graph.model is not self.graph.model:
+            raise InputError(f"Expected a node of the scheduler's graph, such as graph.nodes[0], not {node!r:.80}.")
+        return self._ledger.totals(node)
 
     def _executor(self, inputs: Mapping[str, Any]) -> Executor:
         """Weights that a call leaves at their defaults are folded, so each set of names has its own."""
         fed = frozenset(inputs)
         executor = self._executors.get(fed)
         if executor is None:
-            executor = Executor(self.graph, self._options)
+            executor = Executor(self.graph, self._options, self._ledger)
             self._executors = dict([*self._executors.items(), (fed, executor)][-_CACHED_EXECUTORS:])
         return executor
 

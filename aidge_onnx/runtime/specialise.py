@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from aidge_onnx.backends.registry import FORWARD
+from aidge_onnx.backends.registry import FORWARD, REFERENCE
+from aidge_onnx.backends.transfers import has_own_memory
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.errors import LimitError, ModelError
 from aidge_onnx.core.graph import Graph, Model
@@ -55,6 +56,8 @@ class Stretch:
     """The values of the user's graph that stand behind the private graph's inputs and outputs."""
     folded: dict[Value, Array] = field(default_factory=dict)
     """Its results that need no running."""
+    operands: dict[Node, list[Value | None]] = field(default_factory=dict)
+    """For each node of the user's graph, the copies of its inputs and then of its outputs."""
 
 
 def live_nodes(graph: Graph) -> list[Node]:
@@ -128,6 +131,8 @@ class Specialiser:
             copies[value] = copy
             if caller is None and copy.producer and copy.producer.origin is node:
                 copy.origin = value
+        if caller is None:
+            self.stretch.operands[node] = [*inputs, *(value and copies[value] for value in node.outputs)]
         return True
 
     def _emit(self, node: Node, op: Operator, inputs: Sequence[Value | None], caller: Node | None) -> Node:
@@ -152,7 +157,7 @@ class Specialiser:
                     check_size(value.tensor.dims, value.tensor.dtype.itemsize)
         except LimitError as error:
             raise LimitError(f"In {copy.describe()}: {error}") from error
-        if constants := self._fold(node, copy, backend):
+        if constants := self._fold(node, copy, REFERENCE if has_own_memory(backend) else backend):
             return constants
         self._open.update(value for value in copy.results if not value.is_static)
         return copy.results
@@ -197,6 +202,8 @@ class Specialiser:
             return None
         branch = node.op.then_branch if condition.item() else node.op.else_branch
         outputs = self._inline(branch, copies, caller) if len(branch.outputs) == len(node.outputs) else None
+        for inner in branch.all_nodes() if outputs is None else ():
+            self.stretch.operands.pop(inner, None)
         return outputs and [copy for value, copy in zip(node.outputs, outputs, strict=True) if value]
 
     def _nest(self, node: Node, inputs: Sequence[Value | None], copies: Copies, caller: Node | None) -> list[Value]:

@@ -10,12 +10,15 @@ import numpy as np
 from aidge_onnx.backends.layout import Layout
 from aidge_onnx.backends.lowering import Lowering
 from aidge_onnx.backends.steps import Memory, Step, ViewStep, Watch
+from aidge_onnx.backends.transfers import move
 from aidge_onnx.core.dtypes import Array, read_only
 from aidge_onnx.core.errors import LimitError
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.types import Data, type_of
 from aidge_onnx.inference.node import SMALL
+from aidge_onnx.runtime.ledger import Traffic
 from aidge_onnx.runtime.memory import ALIGNMENT, allocate
+from aidge_onnx.runtime.observer import Observer
 from aidge_onnx.runtime.specialise import State, Stretch
 
 _WORTH_WRITING_DIRECTLY = 1 << 15
@@ -36,6 +39,7 @@ class Stage:
             and value.tensor.nbytes >= _WORTH_WRITING_DIRECTLY
         ]
         """Large outputs, which are written straight into the caller's arrays instead of being copied there."""
+        self.traffic = Traffic(stretch.operands)
         self._idle: list[_Frame] = []
 
     def fits(self, state: State) -> bool:
@@ -118,21 +122,24 @@ class _Frame:
         self.single_calls = self.single_calls or [type(step).bind([step], memory) for step in self.steps]
         memory.watch = watch
         for step, call in zip(self.steps, self.single_calls, strict=True):
-            call()
-            self._show(step, watch)
+            if isinstance(watch, Observer):
+                watch.observe(step, call, memory)
+            else:
+                call()
+                self._show(step, watch)
         memory.watch = None
 
     def _show(self, step: Step, watch: Watch) -> None:
         memory = self.memory
         copies = {value.origin: value for value in step.outputs if value and value.origin}
-        replacements = watch(step, {origin: memory.data[value] for origin, value in copies.items()})
+        replacements = watch(step, {origin: move(memory.data[v], v.place, None) for origin, v in copies.items()})
         # A view has no memory of its own: writing to it would change its base for other readers.
         for origin, data in replacements.items() if replacements and not isinstance(step, ViewStep) else ():
             value = copies[origin]
             if value in memory.planned or value in self.direct:
                 memory.data[value][...] = data
             else:
-                memory.data[value] = data
+                memory.data[value] = move(data, None, value.place)
 
 
 def _ready(array: Array) -> Array:

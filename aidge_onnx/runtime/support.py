@@ -31,7 +31,11 @@ def backend_for(node: Node, options: Options) -> str | None:
     compiler = load_backend(backend)
     if called_function(node):
         return "function"
-    if FORWARD.own(node.op, backend, key_of(node)) or (compiler and compiler.claims(node)):
+    if (
+        FORWARD.own(node.op, backend, key_of(node))
+        or (compiler and compiler.claims(node))
+        or backend in FORWARD.open_ended
+    ):
         return backend
     if FORWARD.serves(node.op, REFERENCE):
         return REFERENCE
