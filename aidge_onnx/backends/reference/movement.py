@@ -66,18 +66,20 @@ def center_crop_pad(op: CenterCropPad, x: Array, shape: Array) -> Array:
 
 
 def _padded(x: Array, amounts: Sequence[tuple[int, int]], mode: Any, fill: Any) -> Array:
+    if x.ndim == 0:
+        return x
     shape = [before + size + after for size, (before, after) in zip(x.shape, amounts, strict=True)]
     if min(shape, default=0) < 0:
         raise ValueError(f"it would crop the shape {list(x.shape)} to {shape}")
     check_size(shape, x.itemsize)
-    kept = x[(*(slice(max(-before, 0), min(after, 0) or None) for before, after in amounts), ...)]
+    kept = x[tuple(slice(max(-before, 0), min(after, 0) or None) for before, after in amounts)]
     added = [(max(before, 0), max(after, 0)) for before, after in amounts]
-    if mode != "constant" and x.ndim and all(shape):
+    if mode != "constant" and all(shape):
         if kept.size == 0:
             raise ValueError(f"the mode {mode!r} has no elements to repeat")
         return np.asarray(np.pad(kept, added, mode))
     result = np.full(shape, fill, x.dtype)
-    result[(*(slice(start, start + size) for (start, _), size in zip(added, kept.shape, strict=True)), ...)] = kept
+    result[tuple(slice(start, start + size) for (start, _), size in zip(added, kept.shape, strict=True))] = kept
     return result
 
 
