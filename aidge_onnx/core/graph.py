@@ -175,6 +175,9 @@ class Graph:
 
     def add(self, op: Operator, *inputs: Any, name: str = "", output: str | None = None) -> Value:
         """Add a node with one output, and return that. An input is a Value, an array, or None if left out."""
+        for value in inputs:
+            if isinstance(value, Value) and value.graph.model is not self.model:
+                raise InputError(f"{value.name!r} is a value of another graph. Use value() to get this graph's own.")
         return self.add_node(op, inputs, [output] if output else 1, name=name).results[0]
 
     def add_node(
@@ -262,13 +265,16 @@ class Graph:
         return node
 
     def replace_uses(self, old: Value, new: Value) -> None:
-        """Make all that read `old` read `new`. An output of the graph keeps its name."""
+        """Make all that read `old`, but the node that makes `new`, read `new`. An output keeps its name."""
+        uses = [use for use in old.uses if use[0] is not new.producer]
         if self in old._returned_by:
             new = new if self._is_renamable(new) else self.add(Identity(), new)
-        self._redirect(old, new, old.uses)
+        self._redirect(old, new, uses)
 
     def remove(self, node: Node) -> None:
         """Take a node out. Whatever read its first output reads its first input instead."""
+        if node not in self._nodes:
+            raise InputError(f"Cannot remove {node.describe()}: it is not in this graph.")
         used = [value for value in node.results if value.is_used]
         if used:
             source = node.inputs[0] if node.inputs else None
