@@ -25,4 +25,7 @@ def test_node_case(name, backend):
     case = node_cases()[name]
     prepared = onnx_backend.prepare(case.model, backend=backend)
     for inputs, expected in case.data_sets:
-        assert_same(prepared.run(inputs), expected, case.rtol, case.atol)
+        for actual, wanted in zip(prepared.run(inputs), expected, strict=True):
+            # This is the rule of ONNX's own runner: two units in the last place of bfloat16.
+            rtol = max(case.rtol, 2**-6) if str(getattr(wanted, "dtype", "")) == "bfloat16" else case.rtol
+            assert_same(actual, wanted, rtol, case.atol)
