@@ -84,7 +84,7 @@ class Pad(Operator):
 def margins(rank: int, pads: Array, axes: Array | None = None) -> list[tuple[int, int]]:
     """What Pad adds before and after each axis."""
     chosen = range(rank) if axes is None else axes_of(integers(axes, "axes"), rank)
-    amounts = integers(pads, "pads")
+    amounts = integers(pads[0] if pads.shape[:-1] == (1,) else pads, "pads")  # onnxruntime takes one row too
     if len(amounts) != 2 * len(chosen):
         raise ValueError(f"{len(chosen)} axes need {2 * len(chosen)} pads, not {len(amounts)}")
     given = {axis: (amounts[i], amounts[i + len(chosen)]) for i, axis in enumerate(chosen)}

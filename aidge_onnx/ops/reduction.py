@@ -21,7 +21,8 @@ class Reduction(Operator):
     def reduced_axes(self, rank: int, axes: Array | None) -> tuple[int, ...]:
         if axes is None or axes.size == 0:
             return () if self.noop_with_empty_axes else tuple(range(rank))
-        return tuple(sorted({axis_of(axis, rank) for axis in integers(axes, "axes")}))
+        chosen = {axis_of(axis, max(rank, 1)) for axis in integers(axes, "axes")}  # PyTorch gives scalars an axis
+        return tuple(axis for axis in range(rank) if axis in chosen)
 
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type | None] | None:
         # The newest schemas refuse integers that older opsets take.
@@ -44,7 +45,7 @@ class ReduceSum(Reduction):
 
 @operator()
 class ReduceMean(Reduction):
-    """The mean. That of integers is rounded toward zero."""
+    """The mean. That of integers is rounded toward zero. That of nothing is undefined, and 0 as in onnxruntime."""
 
 
 @operator()

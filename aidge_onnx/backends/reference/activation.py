@@ -56,7 +56,8 @@ def clip(op: Clip, x: Array, low: Array | None = None, high: Array | None = None
     limits = ml_dtypes.iinfo(x.dtype) if x.dtype in INTEGERS else ml_dtypes.finfo(x.dtype)
     lowest = limits.min if low is None else scalar(low, "min")
     highest = limits.max if high is None else scalar(high, "max")
-    return np.asarray(np.minimum(np.maximum(x, lowest), highest))
+    raised = np.where(x < lowest, lowest, x)
+    return np.where(raised > highest, highest, raised)
 
 
 @register_forward(Shrink, "reference", NUMBERS, inplace=True)

@@ -38,7 +38,7 @@ def reduce_sum(x: Array, axes: Axes) -> Any:
 
 @_reduces(reduction.ReduceMean)
 def reduce_mean(x: Array, axes: Axes) -> Any:
-    total, count = reduce_sum(x, axes), math.prod(x.shape[axis] for axis in axes)
+    total, count = reduce_sum(x, axes), max(math.prod(x.shape[axis] for axis in axes), 1)
     return (total - np.fmod(total, count)) // count if x.dtype in INTEGERS else total / count
 
 

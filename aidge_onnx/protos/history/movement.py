@@ -12,6 +12,10 @@ class _AxisBecameRequired(Change):
     def up(self, form: Form) -> None:
         form.attributes.setdefault("axis", 1)
 
+    def down(self, form: Form, version: int) -> None:
+        if form.attributes["axis"] == 1 and was_older(form, version) and "axis" not in form.explicit:
+            del form.attributes["axis"]
+
 
 class _EqualPartsAreOurs(Change):
     """ONNX now wants `split` or `num_outputs`."""
