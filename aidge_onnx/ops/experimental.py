@@ -15,7 +15,7 @@ from aidge_onnx.ops.normalization import RMSNormalization
 class _KeepsType(Operator):
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> Sequence[Type | None]:
         (x,) = inputs
-        return [x and x.type]
+        return [x.type if x else None]
 
 
 @operator()

@@ -26,7 +26,7 @@ class BatchNormalization(Operator):
 
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> Sequence[Type | None] | None:
         x, _, _, mean, _ = inputs
-        return [x and x.type, *[mean and mean.type] * 4]
+        return [x.type if x else None, *[mean.type if mean else None] * 4]
 
 
 @operator()
@@ -51,7 +51,7 @@ class GroupNormalization(Operator):
             raise ValueError(f"num_groups must be positive, not {self.num_groups}")
 
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> Sequence[Type | None]:
-        return [inputs[0] and inputs[0].type]
+        return [inputs[0].type if inputs[0] else None]
 
 
 @operator()
@@ -84,7 +84,7 @@ class MeanVarianceNormalization(Operator):
     epsilon: float = 1e-9
 
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> Sequence[Type | None]:
-        return [inputs[0] and inputs[0].type]
+        return [inputs[0].type if inputs[0] else None]
 
 
 @operator()

@@ -1,5 +1,6 @@
 """Recurrent layers."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
@@ -20,7 +21,7 @@ _PARAMETERS: dict[str, Floats] = {
     "thresholdedrelu": (1.0,),
     "elu": (1.0,),
     "affine": (1.0, 0.0),
-    "scaledtanh": (1.0, 1.0),
+    "scaledtanh": (math.nan, math.nan),  # it has none
     "hardsigmoid": (0.2, 0.5),
 }
 
@@ -65,6 +66,8 @@ class Recurrent(Operator):
             if name.lower() not in _PARAMETERS:
                 raise ValueError(f"there is no activation {name!r}")
             functions.append(Activation(name.lower(), tuple(map(next, given, _PARAMETERS[name.lower()]))))
+            if any(map(math.isnan, functions[-1].parameters)):
+                raise ValueError(f"{name} lacks its alpha or its beta")
         return [functions[i * count : (i + 1) * count] for i in range(self.directions)]
 
     def validate(self) -> None:

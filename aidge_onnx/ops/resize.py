@@ -48,22 +48,21 @@ class Resize(Operator):
     sizes: Sequence[int] | None = constant_input(3, default=None)
 
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> Sequence[Type] | None:
-        x, roi, scales, sizes = operands(inputs, 4)
+        x, _, scales, sizes = operands(inputs, 4)
         if not x or x.dtype is None:
             return None
-        crops = self.coordinate_transformation_mode == "tf_crop_and_resize"
-        given = [value if value and value.shape != (0,) else None for value in (roi if crops else None, scales, sizes)]
-        if x.shape is None or any(value and value.fixed is None for value in given[1:]):
+        scales, sizes = (value if value and value.shape != (0,) else None for value in (scales, sizes))
+        if x.shape is None or any(value and value.fixed is None for value in (scales, sizes)):
             return [TensorType(x.dtype, x.shape and (None,) * len(x.shape))]
         dims = [dim if isinstance(dim, int) else 1 for dim in x.shape]
-        axes = _axes(self, dims, None, *(value and value.fixed for value in given[1:]))
+        axes = _axes(self, dims, None, scales.fixed if scales else None, sizes.fixed if sizes else None)
         if x.is_static:
             return [TensorType(x.dtype, tuple(axes[i].output if i in axes else n for i, n in enumerate(dims)))]
         shape, stretched = list(x.shape), self.keep_aspect_ratio_policy == "stretch"
         for i, axis in axes.items():
-            if stretched if given[2] else isinstance(shape[i], int):
+            if stretched if sizes else isinstance(shape[i], int):
                 shape[i] = axis.output
-            elif given[2] or axis.scale != 1:
+            elif sizes or axis.scale != 1:
                 shape[i] = None
         return [TensorType(x.dtype, tuple(shape))]
 
@@ -211,12 +210,12 @@ def _coordinates(op: Resize, axis: _Axis, precision: DType) -> Array:
 def _nearest(source: Array, mode: str) -> Array:
     below: Array = np.floor(source)
     fraction = source - below
-    up = {"floor": False, "ceil": fraction > 0, "round_prefer_floor": fraction > 0.5}.get(mode, fraction >= 0.5)
-    return np.where(up, below + 1, below)
+    threshold = {"floor": 1, "ceil": 0}.get(mode, 0.5)
+    return np.where(fraction >= threshold if mode == "round_prefer_ceil" else fraction > threshold, below + 1, below)
 
 
 def cubic_weights(distance: Array, a: float) -> Array:
     """Keys' cubic convolution kernel."""
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     far = a * (distance - 1) * (distance - 2) ** 2
-    return np.select([distance <= 1, distance < 2], [near, far])
+    return np.where(distance <= 1, near, np.where(distance >= 2, 0, far))

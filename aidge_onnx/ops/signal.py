@@ -82,3 +82,9 @@ class MelWeightMatrix(Operator):
     """[frequency bin, mel band]: triangles of height 1, evenly spaced on the mel scale."""
 
     output_datatype: DType = FLOAT32
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> Sequence[Type]:
+        bands, length = (_whole_number(value) if value else None for value in operands(inputs, 2))
+        if any(size is not None and size < 1 for size in (bands, length)):
+            raise ValueError("its sizes must be positive")
+        return [TensorType(self.output_datatype, (length and length // 2 + 1, bands))]

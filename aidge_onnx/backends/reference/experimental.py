@@ -31,7 +31,7 @@ def scale(op: Scale, x: Array) -> Array:
 def image_scaler(op: ImageScaler, x: Array) -> Array:
     if x.ndim != 4 or (op.bias and len(op.bias) != x.shape[1]):
         raise ValueError(f"it needs images with a channel for each bias, not the shape {list(x.shape)}")
-    return op.scale * x + np.array(op.bias or 0, x.dtype).reshape(-1, 1, 1)
+    return np.asarray(op.scale * x + np.array(op.bias or 0, x.dtype).reshape(-1, 1, 1))
 
 
 @register_forward(ScaledTanh, "reference", FLOATS, inplace=True)
@@ -51,7 +51,7 @@ def crop(op: Crop, x: Array) -> Array:
 
 @register_forward(DynamicSlice, "reference")
 def dynamic_slice(op: DynamicSlice, x: Array, starts: Array, ends: Array, axes: Array | None = None) -> Array:
-    return x[(*slices(x.shape, starts, ends, axes), ...)]
+    return np.asarray(x[slices(x.shape, starts, ends, axes)], x.dtype)
 
 
 @register_forward(SimplifiedLayerNormalization, "reference", FLOATS)

@@ -47,7 +47,7 @@ def grouped_matmul(op: GroupedMatMul, x: Array, weights: Array, groups: Array, b
 
 @register_forward(Einsum, "reference", NUMBERS)
 def einsum(op: Einsum, *operands: Array) -> Array:
-    return np.asarray(np.einsum(op.equation.replace(" ", ""), *operands, optimize=len(operands) > 1), operands[0].dtype)
+    return np.asarray(np.einsum(op.equation.replace(" ", ""), *operands, optimize=True), operands[0].dtype)
 
 
 @register_forward(Det, "reference", FLOATS)

@@ -76,7 +76,7 @@ def global_max_pool(op: GlobalMaxPool, x: Array) -> Array:
 
 @register_forward(GlobalAveragePool, "reference", FLOATS)
 def global_average_pool(op: GlobalAveragePool, x: Array) -> Array:
-    return np.asarray(x.sum(_spatial(x), keepdims=True) / math.prod(x.shape[2:]))
+    return np.asarray(x.sum(_spatial(x), np.float64, keepdims=True) / math.prod(x.shape[2:]), x.dtype)
 
 
 @register_forward(GlobalLpPool, "reference", FLOATS)

@@ -32,17 +32,19 @@ def sample(x: Array, coordinates: Sequence[Array], how: GridSample | None = None
     how, points = how or GridSample(), coordinates[0].shape[1:]
     check_size((*x.shape[:2], *points), x.itemsize)
     # Channels last, so that a point is one run of memory; and one more element on each axis, for what is outside.
-    pixels = np.full((len(x), *(n + 1 for n in x.shape[2:]), x.shape[1]), "" if x.dtype.kind == "O" else 0, x.dtype)
+    pixels: Array = np.full(
+        (len(x), *(n + 1 for n in x.shape[2:]), x.shape[1]), "" if x.dtype.kind == "O" else 0, x.dtype
+    )
     pixels[:, *map(slice, x.shape[2:])] = np.moveaxis(x, 1, -1)
     batch = np.arange(len(x)).reshape(-1, *[1] * len(points))
     taps = [_taps(how, along, size) for along, size in zip(coordinates, x.shape[2:], strict=True)]
     if how.mode == "nearest":
-        return np.moveaxis(pixels[batch, *(index for ((index, _),) in taps)], -1, 1)
+        return np.asarray(np.moveaxis(pixels[batch, *(index for ((index, _),) in taps)], -1, 1))
     terms = (
         pixels[batch, *(index for index, _ in corner)] * np.asarray(math.prod(w for _, w in corner))[..., None]
         for corner in product(*taps)
     )
-    return np.moveaxis(sum(terms, next(terms)), -1, 1)
+    return np.asarray(np.moveaxis(sum(terms, next(terms)), -1, 1))
 
 
 def _taps(how: GridSample, coordinates: Array, size: int) -> list[tuple[Array, Array]]:

@@ -19,12 +19,6 @@ def _parts(z: Array, like: Array) -> Array:
     return np.stack([z.real, z.imag] if np.iscomplexobj(z) else [z], axis=-1, dtype=like.dtype)
 
 
-def _spectrum(signal: Array, length: int, axis: int, onesided: bool) -> Array:
-    if onesided and np.iscomplexobj(signal):
-        raise ValueError("a complex signal has no one-sided spectrum")
-    return (np.fft.rfft if onesided else np.fft.fft)(signal, length, axis)
-
-
 @register_forward(DFT, "reference", FLOATS)
 def dft(op: DFT, x: Array, dft_length: Array | None = None, axis: Array | None = None) -> Array:
     along = -2 if axis is None else axis.item()
@@ -34,11 +28,10 @@ def dft(op: DFT, x: Array, dft_length: Array | None = None, axis: Array | None =
     usual = 2 * (x.shape[along] - 1) if op.inverse and op.onesided else x.shape[along]
     length = usual if dft_length is None else dft_length.item()
     check_size((*x.shape[:along], length, *x.shape[along + 1 :]), 16)
-    if not op.inverse:
-        return _parts(_spectrum(_numbers(x), length, along, op.onesided), x)
-    if op.onesided and x.shape[-1] != 2:
-        raise ValueError("a one-sided spectrum must be complex")
-    return _parts((np.fft.irfft if op.onesided else np.fft.ifft)(_numbers(x), length, along), x)
+    if op.onesided and (x.shape[-1] == 2) != op.inverse:
+        raise ValueError("a one-sided transform is between a real signal and a complex spectrum")
+    forward, inverse = (np.fft.rfft, np.fft.irfft) if op.onesided else (np.fft.fft, np.fft.ifft)
+    return _parts((inverse if op.inverse else forward)(_numbers(x), length, along), x)
 
 
 @register_forward(STFT, "reference", FLOATS)
@@ -50,7 +43,8 @@ def stft(op: STFT, x: Array, step: Array, window: Array | None = None, frame_len
     expect_shape("window", window, (length,))
     check_size((len(x), frame_count(x.shape[1], length, step.item()), length), 16)
     frames = sliding_window_view(signal, length, axis=1)[:, :: step.item()]
-    return _parts(_spectrum(frames if window is None else frames * window, length, -1, op.onesided), x)
+    spectra = np.fft.fft(frames if window is None else frames * window)
+    return _parts(spectra[..., : length // 2 + 1] if op.onesided else spectra, x)
 
 
 def _cosine_sum(op: HannWindow | HammingWindow | BlackmanWindow, size: Array, *coefficients: float) -> Array:

@@ -26,7 +26,7 @@ def padded(x: Array, window: Window, fill: float = 0) -> Array:
 def patches(x: Array, window: Window, fill: float = 0) -> Array:
     """A view [batch, channel, *kernel, *output] of what each tap meets at each position."""
     spatial = tuple(range(2, x.ndim))
-    views = sliding_window_view(padded(x, window, fill), window.extents, spatial)  # type: ignore[call-overload]
+    views = sliding_window_view(padded(x, window, fill), window.extents, spatial)
     positions = (slice(0, n * stride, stride) for n, stride in zip(window.output, window.strides, strict=True))
     views = views[:, :, *positions, *(slice(None, None, dilation) for dilation in window.dilations)]
     return np.moveaxis(views, spatial, range(-len(spatial), 0))
@@ -45,6 +45,7 @@ def overlap_add(columns: Array, window: Window, sizes: tuple[int, ...]) -> Array
     full = [max(axis.stop, reach) for axis, reach in zip(inner, window.reach(positions), strict=True)]
     check_size(shape := (*columns.shape[:2], *full), columns.itemsize)
     images = np.zeros(shape, columns.dtype)
+    by_tap = np.moveaxis(columns, (0, 1), (len(sizes), len(sizes) + 1))
     for tap, elements in window.taps(positions):
-        images[:, :, *elements] += columns[:, :, *tap]
+        images[:, :, *elements] += by_tap[tap]
     return images[:, :, *inner]

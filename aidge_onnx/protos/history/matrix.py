@@ -25,7 +25,9 @@ class _OptionalC(Change):
 
 def _is_not_a_matrix(form: Form) -> bool:
     a = form.input(0)
-    return a is not None and (len(a.shape) != 2 if a.shape is not None else form.source_opset is not None)
+    if a is None or a.shape is None:
+        return form.source_opset is not None  # a graph built in Python gets the benefit of the doubt
+    return len(a.shape) != 2
 
 
 history(

@@ -1,5 +1,5 @@
 from aidge_onnx.ops.recurrent import GRU, LSTM, RNN
-from aidge_onnx.protos.changes import Change, Dropped, Form, history
+from aidge_onnx.protos.changes import Allowed, Change, Dropped, Form, history
 
 
 class _DefaultSpelledRight(Change):
@@ -10,4 +10,10 @@ class _DefaultSpelledRight(Change):
 
 history(RNN, {7: [Dropped("output_sequence")]})
 history(LSTM, {7: [Dropped("output_sequence")]})
-history(GRU, {3: [_DefaultSpelledRight()], 7: [Dropped("output_sequence")]})
+history(
+    GRU,
+    {
+        3: [_DefaultSpelledRight(), Allowed("a last state that is left out", lambda form: not any(form.outputs[1:]))],
+        7: [Dropped("output_sequence")],
+    },
+)

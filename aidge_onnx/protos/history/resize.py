@@ -1,6 +1,7 @@
 import numpy as np
 
 from aidge_onnx.core.dtypes import Array
+from aidge_onnx.core.node import Value
 from aidge_onnx.ops.resize import Resize, Upsample
 from aidge_onnx.protos.changes import Allowed, BecameInput, Change, Form, Inexpressible, history
 
@@ -26,9 +27,9 @@ class _AnyAxis(Change):
 history(Upsample, {7: [_AnyAxis()], 9: [BecameInput("scales", 1, "float32")]})
 
 
-def _old_nearest_mode(scales: Array | None) -> str | None:
+def _old_nearest_mode(value: Value | None) -> str | None:
     """Opset 10 rounds down where it enlarges and up where it shrinks. None if it may do both."""
-    if scales is None:
+    if value is None or (scales := value.fixed) is None:
         return None
     return "floor" if (scales >= 1).all() else "ceil" if (scales <= 1).all() else None
 
@@ -41,7 +42,7 @@ class _GainedCoordinateModes(Change):
         form.inputs = [form.input(0), None, scales]
         form.attributes["coordinate_transformation_mode"] = "asymmetric"
         if form.attributes["mode"] == "nearest":
-            mode = _old_nearest_mode(scales and scales.fixed)
+            mode = _old_nearest_mode(scales)
             form.attributes |= {"nearest_mode": mode or "floor", "ceil_when_shrinking": mode is None}
 
     def down(self, form: Form, version: int) -> None:
@@ -51,7 +52,7 @@ class _GainedCoordinateModes(Change):
         rounding, both = attributes.pop("nearest_mode"), attributes.pop("ceil_when_shrinking")
         if sizes and sizes.shape != (0,):
             scales = form.literal(self._scales_for_sizes(form), "scales")
-        as_before = rounding == ("floor" if both else _old_nearest_mode(scales and scales.fixed))
+        as_before = rounding == ("floor" if both else _old_nearest_mode(scales))
         if attributes["mode"] == "nearest" and not as_before:
             raise Inexpressible("it rounds down where it enlarges and up where it shrinks")
         for unread in ("cubic_coeff_a", "extrapolation_value", "exclude_outside"):
