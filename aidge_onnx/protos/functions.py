@@ -1,4 +1,4 @@
-"""The bodies of functions: a model's own, and those by which ONNX defines operators."""
+"""The bodies of functions: a model's own, and those by which ONNX or a Composite defines an operator."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from typing import Any
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from aidge_onnx.core.builtin import GenericOperator
-from aidge_onnx.core.errors import ModelError
+from aidge_onnx.core.errors import InputError, ModelError, NodeError
 from aidge_onnx.core.graph import Graph, Model
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.operator import Operator
+from aidge_onnx.ops.composite import Composite
 from aidge_onnx.protos.attributes import write_plain
 from aidge_onnx.protos.operators import attributes_of
 from aidge_onnx.protos.reader import read_graph, read_opsets, subgraphs
@@ -29,6 +30,8 @@ def called_function(node: Node) -> FunctionProto | None:
 
 
 def has_standard_body(op: Operator) -> bool:
+    if isinstance(op, Composite):
+        return True
     schema = None if isinstance(op, GenericOperator) else newest_schema(op.domain, op.op_type)
     definition: Any = schema and schema.onnx
     return bool(definition and (definition.has_function or definition.has_context_dependent_function))
@@ -40,6 +43,8 @@ def function_body(node: Node) -> Graph | None:
     The graph's inputs and outputs are those of the node that are not left out. A standard body may depend on the
     types of the node's inputs, which must then be known.
     """
+    if isinstance(node.op, Composite):
+        return _expansion(node, node.op)
     call = NodeProto(op_type=node.op_type, domain=node.op.domain)
     call.input.extend(f"x{i}" if value else "" for i, value in enumerate(node.inputs))
     call.output.extend(f"y{i}" if value else "" for i, value in enumerate(node.outputs))
@@ -67,6 +72,26 @@ def function_body(node: Node) -> Graph | None:
             body = definition.get_function_with_opset_version(version)
         function, opsets = FunctionProto.FromString(body) if body else None, {"": version}
     return _instantiate(function, call, opsets, node) if function else None
+
+
+def _expansion(node: Node, op: Composite) -> Graph:
+    body = Graph(node.op_type)
+    inputs = [value and body.new_value(f"x{i}", value.type) for i, value in enumerate(node.inputs)]
+    body.inputs = list(filter(None, inputs))
+    while inputs and inputs[-1] is None:
+        inputs.pop()
+    try:
+        results = op.expand(body, *inputs)
+        results = results if isinstance(results, tuple) else (results,)
+        if any(node.outputs[len(results) :]):
+            raise ValueError(f"only {len(results)} of its outputs are supported")
+    except (TypeError, AttributeError, IndexError) as error:
+        raise NodeError.at(node, "it has too few or too many inputs") from error
+    except (ValueError, InputError) as error:
+        raise NodeError.at(node, error) from error
+    body.outputs = [result for result, wanted in zip(results, node.outputs, strict=False) if wanted]
+    body.prune()
+    return body
 
 
 def _instantiate(function: FunctionProto, call: NodeProto, opsets: Mapping[str, int], node: Node) -> Graph:

@@ -1,0 +1,202 @@
+"""What onnxruntime's optimiser makes of groups of standard operators."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from aidge_onnx.core.dtypes import FLOAT32, DType
+from aidge_onnx.core.fields import Floats, fields_of
+from aidge_onnx.core.graph import Graph
+from aidge_onnx.core.node import Value
+from aidge_onnx.core.operator import OPERATORS, Operator, operator
+from aidge_onnx.ops.activation import Gelu, Swish
+from aidge_onnx.ops.arithmetic import Add, Mul, Pow
+from aidge_onnx.ops.cast import Cast
+from aidge_onnx.ops.composite import MICROSOFT, Composite, like, rank
+from aidge_onnx.ops.convolution import Conv, Convolution
+from aidge_onnx.ops.matrix import Gemm, MatMul
+from aidge_onnx.ops.normalization import LayerNormalization, RMSNormalization
+from aidge_onnx.ops.reduction import ReduceMean
+from aidge_onnx.ops.shape import Transpose
+from aidge_onnx.ops.window import AutoPad
+
+# The attributes of each activation, in the order of `activation_params`.
+_ACTIVATIONS: dict[str, tuple[str, ...]] = {
+    "": (),
+    "Clip": ("min", "max"),
+    "Elu": ("alpha",),
+    "HardSigmoid": ("alpha", "beta"),
+    "HardSwish": (),
+    "LeakyRelu": ("alpha",),
+    "Relu": (),
+    "Selu": ("alpha", "gamma"),
+    "Sigmoid": (),
+    "Softplus": (),
+    "Softsign": (),
+    "Tanh": (),
+    "ThresholdedRelu": ("alpha",),
+}
+
+
+def _parameters(activation: str | None) -> tuple[str, ...]:
+    if (activation or "") not in _ACTIVATIONS:
+        raise ValueError(f"the activation {activation!r} is not known")
+    return _ACTIVATIONS[activation or ""]
+
+
+def _activated(g: Graph, x: Value, activation: str | None, attributes: Mapping[str, float | None]) -> Value:
+    if not activation:
+        return x
+    op_class: type[Operator] = OPERATORS["", activation]
+    given = {f.name: attributes[f.onnx] for f in fields_of(op_class) if attributes.get(f.onnx) is not None}
+    return g.add(op_class(**given), x)
+
+
+def plus(g: Graph, x: Value, *terms: Value | None) -> Value:
+    for term in filter(None, terms):
+        x = g.add(Add(), x, term)
+    return x
+
+
+@operator(domain=MICROSOFT)
+class FusedConv(Convolution, Composite):
+    """activation(Conv(x, w, bias) + z)."""
+
+    auto_pad: AutoPad = "NOTSET"
+    activation: str | None = None
+    activation_params: Floats | None = None
+
+    def validate(self) -> None:
+        if len(self.activation_params or ()) < len(names := _parameters(self.activation)):
+            raise ValueError(f"activation_params must give {' and '.join(names)}")
+
+    def expand(self, g: Graph, x: Value, w: Value, bias: Value | None = None, z: Value | None = None) -> Value:
+        attributes = dict(zip(_parameters(self.activation), self.activation_params or (), strict=False))
+        return _activated(g, plus(g, g.add(self.recast(Conv), x, w, bias), z), self.activation, attributes)
+
+
+@operator(domain=MICROSOFT)
+class FusedGemm(Composite):
+    """activation(Gemm(a, b, c))."""
+
+    alpha: float = 1.0
+    beta: float = 1.0
+    transA: bool = False
+    transB: bool = False
+    activation: str | None = None
+    activation_alpha: float | None = None
+    activation_beta: float | None = None
+    activation_gamma: float | None = None
+
+    def validate(self) -> None:
+        _parameters(self.activation)
+
+    def expand(self, g: Graph, a: Value, b: Value, c: Value | None = None) -> Value:
+        attributes = {"alpha": self.activation_alpha, "beta": self.activation_beta, "gamma": self.activation_gamma}
+        return _activated(g, g.add(self.recast(Gemm), a, b, c), self.activation, attributes)
+
+
+@operator(domain=MICROSOFT)
+class FusedMatMul(Composite):
+    """alpha * a b. `transBatch` moves an operand's first axis before its last, and `trans` swaps the last two."""
+
+    alpha: float = 1.0
+    transA: bool = False
+    transB: bool = False
+    transBatchA: bool = False
+    transBatchB: bool = False
+
+    def expand(self, g: Graph, a: Value, b: Value) -> Value:
+        def arranged(x: Value, batch: bool, matrix: bool) -> Value:
+            if not (batch or matrix) or rank(x) < 2:
+                return x
+            *outer, rows, columns = (*range(1, rank(x) - 1), 0, rank(x) - 1) if batch else range(rank(x))
+            return g.add(Transpose(perm=(*outer, columns, rows) if matrix else (*outer, rows, columns)), x)
+
+        y = g.add(MatMul(), arranged(a, self.transBatchA, self.transA), arranged(b, self.transBatchB, self.transB))
+        return y if self.alpha == 1 else g.add(Mul(), y, like(a, self.alpha))
+
+
+@operator(onnx="Gelu", domain=MICROSOFT)
+class MicrosoftGelu(Composite):
+    """Gelu."""
+
+    def expand(self, g: Graph, x: Value) -> Value:
+        return g.add(Gelu(), x)
+
+
+@operator(domain=MICROSOFT)
+class BiasGelu(Composite):
+    """Gelu(x + bias)."""
+
+    def expand(self, g: Graph, x: Value, bias: Value) -> Value:
+        return g.add(Gelu(), g.add(Add(), x, bias))
+
+
+@operator(domain=MICROSOFT)
+class FastGelu(Composite):
+    """Gelu(x + bias), by the approximation with tanh."""
+
+    def expand(self, g: Graph, x: Value, bias: Value | None = None) -> Value:
+        return g.add(Gelu(approximate="tanh"), plus(g, x, bias))
+
+
+@operator(domain=MICROSOFT)
+class QuickGelu(Composite):
+    """x * Sigmoid(alpha * x)."""
+
+    alpha: float = 1.702
+
+    def expand(self, g: Graph, x: Value) -> Value:
+        return g.add(Swish(alpha=self.alpha), x)
+
+
+@operator(domain=MICROSOFT)
+class SkipLayerNormalization(Composite):
+    """The three outputs of LayerNormalization(x + skip + bias), and that sum."""
+
+    epsilon: float = 1e-12
+
+    def expand(
+        self, g: Graph, x: Value, skip: Value, gamma: Value, beta: Value | None = None, bias: Value | None = None
+    ) -> tuple[Value, ...]:
+        total = plus(g, g.add(Add(), x, skip), bias)
+        norm = self.recast(LayerNormalization)
+        # Two nodes, so that the statistics cost nothing when they are not wanted.
+        return g.add(norm, total, gamma, beta), *g.add_node(norm, [total, gamma], 3).results[1:], total
+
+
+@operator(domain=MICROSOFT)
+class SkipSimplifiedLayerNormalization(Composite):
+    """RMSNormalization(x + skip + bias), a mean of 0, 1 over the root mean square, and that sum."""
+
+    epsilon: float = 1e-12
+
+    def expand(self, g: Graph, x: Value, skip: Value, gamma: Value, bias: Value | None = None) -> tuple[Value, ...]:
+        total = plus(g, g.add(Add(), x, skip), bias)
+        reciprocal = _reciprocal_rms(g, total, [-1], self.epsilon)
+        return (
+            g.add(self.recast(RMSNormalization), total, gamma),
+            g.add(Mul(), reciprocal, np.float32(0)),
+            reciprocal,
+            total,
+        )
+
+
+@operator()
+class SimplifiedLayerNormalization(Composite):
+    """RMSNormalization, and 1 over the root mean square. onnxruntime puts it in ONNX's own domain."""
+
+    axis: int = -1
+    epsilon: float = 1e-5
+    stash_type: DType = FLOAT32
+
+    def expand(self, g: Graph, x: Value, scale: Value) -> tuple[Value, ...]:
+        axes = range(self.axis, 0 if self.axis < 0 else rank(x))
+        return g.add(self.recast(RMSNormalization), x, scale), _reciprocal_rms(g, x, axes, self.epsilon)
+
+
+def _reciprocal_rms(g: Graph, x: Value, axes: Sequence[int], epsilon: float) -> Value:
+    x = g.add(Cast(FLOAT32), x)
+    mean_square = g.add(ReduceMean(), g.add(Mul(), x, x), np.array(axes))
+    return g.add(Pow(), g.add(Add(), mean_square, np.float32(epsilon)), np.float32(-0.5))

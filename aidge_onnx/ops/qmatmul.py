@@ -1,0 +1,122 @@
+"""The quantized matrix products that onnxruntime's quantizer and optimiser write."""
+
+from typing import Literal
+
+import numpy as np
+
+from aidge_onnx.core.dtypes import FLOAT32, UINT8
+from aidge_onnx.core.graph import Graph
+from aidge_onnx.core.node import Value
+from aidge_onnx.core.operator import operator
+from aidge_onnx.ops.arithmetic import Div, Mul, Sub
+from aidge_onnx.ops.cast import Cast, CastLike
+from aidge_onnx.ops.composite import MICROSOFT, Composite
+from aidge_onnx.ops.fused import plus
+from aidge_onnx.ops.integer import MatMulInteger
+from aidge_onnx.ops.matrix import MatMul
+from aidge_onnx.ops.packed import Unpack
+from aidge_onnx.ops.quantize import DynamicQuantizeLinear, QuantizeLinear
+from aidge_onnx.ops.shape import Reshape, Transpose
+from aidge_onnx.ops.slice import Slice
+
+
+@operator(domain=MICROSOFT)
+class MatMulIntegerToFloat(Composite):
+    """MatMulInteger times both scales, plus a bias."""
+
+    def expand(
+        self,
+        g: Graph,
+        a: Value,
+        b: Value,
+        a_scale: Value,
+        b_scale: Value,
+        a_zero: Value | None = None,
+        b_zero: Value | None = None,
+        bias: Value | None = None,
+    ) -> Value:
+        sums, a_wide, b_wide = (
+            g.add(Cast(FLOAT32), x) for x in (g.add(MatMulInteger(), a, b, a_zero, b_zero), a_scale, b_scale)
+        )
+        return plus(g, g.add(CastLike(), g.add(Mul(), sums, g.add(Mul(), a_wide, b_wide)), b_scale), bias)
+
+
+@operator(domain=MICROSOFT)
+class DynamicQuantizeMatMul(Composite):
+    """DynamicQuantizeLinear, then MatMulIntegerToFloat."""
+
+    def expand(
+        self, g: Graph, a: Value, b: Value, b_scale: Value, b_zero: Value | None = None, bias: Value | None = None
+    ) -> Value:
+        codes, scale, zero = g.add_node(DynamicQuantizeLinear(), [a], 3).results
+        return MatMulIntegerToFloat().expand(g, codes, b, scale, b_scale, zero, b_zero, bias)
+
+
+@operator(domain=MICROSOFT)
+class QGemm(Composite):
+    """alpha * (a b + c), where c is int32 in the scale of the product. Without an output scale it gives float32."""
+
+    alpha: float = 1.0
+    transA: bool = False
+    transB: bool = False
+
+    def expand(
+        self,
+        g: Graph,
+        a: Value,
+        a_scale: Value,
+        a_zero: Value,
+        b: Value,
+        b_scale: Value,
+        b_zero: Value,
+        c: Value | None = None,
+        y_scale: Value | None = None,
+        y_zero: Value | None = None,
+    ) -> Value:
+        a, b = (g.add(Transpose(perm=(1, 0)), x) if swap else x for x, swap in ((a, self.transA), (b, self.transB)))
+        sums = g.add(Cast(FLOAT32), plus(g, g.add(MatMulInteger(), a, b, a_zero, b_zero), c))
+        scale = g.add(Mul(), g.add(Mul(), np.float32(self.alpha), a_scale), b_scale)
+        if y_scale is None:
+            return g.add(Mul(), sums, scale)
+        return g.add(QuantizeLinear(), g.add(Mul(), sums, g.add(Div(), scale, y_scale)), np.float32(1), y_zero)
+
+
+@operator(domain=MICROSOFT)
+class MatMulNBits(Composite):
+    """a times the transpose of an N x K matrix of packed codes, with a scale for each block of a row, plus a bias."""
+
+    K: int
+    N: int
+    block_size: int
+    bits: Literal[2, 4, 8] = 4
+    accuracy_level: int = 0
+    """The least precision that `a` may be rounded to. It is never rounded here."""
+    weight_prepacked: Literal[0] = 0
+
+    def expand(
+        self,
+        g: Graph,
+        a: Value,
+        b: Value,
+        scales: Value,
+        zeros: Value | None = None,
+        groups: Value | None = None,
+        bias: Value | None = None,
+    ) -> Value:
+        if groups:
+            raise ValueError("the deprecated input g_idx is not supported")
+        blocks = -(-self.K // self.block_size)
+
+        def unpacked(x: Value, count: int) -> Value:
+            return g.add(Unpack(bits=self.bits), g.add(Reshape(), x, [self.N, -1]), np.array(count))
+
+        def by_block(x: Value) -> Value:
+            return g.add(Reshape(), g.add(CastLike(), x, scales), [self.N, blocks, -1])
+
+        if zeros is None:
+            zero = g.add(CastLike(), np.array(2 ** (self.bits - 1)), scales)
+        else:
+            zero = by_block(unpacked(zeros, blocks) if zeros.dtype == UINT8 else zeros)
+        w = g.add(Mul(), g.add(Sub(), by_block(unpacked(b, blocks * self.block_size)), zero), by_block(scales))
+        w = g.add(Slice(starts=[0], ends=[self.K], axes=[1]), g.add(Reshape(), w, [self.N, -1]))
+        return plus(g, g.add(MatMul(), a, g.add(Transpose(perm=(1, 0)), w)), bias)
