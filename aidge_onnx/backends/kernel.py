@@ -20,6 +20,10 @@ Body: TypeAlias = Callable[..., list[Data]]
 """A subgraph as a control-flow kernel sees it: its inputs by position give its outputs."""
 
 
+class WrongResult(ValueError):
+    """The cause of a NodeError where a kernel gave another dtype or shape than its node has."""
+
+
 @dataclass(frozen=True, eq=False)
 class Kernel:
     function: Callable[..., Any]
@@ -101,5 +105,5 @@ def _checked(value: Value, result: Data, half: DType | None) -> Data:
     if isinstance(expected, TensorType) and (
         array.dtype != expected.dtype or (array.shape != expected.shape and expected.is_static)
     ):
-        raise ValueError(f"its kernel gives {type_of(array)} where {expected} is expected")
+        raise WrongResult(f"its kernel gives {type_of(array)} where {expected} is expected")
     return array

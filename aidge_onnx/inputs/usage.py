@@ -76,5 +76,5 @@ def _is_masking(node: Node, position: int) -> bool:
 
 def _number(node: Node, position: int) -> float | None:
     value = node.inputs[position] if 0 <= position < len(node.inputs) else None
-    constant = value and value.constant
+    constant = value.constant if value else None
     return constant.item() if constant is not None and constant.size == 1 and constant.dtype.kind in "iuf" else None
