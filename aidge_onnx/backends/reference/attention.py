@@ -91,7 +91,9 @@ def rotary_embedding(op: RotaryEmbedding, x: Array, cos: Array, sin: Array, posi
         cos, sin = cos[positions], sin[positions]
     half = rotated // 2
     expect_shape("cosines", cos, (1 if len(cos) == 1 else batch, steps, half))
-    first, second = (slice(0, rotated, 2), slice(1, rotated, 2)) if op.interleaved else (slice(half), slice(half, rotated))
+    first, second = (
+        (slice(0, rotated, 2), slice(1, rotated, 2)) if op.interleaved else (slice(half), slice(half, rotated))
+    )
     a, b, cos, sin = y[..., first], y[..., second], cos[:, None], sin[:, None]
     a[...], b[...] = cos * a - sin * b, sin * a + cos * b
     return _merge_heads(y, x)

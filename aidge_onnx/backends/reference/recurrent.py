@@ -132,14 +132,17 @@ def lstm(
     initial_h: Array | None = None,
     initial_c: Array | None = None,
     peepholes: Array | None = None,
+    *,
+    recall: Function = np.asarray,
 ) -> tuple[Array, ...]:
+    """`recall` is what the hidden state goes through on its way back in, such as quantization."""
     functions, (wb, rb), n = _functions(op), _biases(op, x, w, r, b), r.shape[-1]
     squash = [_function(direction[2], None) for direction in op.functions()]  # only gates are clipped, not the cell
     expect_shape("P", peepholes, (op.directions, 3 * n))
 
     def cell(d: int, wx: Array, h: Array, c: Array) -> tuple[Array, Array]:
         f, g, _ = functions[d]
-        sums = (wx + h @ r[d].T).reshape(len(h), 4, n)
+        sums = (wx + recall(h) @ r[d].T).reshape(len(h), 4, n)
 
         def gate(k: int, c: Array) -> Array:
             return f(sums[:, k] if peepholes is None else sums[:, k] + peepholes[d, k * n : (k + 1) * n] * c)
