@@ -1,5 +1,6 @@
 """Activation functions."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from aidge_onnx.core.fields import attribute, constant_input
@@ -21,7 +22,10 @@ class LeakyReLU(Operator):
 
 @operator()
 class PRelu(Binary):
-    """x where x >= 0, else slope * x. The slope is the second input."""
+    """x where x >= 0, else slope * x. The slope is the second input, and `axis` applies only if that is a vector."""
+
+    def aligned(self, first: Sequence[int], second: Sequence[int]) -> tuple[int, ...]:
+        return super().aligned(first, second) if len(second) == 1 < len(first) else tuple(second)
 
 
 @operator()

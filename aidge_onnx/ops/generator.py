@@ -3,8 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from aidge_onnx.core.dtypes import FLOAT32, HALVES, INTEGERS, Array, DType
 from aidge_onnx.core.fields import constant_input
 from aidge_onnx.core.node import Value
@@ -53,8 +51,7 @@ class Range(Operator):
             raise ValueError("its delta is 0")
         if dtype in INTEGERS:
             return max(-((int(start) - int(limit)) // int(delta)), 0)
-        with np.errstate(all="ignore"):
-            steps = float(limit - start) / float(delta)
+        steps = (float(limit) - float(start)) / float(delta)
         if not steps < math.inf:
             raise ValueError(f"steps of {delta} do not lead from {start} to {limit}")
         return math.ceil(max(steps, 0))

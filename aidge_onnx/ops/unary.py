@@ -1,6 +1,10 @@
 """Mathematical functions of one tensor, element by element."""
 
+from collections.abc import Sequence
+
+from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import Operator, operator
+from aidge_onnx.core.types import Type
 
 
 @operator()
@@ -66,6 +70,9 @@ class Log1p(Operator):
 @operator()
 class Erf(Operator):
     """The error function."""
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type | None]:
+        return [value.type if value else None for value in inputs]  # only the schema of opset 9 takes integers
 
 
 @operator()

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.polynomial.hermite import hermvander
 
 from aidge_onnx.backends.registry import register_forward
-from aidge_onnx.core.dtypes import FLOAT64, FLOATS, Array, DType
+from aidge_onnx.core.dtypes import FLOAT64, FLOATS, NUMBERS, Array, DType
 from aidge_onnx.ops.unary import Erf
 
 _END = 6  # from here on, erf rounds to 1
@@ -37,6 +37,6 @@ def erf(x: Array) -> Array:
     return np.asarray(np.copysign(total, x))
 
 
-@register_forward(Erf, "reference", FLOATS, inplace=True)
+@register_forward(Erf, "reference", NUMBERS, inplace=True)
 def error_function(op: Erf, x: Array) -> Array:
-    return erf(x)
+    return erf(x) if x.dtype in FLOATS else erf(x.astype(FLOAT64)).astype(x.dtype)

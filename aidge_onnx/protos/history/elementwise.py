@@ -59,6 +59,10 @@ def _shapes_may_differ(form: Form) -> bool:
     return not all(_same(shape_of(form), shape_of(form, position)) for position in range(1, len(form.inputs)))
 
 
+def _bounds_cross(form: Form) -> bool:
+    return bool(form.attributes.get("min", -math.inf) > form.attributes.get("max", math.inf))
+
+
 def _floors_floats(form: Form) -> bool:
     return not form.attributes["fmod"] and any(value and value.dtype in FLOATS for value in form.inputs)
 
@@ -71,5 +75,12 @@ history(Mod, {28: [Allowed("floats without fmod", _floors_floats)]})
 history(PRelu, {7: [_SlopeBroadcasts()]})
 history(
     Clip,
-    {11: [_BoundsGainedDefaults(), BecameInput("min", 1, None, scalar=True), BecameInput("max", 2, None, scalar=True)]},
+    {
+        11: [
+            Allowed("a min above its max", _bounds_cross),
+            _BoundsGainedDefaults(),
+            BecameInput("min", 1, None, scalar=True),
+            BecameInput("max", 2, None, scalar=True),
+        ]
+    },
 )

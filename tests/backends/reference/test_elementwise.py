@@ -107,6 +107,11 @@ def test_broadcasting_before_opset_7(op_type, function, shape, axis, lined_up, b
 def test_prelu_has_a_slope_for_each_channel_before_opset_7(backend):
     actual = result(backend, "PRelu", -np.ones((1, 2, 2), np.float32), np.float32([2, 3]), opset=6)
     assert actual.tolist() == [[[-2, -2], [-3, -3]]]
+    assert result(backend, "PRelu", np.float32([-1, -1]), np.float32([2, 3]), opset=6).tolist() == [-2, -3]
+
+
+def test_erf_takes_integers_at_opset_9(backend):
+    assert result(backend, "Erf", int64(-9, 0, 1, 9), opset=9).tolist() == [-1, 0, 0, 1]
 
 
 def test_integer_arithmetic_is_exact(backend):

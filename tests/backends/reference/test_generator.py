@@ -26,6 +26,10 @@ def test_range(backend, data, opset, dtype, start, limit, delta):
     check_node(data, backend, "Range", bounds, opset, static=False)
 
 
+def test_the_length_of_a_float32_range_is_worked_out_in_float64(backend):
+    assert result(backend, "Range", *np.float32([0.1, -0.2, -0.1])).shape == (3,)
+
+
 def test_a_range_of_large_integers_is_exact_and_static(backend):
     model, _ = one_node("Range", [np.int64(2**62), np.int64(2**62 + 5), np.int64(2)], constants=[0, 1, 2])
     assert ax.load_onnx(model).outputs[0].shape == (3,)

@@ -90,6 +90,7 @@ def test_a_node_keeps_its_meaning_at_another_opset(op_type, inputs, opset, attri
         ("Sum", [X, tensor(4)], 21, {}, 7),
         ("Mod", [X, X], 28, {}, 21),
         ("Clip", [X.astype(np.float64), np.float64(0.1)], 21, {}, 10),
+        ("Clip", [X, np.float32(1), np.float32(0)], 21, {}, 10),
         ("Softmax", [X], 21, {"axis": 1}, 12),
         ("Softmax", [X], 12, {"axis": 1}, 13),
         ("ReduceSum", [X], 21, {"noop_with_empty_axes": 1}, 12),
