@@ -10,32 +10,56 @@ from aidge_onnx.cli._shared import backend_option, json_option, model_argument, 
 from aidge_onnx.core.errors import printable
 
 if TYPE_CHECKING:
+    from aidge_onnx.runtime.plan import MemoryPlan
     from aidge_onnx.runtime.summary import Summary
 
 
 @click.command("inspect")
 @model_argument
+@click.option("--memory", is_flag=True, help="Also show the memory plan: each step, the peak and its lower bound.")
+@click.option(
+    "--shape",
+    "shapes",
+    metavar="[NAME=]DIMS",
+    multiple=True,
+    help="For the plan, the shape of an input (x=1,3,224,224) or the size of a named dimension (batch=4).",
+)
+@click.option("--draw", metavar="FILE.svg", help="Also draw the memory plan.")
 @backend_option
 @json_option
 @plugin_option
-def command(model: str, backend: str, as_json: bool) -> None:
+def command(model: str, memory: bool, shapes: tuple[str, ...], draw: str | None, backend: str, as_json: bool) -> None:
     """Show a model's inputs, outputs and operators, and all that is unsupported.
 
-    Nothing is run, and weights in external files are not read.
+    Nothing is run. Without --memory, weights in external files are not read.
 
     \b
     Example:
       aidge-onnx inspect models/digits_cnn.onnx
+      aidge-onnx inspect models/digits_cnn.onnx --memory --shape batch=4 --draw plan.svg
     """
+    from aidge_onnx.inputs.source import InputSource
+    from aidge_onnx.onnx_io.files import replacing
     from aidge_onnx.onnx_io.load import load_onnx
+    from aidge_onnx.runtime.drawing import draw_plan
+    from aidge_onnx.runtime.scheduler import Scheduler
     from aidge_onnx.runtime.summary import summarise
 
-    summary = summarise(load_onnx(model), backend)
+    graph = load_onnx(model)
+    summary, plan = summarise(graph, backend), None
+    if memory or shapes or draw:
+        scheduler, feeds = Scheduler(graph, backend), InputSource(shapes=shapes).one(graph)
+        plan = scheduler.memory_plan({name: getattr(x, "shape", ()) for name, x in feeds.items()})
+    if plan and draw:
+        with replacing(draw) as file:
+            file.write(draw_plan(plan).encode())
     if as_json:
-        print_json(summary.to_json())
-    else:
-        _print_interface(summary)
-        _print_operators(summary)
+        print_json(summary.to_json() | ({"memory": plan.to_json()} if plan else {}))
+        return
+    _print_interface(summary)
+    _print_operators(summary)
+    if plan:
+        _print_plan(plan)
 
 
 def _print_interface(summary: Summary) -> None:
@@ -60,3 +84,19 @@ def _print_operators(summary: Summary) -> None:
     for (name, reason), nodes in summary.unsupported.items():
         more = f" and {len(nodes) - 3} more" if len(nodes) > 3 else ""
         click.echo(printable(f"  {name}: {reason}, in {', '.join(nodes[:3])}{more}"))
+
+
+def _print_plan(plan: MemoryPlan) -> None:
+    given = ", ".join(f"{name} {list(shape)}" for name, shape in plan.shapes.items())
+    click.echo(f"\nMemory plan for {printable(given) or 'no inputs'}:\n")
+    rows = [
+        (step.label, step.op_type, " ".join(map(_spell, step.shapes)), step.placement, f"{step.live_bytes:,}")
+        for step in plan.steps
+    ]
+    print_table(["Step", "Operator", "Output shape", "Memory", "Bytes alive"], rows, right=["Bytes alive"])
+    click.echo(f"\nPeak:        {plan.peak_bytes:,} bytes, in one arena, without inputs and weights")
+    click.echo(f"Lower bound: {plan.lower_bound_bytes:,} bytes, the most that are alive at one step")
+
+
+def _spell(shape: tuple[object, ...] | None) -> str:
+    return "-" if shape is None else f"[{','.join(map(str, shape))}]"

@@ -15,6 +15,7 @@ from aidge_onnx.core.node import Value
 
 ALIGNMENT = 64
 _MOST_TO_PACK = 3000
+_CLOSE_ENOUGH, _ATTEMPTS = 1.03, 8
 
 
 @dataclass(eq=False)
@@ -90,8 +91,19 @@ def _donor(
 
 
 def _pack(buffers: list[Buffer]) -> None:
-    """Largest first, each into the lowest gap among those placed that live at the same time."""
-    order = sorted(buffers, key=lambda buffer: -buffer.size)
+    """Largest first. While that misses the lower bound, try again with those that stuck out placed first."""
+    bound = int(bytes_alive(buffers, max((buffer.last for buffer in buffers), default=0) + 1).max(initial=0))
+    tolerated = bound * _CLOSE_ENOUGH + ALIGNMENT
+    order, tried = sorted(buffers, key=lambda buffer: -buffer.size), []
+    while (peak := _place(order)) > tolerated and len(tried) < _ATTEMPTS:
+        tried.append((peak, order))
+        order = sorted(order, key=lambda buffer: buffer.offset + buffer.size <= tolerated)
+    if tried and (best := min(tried, key=lambda attempt: attempt[0]))[0] < peak:
+        _place(best[1])
+
+
+def _place(order: list[Buffer]) -> int:
+    """Each into the lowest gap among those before it that live at the same time. Returns the peak."""
     first, last = np.array([b.first for b in order]), np.array([b.last for b in order])
     low, high = np.zeros((2, len(order)), np.int64)
     for i, buffer in enumerate(order):
@@ -101,6 +113,7 @@ def _pack(buffers: list[Buffer]) -> None:
         fits = np.append(low[rivals] - floors[:-1] >= buffer.size, True)
         buffer.offset = low[i] = int(floors[fits.argmax()])
         high[i] = buffer.offset + buffer.padded
+    return max((buffer.offset + buffer.size for buffer in order), default=0)
 
 
 def _recycle(buffers: list[Buffer]) -> None:

@@ -49,6 +49,8 @@ class Block:
 
 @dataclass(frozen=True)
 class MemoryPlan:
+    shapes: dict[str, tuple[int, ...]]
+    """Of the inputs."""
     steps: tuple[PlannedStep, ...]
     blocks: tuple[Block, ...]
     peak_bytes: int
@@ -59,6 +61,16 @@ class MemoryPlan:
     def lower_bound_bytes(self) -> int:
         """The most bytes alive at one step. No arena for these steps can be smaller."""
         return max((step.live_bytes for step in self.steps), default=0)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "shapes": self.shapes,
+            "peak_bytes": self.peak_bytes,
+            "lower_bound_bytes": self.lower_bound_bytes,
+            "alignment": self.alignment,
+            "steps": [{name: x for name, x in vars(step).items() if name != "nodes"} for step in self.steps],
+            "blocks": [vars(block) for block in self.blocks],
+        }
 
 
 def stand_ins(graph: Graph, shapes: Mapping[str, Any]) -> dict[str, Data]:
@@ -103,7 +115,8 @@ def make_plan(executor: Executor, state: State) -> MemoryPlan:
         for position, step in enumerate(stage.steps)
     ]
     blocks = [Block(tuple(held), b.offset, b.size, b.first, min(b.last, end)) for b, held in tensors.items()]
-    return MemoryPlan(tuple(steps), tuple(blocks), stage.allocation.peak_bytes)
+    shapes = {value.name: state.data[value].shape for value in executor.graph.required_inputs}
+    return MemoryPlan(shapes, tuple(steps), tuple(blocks), stage.allocation.peak_bytes)
 
 
 def _require_static(stage: Stage, *, complete: bool) -> None:

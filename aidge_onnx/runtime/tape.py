@@ -55,9 +55,9 @@ class Tape(Observer):
             if any(dy is not None for dy in dys):
                 inputs = [value and self._root(value) for value in node.inputs]
                 dxs = kernel.run(node, dys, self._inputs[node], self._outputs[node], [v in varying for v in inputs])
-                for value, dx in zip(inputs, dxs, strict=True):
-                    if value and dx is not None:
-                        _accumulate(gradients, value, dx)
+                for operand, dx in zip(inputs, dxs, strict=True):
+                    if operand and dx is not None:
+                        _accumulate(gradients, operand, dx)
         with np.errstate(over="ignore"):
             return {
                 value.name: np.array(gradients[value], x.dtype) if value in gradients else np.zeros_like(x)

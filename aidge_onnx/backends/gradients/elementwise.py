@@ -59,5 +59,4 @@ def clip(op: Clip, dy: Array, x: Array, low: Array | None = None, high: Array | 
     lowest, highest = -np.inf if low is None else low.item(), np.inf if high is None else high.item()
     above = np.maximum(x, lowest) > highest
     below = (x <= lowest) & ~above
-    d_low, d_high = (np.full(np.shape(bound), dy.sum(where=side)) for bound, side in ((low, below), (high, above)))
-    return np.where(above | below, 0, dy), d_low, d_high
+    return np.where(above | below, 0, dy), dy[below].sum(keepdims=True), dy[above].sum(keepdims=True)

@@ -64,8 +64,8 @@ def traced(op: Operator, dy: Array, x: Array, *settings: Array | None) -> Array:
     return scatter_add(_origins(op, x, *settings), dy, x.size).reshape(x.shape)
 
 
-for _op_class in (Gather, Tile, DepthToSpace, SpaceToDepth):
-    register_backward(_op_class, "reference")(traced)
+for _traceable in (Gather, Tile, DepthToSpace, SpaceToDepth):
+    register_backward(_traceable, "reference")(traced)
 
 
 @register_backward(Pad, "reference")
@@ -73,7 +73,7 @@ def pad(
     op: Pad, dy: Array, x: Array, pads: Array, value: Array | None = None, axes: Array | None = None
 ) -> tuple[Array, None, Array]:
     sums = scatter_add(_origins(op, x, pads, np.array(x.size), axes), dy, x.size + 1)  # the value comes last
-    return sums[:-1].reshape(x.shape), None, np.full(np.shape(value), sums[-1])
+    return sums[:-1].reshape(x.shape), None, sums[-1:]
 
 
 def _origins(op: Operator, x: Array, *settings: Array | None) -> Array:
