@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from aidge_onnx.core.errors import InputError
 from aidge_onnx.core.graph import Graph
@@ -74,8 +75,7 @@ class InputSource:
         if twice := feeds.keys() & {value.name for value in wanted}:
             raise InputError(f"The input {min(twice)!r} comes from a file, so --shape and --range do not apply to it.")
         feeds |= generate(wanted, shapes, sizes, ranges, self.seed, note)
-        inputs, required = ({value.name: value for value in group} for group in (graph.inputs, graph.required_inputs))
-        return {value.name: data for value, data in check_feeds(inputs, required, feeds).items()}
+        return checked(graph, feeds)
 
     def _shapes(self, graph: Graph) -> tuple[dict[Value, list[int]], dict[str, int]]:
         symbols = {dim for value in graph.inputs for dim in value.shape or ()} - {v.name for v in graph.inputs}
@@ -90,6 +90,12 @@ class InputSource:
             else:
                 shapes[find_input(graph, name or None)] = list(map(int, parts))
         return shapes, sizes
+
+
+def checked(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Data]:
+    """The feeds as `forward` would take them, or the error that it would raise."""
+    inputs, required = ({value.name: value for value in group} for group in (graph.inputs, graph.required_inputs))
+    return {value.name: data for value, data in check_feeds(inputs, required, feeds).items()}
 
 
 def _read(graph: Graph, file: str) -> Sample:

@@ -1,0 +1,149 @@
+"""Comparing a model, node by node, with onnxruntime or with another file."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import onnxruntime
+
+from aidge_onnx.backends.lowering import Options
+from aidge_onnx.core.errors import InputError
+from aidge_onnx.core.graph import Graph
+from aidge_onnx.core.types import Data, type_of
+from aidge_onnx.inputs.files import write_npz
+from aidge_onnx.inputs.fitting import Note
+from aidge_onnx.inputs.source import InputSource, checked, silent
+from aidge_onnx.parity.against import Against
+from aidge_onnx.parity.checking import Check, Outcome
+from aidge_onnx.parity.difference import measure
+from aidge_onnx.parity.judging import Judge
+from aidge_onnx.parity.ledger import Ledger
+from aidge_onnx.parity.opening import Model, name_of, opened
+from aidge_onnx.parity.oracle import CPU, Oracle, OrtCannotLoad, OrtCannotRun, OrtOptions
+from aidge_onnx.parity.original import Original, is_random
+from aidge_onnx.parity.report import Report
+from aidge_onnx.parity.results import Verdict
+from aidge_onnx.runtime.scheduler import Scheduler, usable_cores, watched
+
+Inputs: TypeAlias = Mapping[str, Any] | InputSource | str | os.PathLike[str] | None
+
+
+def compare(
+    model: Model,
+    inputs: Inputs = None,
+    backend: str = "cpu",
+    *,
+    against: Model | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    provider: str = CPU,
+    ort_optimize: bool = False,
+    base_dir: str | os.PathLike[str] | None = None,
+    save_inputs: str | os.PathLike[str] | None = None,
+    note: Note = silent,
+) -> Report:
+    """Judge each node of a path, a ModelProto or a Graph, as `backend` runs it, against onnxruntime.
+
+    `inputs` are arrays by name, or a file of them; they are generated if None, and `note` is told how. With
+    `against`, onnxruntime runs both models instead, and tensors of equal names are compared. With `ort_optimize`,
+    a node at which onnxruntime's optimiser changes the result is a fault too.
+    """
+    judge, options = Judge(rtol, atol), OrtOptions(provider, ort_optimize)
+    engine = f"onnxruntime {onnxruntime.__version__} ({options.providers()[0]}{', optimising' * ort_optimize})"
+    if against is not None and ort_optimize:
+        raise InputError("--against and --ort-optimize each choose the other side. Give one of them.")
+    with opened(model, options, base_dir) as original:
+        graph = original.graph
+        scheduler = Scheduler(graph, backend) if against is None else None  # before the inputs: it names what it lacks
+        feeds = feeds_for(graph, inputs, note)
+        if save_inputs is not None:
+            write_npz(save_inputs, feeds)
+        whole, remarks = run_whole(original, feeds, options, generated=is_generated(inputs))
+        if against is not None:
+            with opened(against, options) as other:
+                ledger, outcome = _against(original, other, feeds, judge)
+            sides = f"{name_of(model)}", f"{name_of(against)}, both on {engine}"
+        elif scheduler is not None:
+            check, outcome = check_graph(original, scheduler, backend, feeds, judge)
+            ledger, sides = check.ledger, (f"the backend {backend!r}", engine)
+            outcome = replace(outcome, theirs=whole or outcome.theirs)
+            if ort_optimize:
+                _add_optimiser_faults(ledger, original, feeds, judge, options)
+    types = {name: str(type_of(data) or graph.value(name).type) for name, data in feeds.items()}
+    outputs = tuple(measure(name, data, outcome.theirs[name]) for name, data in outcome.ours.items())
+    return Report(name_of(model), *sides, types, tuple(ledger.results(graph)), outputs, remarks)
+
+
+def check_graph(
+    original: Original, scheduler: Scheduler, backend: str, feeds: Mapping[str, Data], judge: Judge
+) -> tuple[Check, Outcome]:
+    check, graph = Check(original, Options(backend, usable_cores()), judge), original.graph
+
+    def runner(watch: Any) -> list[Data]:
+        outputs = watched(scheduler, feeds, watch)
+        return [outputs[value.name] for value in graph.outputs]
+
+    return check, check.run(graph, feeds, runner)
+
+
+def feeds_for(graph: Graph, inputs: Inputs, note: Note) -> dict[str, Data]:
+    if isinstance(inputs, str | os.PathLike):
+        inputs = InputSource((os.fspath(inputs),))
+    if inputs is None or isinstance(inputs, InputSource):
+        return (inputs or InputSource()).one(graph, note)
+    return checked(graph, inputs)
+
+
+def is_generated(inputs: Inputs) -> bool:
+    return inputs is None or (isinstance(inputs, InputSource) and not inputs.files)
+
+
+def run_whole(
+    original: Original, feeds: Mapping[str, Data], options: OrtOptions, *, generated: bool
+) -> tuple[dict[str, Data], tuple[str, ...]]:
+    """onnxruntime's outputs for the whole file, where they can be compared with ours, and any remark on that."""
+    try:
+        outputs = Oracle(original.model, options, base_dir=original.base_dir).run(feeds)
+    except OrtCannotLoad as error:
+        return {}, (f"{error} It ran the nodes one by one.",)
+    except OrtCannotRun as error:
+        if not generated:
+            raise
+        raise OrtCannotRun(f"{error}\n{_advice(original.graph, feeds)}") from error
+    return {} if any(map(is_random, original.graph.nodes)) else outputs, ()
+
+
+def _advice(graph: Graph, feeds: Mapping[str, Data]) -> str:
+    inputs = [value for value in graph.required_inputs if value.dtype is not None]
+    shapes = [f"--shape {v.name}={','.join(map(str, feeds[v.name].shape))}" for v in inputs if not v.is_static]
+    ranges = [
+        f"--range {value.name}={x.min()},{x.max()}"
+        for value in inputs
+        if (x := feeds[value.name]).dtype.kind in "iuf" and x.size and (x.dtype.kind != "f" or not shapes)
+    ]
+    guesses = f", as if by {' '.join((shapes + ranges)[:8])}. Change those options, or give" if shapes + ranges else ". Give"
+    return f"The inputs were generated{guesses} real data with --inputs."
+
+
+def _against(original: Original, other: Original, feeds: Mapping[str, Data], judge: Judge) -> tuple[Ledger, Outcome]:
+    comparison = Against(original, other, feeds, judge)
+    return comparison.ledger, comparison.run()
+
+
+def _add_optimiser_faults(
+    ledger: Ledger, original: Original, feeds: Mapping[str, Data], judge: Judge, options: OrtOptions
+) -> None:
+    """Asking for inner values would stop the optimiser from fusing, so it is the file that it writes that is checked."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        path = Path(folder, "optimised.onnx")
+        Oracle(original.model, options, base_dir=original.base_dir, save_as=path)
+        with opened(path, options) as optimised:
+            for node, finding in _against(original, optimised, feeds, judge)[0].findings.items():
+                if finding.verdict is Verdict.FAULT:
+                    reason = finding.reason.replace("the files part", "onnxruntime's optimiser changes the result")
+                    ledger.record(node, replace(finding, reason=reason))

@@ -1,0 +1,143 @@
+"""How far two results are apart."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from aidge_onnx.core.dtypes import FLOAT32, FLOAT64, FLOATS, NARROW_FLOATS, STRING, Array
+from aidge_onnx.core.types import Data, type_of
+from aidge_onnx.inputs.files import flattened
+
+Bound: TypeAlias = Array | float
+"""How far each element may be off."""
+
+
+@dataclass(frozen=True)
+class Element:
+    index: tuple[int, ...]
+    ours: Any
+    theirs: Any
+    allowed: float
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A NaN or an infinity that only one side has is an infinite error."""
+
+    output: str
+    size: int = 0
+    differing: int = 0
+    beyond: int = 0
+    """How many elements are off by more than is allowed."""
+    absolute: float = 0.0
+    relative: float = 0.0
+    """The largest error over the largest finite magnitude of the other side."""
+    share: float = 0.0
+    """The largest error as a share of what is allowed."""
+    worst: Element | None = None
+    mismatch: str = ""
+    """Set where the types or shapes differ, so that elements cannot be compared."""
+
+
+def measure(name: str, ours: Data, theirs: Data, allowed: Bound = 0.0, exempt: Array | bool = False) -> Difference:
+    """The elements that are `exempt` differ, but never by too much."""
+    a, b = dense(ours), dense(theirs)
+    if _structure(ours) != _structure(theirs):
+        mismatch = f"{_describe(ours)} where {_describe(theirs)} is expected"
+        return Difference(name, b.size, b.size or 1, 0 if exempt is True else b.size or 1, *[np.inf] * 3, None, mismatch)
+    if np.array_equal(a, b) or not (error := errors(a, b)).any():
+        return Difference(name, b.size)
+    with np.errstate(all="ignore"):
+        share = np.asarray(error / allowed)
+    share[error == 0] = 0
+    share[np.isinf(error)] = np.inf
+    beyond = (share > 1) & ~np.asarray(exempt)
+    largest, most = float(error.max()), float(share.max())
+    ranking = np.where(np.isinf(share), error, 0) if np.isinf(most) else share
+    index = tuple(map(int, np.unravel_index(np.argmax(ranking), b.shape)))
+    worst = Element(index, _plain(a[index]), _plain(b[index]), float(np.broadcast_to(allowed, b.shape)[index]))
+    counts = int(np.count_nonzero(error)), int(np.count_nonzero(beyond))
+    return Difference(name, b.size, *counts, largest, largest / (peak(b) or 1), most, worst)
+
+
+def worst_of(differences: Iterable[Difference]) -> Difference:
+    return max(differences, key=lambda difference: (difference.beyond > 0, difference.relative, difference.differing))
+
+
+def errors(a: Array, b: Array) -> Array:
+    """For each element. NaN equals NaN."""
+    if b.dtype == STRING:
+        return np.asarray(a != b, FLOAT32)
+    with np.errstate(all="ignore"):
+        x, y = numeric(a), numeric(b)
+        error = np.asarray(np.abs(x - y))
+    if not is_float(b):  # even float64 loses the last bits of a large integer
+        return np.asarray(np.maximum(error, a != b))
+    if not np.isfinite(error).all():
+        error[np.isnan(error)] = np.inf
+        error[(x == y) | (np.isnan(x) & np.isnan(y))] = 0
+    return error
+
+
+def is_float(data: Data) -> bool:
+    return isinstance(data, np.ndarray) and (data.dtype in FLOATS | NARROW_FLOATS or data.dtype.kind == "c")
+
+
+def numeric(array: Array) -> Array:
+    """The same numbers in a type that NumPy can calculate with."""
+    return array if array.dtype.kind == "c" else np.asarray(array, FLOAT64 if _is_wide(array) else FLOAT32)
+
+
+def magnitude(array: Array) -> Array:
+    """Absolute values, with 0 for what is not finite."""
+    size = np.asarray(np.abs(numeric(array)))
+    size[~np.isfinite(size)] = 0
+    return size
+
+
+def peak(array: Array) -> float:
+    return 0.0 if array.dtype == STRING else float(magnitude(array).max(initial=0))
+
+
+def dense(data: Data) -> Array:
+    """A tensor itself, or all the elements of a sequence or a map in a row."""
+    if isinstance(data, np.ndarray):
+        return data
+    row = np.concatenate([part.ravel() for _, part in flattened("", data)] or [np.zeros(0)])
+    if row.dtype.kind == "U":
+        return row.astype(STRING)
+    return row.astype(FLOAT32) if row.dtype == FLOAT64 and _holds_maps(data) else row
+
+
+def _is_wide(array: Array) -> bool:
+    return array.itemsize >= 4 and array.dtype != FLOAT32
+
+
+def _holds_maps(data: Data) -> bool:
+    return isinstance(data, dict) or (isinstance(data, list) and any(isinstance(item, dict) for item in data))
+
+
+def _structure(data: Data) -> Any:
+    if isinstance(data, list):
+        return list(map(_structure, data))
+    return list(data) if isinstance(data, dict) else type_of(data)
+
+
+def _describe(data: Data) -> str:
+    if isinstance(data, list):
+        return f"a sequence of {len(data)} ({', '.join(map(_describe, data[:4]))}{', ...' * (len(data) > 4)})"
+    return f"a map with the keys {list(data)!r:.80}" if isinstance(data, dict) else str(type_of(data) or "nothing")
+
+
+def _plain(element: Any) -> Any:
+    """With the digits that its own type needs."""
+    if isinstance(element, str):
+        return element
+    array = np.asarray(element)
+    if array.dtype.kind == "c":
+        return str(array)
+    return float(str(numeric(array)[()])) if is_float(array) else array.item()

@@ -1,0 +1,52 @@
+"""The same nodes in float64, to tell which side is nearer the truth."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from aidge_onnx.backends.lowering import Options
+from aidge_onnx.backends.registry import REFERENCE
+from aidge_onnx.core.dtypes import FLOAT64, FLOATS
+from aidge_onnx.core.errors import AidgeError
+from aidge_onnx.core.types import Data
+from aidge_onnx.parity.alone import run_alone
+from aidge_onnx.parity.difference import is_float
+from aidge_onnx.parity.original import Evaluation
+from aidge_onnx.protos.schemas import newest_schema
+
+
+@dataclass(frozen=True)
+class Truth:
+    values: Mapping[str, Data]
+    independent: bool
+    """onnxruntime calculated it all. Otherwise our reference kernels did, and they may share a fault."""
+
+
+def in_float64(evaluations: Sequence[Evaluation]) -> Truth | None:
+    """None if neither side can run one of the nodes in float64."""
+    values: dict[str, Data] = {}
+    independent = True
+    for evaluation in evaluations:
+        inputs = _widened(evaluation, {name: values.get(name, x) for name, x in evaluation.inputs.items()})
+        try:
+            values |= evaluation.rerun(inputs)
+        except AidgeError:
+            independent = False
+            try:
+                values |= run_alone(evaluation.node, inputs, Options(REFERENCE))
+            except AidgeError:
+                return None
+    return Truth(values, independent)
+
+
+def _widened(evaluation: Evaluation, inputs: Mapping[str, Data]) -> dict[str, Data]:
+    node = evaluation.node
+    schema = newest_schema(node.op.domain, node.op_type)
+    narrow = {v.name for i, v in enumerate(node.inputs) if v and schema and not schema.takes(FLOAT64, i)}
+    return {
+        name: x.astype(evaluation.inputs[name].dtype if name in narrow else FLOAT64)
+        if is_float(x) and x.dtype in FLOATS
+        else x
+        for name, x in inputs.items()
+    }
