@@ -37,6 +37,7 @@ def find_samples(path: Path, inputs: Sequence[Value]) -> list[Path]:
         return [path]
     entries = sorted((entry for entry in path.iterdir() if not entry.name.startswith(".")), key=_naturally)
     found = [entry for entry in entries if (_is_sample(entry, inputs) if entry.is_dir() else _is_data(entry))]
+    found = [entry for entry in found if entry.name.startswith("test_data_set_")] or found
     if not found:
         raise InputError(f"The folder {str(path)!r} has no samples: no {', '.join(SUFFIXES)} file or test-data folder.")
     return found

@@ -37,9 +37,13 @@ class InputSource:
     """Each is like `x=0,255`, `0,255` or `rate=16000`."""
     seed: int = 0
 
+    @property
+    def is_folder(self) -> bool:
+        return len(self.files) == 1 and os.path.isdir(self.files[0])  # noqa: PTH112 (as in _read)
+
     def split(self, graph: Graph) -> list[InputSource]:
         """One source for each sample."""
-        if len(self.files) == 1 and Path(self.files[0]).is_dir():
+        if self.is_folder:
             found = find_samples(Path(self.files[0]), graph.required_inputs)
             return [replace(self, files=(str(path),)) for path in found]
         return [self]

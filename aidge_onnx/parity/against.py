@@ -14,7 +14,7 @@ from aidge_onnx.parity.bounds import bounds_after
 from aidge_onnx.parity.checking import Outcome
 from aidge_onnx.parity.difference import Bound, Difference, dense, is_float, measure, peak
 from aidge_onnx.parity.judging import FLIP, Judge, as_tie, is_one_step
-from aidge_onnx.parity.ledger import Ledger
+from aidge_onnx.parity.notebook import Notebook
 from aidge_onnx.parity.original import Evaluation, Original, nodes_within
 from aidge_onnx.parity.results import Finding, Verdict
 from aidge_onnx.parity.tolerance import epsilon
@@ -29,7 +29,7 @@ class Against:
     """The model runs twice: once freely, and once taking over the other file's value at each matched tensor."""
 
     def __init__(self, model: Original, other: Original, feeds: Mapping[str, Data], judge: Judge) -> None:
-        self.graph, self.judge, self.ledger = model.graph, judge, Ledger()
+        self.graph, self.judge, self.notebook = model.graph, judge, Notebook()
         self.isolated = Trace(model, model.graph, feeds)
         self.free = Trace(model, model.graph, feeds, draws=self.isolated.draws)
         self.other = Trace(other, other.graph, _feeds_for(other, model, feeds))
@@ -44,7 +44,7 @@ class Against:
         for node in self.graph.nodes:
             self._compare(node)
             for inner in nodes_within(node)[1:]:
-                self.ledger.record(inner, _INSIDE)
+                self.notebook.record(inner, _INSIDE)
             for trace in (self.isolated, self.free):
                 trace.settle(value.name for value in node.results)
             for name in self.isolated.original.reads[node]:
@@ -55,7 +55,7 @@ class Against:
 
     def _compare(self, node: Node) -> None:
         evaluation, free = self.isolated.evaluation(node), self.free.evaluation(node)
-        self.ledger.record_types(node, {**evaluation.inputs, **evaluation.outputs})
+        self.notebook.record_types(node, {**evaluation.inputs, **evaluation.outputs})
         random = node in self.isolated.unchecked or not self.random.isdisjoint(evaluation.inputs)
         bounds, findings = _capped(evaluation, bounds_after(evaluation, self.bounds)), []
         for name, ours in evaluation.outputs.items():
@@ -66,10 +66,14 @@ class Against:
             if random:
                 self.free[name] = theirs
             else:
-                findings.append(self._finding(evaluation, measure(name, ours, theirs, self.judge.allowed(theirs, bounds[name])), theirs))
-                self.ledger.record_drift(node, measure(name, free.outputs[name], theirs))
+                findings.append(
+                    self._finding(
+                        evaluation, measure(name, ours, theirs, self.judge.allowed(theirs, bounds[name])), theirs
+                    )
+                )
+                self.notebook.record_drift(node, measure(name, free.outputs[name], theirs))
             self.isolated[name] = theirs
-        self.ledger.record(node, max(findings, key=lambda f: f.gravity, default=_RANDOM if random else _UNMATCHED))
+        self.notebook.record(node, max(findings, key=lambda f: f.gravity, default=_RANDOM if random else _UNMATCHED))
 
     def _match(self, name: str, ours: Data) -> Data:
         if name not in self.matches:
@@ -86,7 +90,7 @@ class Against:
         if is_one_step(evaluation.op_type, evaluation.outputs[difference.output], theirs, difference):
             return as_tie(fault)
         sources = filter(None, map(self.isolated.producers.get, evaluation.inputs))
-        if any(self.ledger.findings[source] is _UNMATCHED for source in sources):
+        if any(self.notebook.findings[source] is _UNMATCHED for source in sources):
             return replace(fault, reason="the files part here, or in the unmatched nodes that lead here")
         return fault
 

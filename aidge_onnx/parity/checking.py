@@ -19,11 +19,12 @@ from aidge_onnx.parity.alone import run_alone
 from aidge_onnx.parity.difference import measure
 from aidge_onnx.parity.isolated import IsolatedPass, Runner
 from aidge_onnx.parity.judging import Judge, as_tie, may_flip
-from aidge_onnx.parity.ledger import Ledger
+from aidge_onnx.parity.notebook import Notebook
 from aidge_onnx.parity.original import Original, nodes_within
 from aidge_onnx.parity.results import Finding, Verdict
 from aidge_onnx.parity.trace import Trace
 from aidge_onnx.runtime.executor import Executor
+from aidge_onnx.runtime.ledger import Ledger
 from aidge_onnx.runtime.specialise import State
 from aidge_onnx.runtime.support import backend_for
 
@@ -46,7 +47,7 @@ class Outcome:
 class Check:
     def __init__(self, original: Original, options: Options, judge: Judge) -> None:
         self.original, self.options, self.judge = original, options, judge
-        self.ledger = Ledger()
+        self.notebook = Notebook()
         self.scenes: dict[Node, Mapping[str, Data]] = {}
         """For each faulty node, what its graph was given."""
         self._executors: dict[Graph, Executor] = {}
@@ -66,14 +67,14 @@ class Check:
 
     def record(self, trace: Trace, node: Node, finding: Finding) -> None:
         evaluation = trace.evaluation(node)
-        self.ledger.record_types(node, {**evaluation.inputs, **evaluation.outputs})
+        self.notebook.record_types(node, {**evaluation.inputs, **evaluation.outputs})
         if node.op.bodies:
             finding = self._with_bodies(trace, node, finding)
-        if backend_for(node, self.options) == "onnxruntime":
+        if (self.notebook.backends.get(node) or backend_for(node, self.options)) == "onnxruntime":
             finding = Finding(verdict=Verdict.NOT_CHECKED, reason="onnxruntime runs it on both sides")
         if finding.verdict is Verdict.FAULT:
             self.scenes.setdefault(node, trace.given)
-        self.ledger.record(node, finding)
+        self.notebook.record(node, finding)
 
     def _drift(self, trace: Trace, step: Step, results: Mapping[Value, Data]) -> dict[Value, Data]:
         """Accumulated errors: only random numbers are replaced."""
@@ -83,8 +84,8 @@ class Check:
         producers = {value.producer for value in shown}
         for value in shown.keys() - drawn.keys():
             for node in trace.cone([value.name]):
-                if node is value.producer or (node in self.ledger.groups and node not in producers):
-                    self.ledger.record_drift(node, drifts[value])
+                if node is value.producer or (node in self.notebook.groups and node not in producers):
+                    self.notebook.record_drift(node, drifts[value])
         trace.settle(value.name for value in shown)
         return drawn
 
@@ -93,10 +94,10 @@ class Check:
         differs = whole.verdict is Verdict.FAULT
         self._enter(trace, node, None if differs else ITERATIONS)
         inner = nodes_within(node)[1:]
-        verdicts = set(map(self.ledger.verdict, inner))
+        verdicts = set(map(self.notebook.verdict, inner))
         if differs and verdicts & {Verdict.FAULT, Verdict.KNOWN}:
             return replace(whole, verdict=Verdict.NOT_CHECKED, reason="it differs because a node inside it does")
-        flips = any(may_flip(each) and self.ledger.has_drifted(each) for each in inner)
+        flips = any(may_flip(each) and self.notebook.has_drifted(each) for each in inner)
         return as_tie(whole) if differs and flips else whole
 
     def _enter(self, trace: Trace, node: Node, limit: int | None) -> None:
@@ -109,7 +110,9 @@ class Check:
             self._runs[body] += 1
             data = {value: inputs.get(value.name, value.constant) for value in body.captures}
             data |= zip(body.inputs, arguments, strict=False)
-            executor = self._executors.get(body) or self._executors.setdefault(body, Executor(body, self.options))
+            if body not in self._executors:
+                self._executors[body] = Executor(body, self.options, Ledger())
+            executor = self._executors[body]
             varying = {value: x for value, x in data.items() if value.fixed is None}
             given = {value.name: x for value, x in data.items()}
             theirs = self.run(body, given, lambda watch: executor.run(State(dict(varying)), watch)).theirs
@@ -118,4 +121,6 @@ class Check:
         if kernel := FORWARD.lookup(node.op, self.options.backend_of(node), key_of(node)):
             with suppress(_Enough):
                 bodies = {name: partial(call, body) for name, body in node.op.bodies.items()}
-                kernel.run(node, [value and inputs.get(value.name, value.constant) for value in node.inputs], bodies=bodies)
+                kernel.run(
+                    node, [value and inputs.get(value.name, value.constant) for value in node.inputs], bodies=bodies
+                )

@@ -22,7 +22,7 @@ from aidge_onnx.parity.against import Against
 from aidge_onnx.parity.checking import Check, Outcome
 from aidge_onnx.parity.difference import measure
 from aidge_onnx.parity.judging import Judge
-from aidge_onnx.parity.ledger import Ledger
+from aidge_onnx.parity.notebook import Notebook
 from aidge_onnx.parity.opening import Model, name_of, opened
 from aidge_onnx.parity.oracle import CPU, Oracle, OrtCannotLoad, OrtCannotRun, OrtOptions
 from aidge_onnx.parity.original import Original, is_random
@@ -66,17 +66,17 @@ def compare(
         whole, remarks = run_whole(original, feeds, options, generated=is_generated(inputs))
         if against is not None:
             with opened(against, options) as other:
-                ledger, outcome = _against(original, other, feeds, judge)
+                notebook, outcome = _against(original, other, feeds, judge)
             sides = f"{name_of(model)}", f"{name_of(against)}, both on {engine}"
         elif scheduler is not None:
             check, outcome = check_graph(original, scheduler, backend, feeds, judge)
-            ledger, sides = check.ledger, (f"the backend {backend!r}", engine)
+            notebook, sides = check.notebook, (f"the backend {backend!r}", engine)
             outcome = replace(outcome, theirs=whole or outcome.theirs)
             if ort_optimize:
-                _add_optimiser_faults(ledger, original, feeds, judge, options)
+                _add_optimiser_faults(notebook, original, feeds, judge, options)
     types = {name: str(type_of(data) or graph.value(name).type) for name, data in feeds.items()}
     outputs = tuple(measure(name, data, outcome.theirs[name]) for name, data in outcome.ours.items())
-    return Report(name_of(model), *sides, types, tuple(ledger.results(graph)), outputs, remarks)
+    return Report(name_of(model), *sides, types, tuple(notebook.results(graph)), outputs, remarks)
 
 
 def check_graph(
@@ -126,19 +126,21 @@ def _advice(graph: Graph, feeds: Mapping[str, Data]) -> str:
         for value in inputs
         if (x := feeds[value.name]).dtype.kind in "iuf" and x.size and (x.dtype.kind != "f" or not shapes)
     ]
-    guesses = f", as if by {' '.join((shapes + ranges)[:8])}. Change those options, or give" if shapes + ranges else ". Give"
+    guesses = (
+        f", as if by {' '.join((shapes + ranges)[:8])}. Change those options, or give" if shapes + ranges else ". Give"
+    )
     return f"The inputs were generated{guesses} real data with --inputs."
 
 
-def _against(original: Original, other: Original, feeds: Mapping[str, Data], judge: Judge) -> tuple[Ledger, Outcome]:
+def _against(original: Original, other: Original, feeds: Mapping[str, Data], judge: Judge) -> tuple[Notebook, Outcome]:
     comparison = Against(original, other, feeds, judge)
-    return comparison.ledger, comparison.run()
+    return comparison.notebook, comparison.run()
 
 
 def _add_optimiser_faults(
-    ledger: Ledger, original: Original, feeds: Mapping[str, Data], judge: Judge, options: OrtOptions
+    notebook: Notebook, original: Original, feeds: Mapping[str, Data], judge: Judge, options: OrtOptions
 ) -> None:
-    """Asking for inner values would stop the optimiser from fusing, so it is the file that it writes that is checked."""
+    """Asking for inner values would stop the optimiser from fusing, so the file that it writes is compared."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         path = Path(folder, "optimised.onnx")
         Oracle(original.model, options, base_dir=original.base_dir, save_as=path)
@@ -146,4 +148,4 @@ def _add_optimiser_faults(
             for node, finding in _against(original, optimised, feeds, judge)[0].findings.items():
                 if finding.verdict is Verdict.FAULT:
                     reason = finding.reason.replace("the files part", "onnxruntime's optimiser changes the result")
-                    ledger.record(node, replace(finding, reason=reason))
+                    notebook.record(node, replace(finding, reason=reason))

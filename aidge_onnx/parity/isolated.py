@@ -54,7 +54,7 @@ class IsolatedPass:
 
     def _watch(self, step: Step, results: Mapping[Value, Data]) -> dict[Value, Data]:
         for node in step.origins:
-            self.check.ledger.kernels[node] = f"{step.backend}: {step.name}"
+            self.check.notebook.backends[node], self.check.notebook.kernels[node] = step.backend, step.name
         return self._judge(results, replaceable=not isinstance(step, ViewStep))
 
     def _judge(self, results: Mapping[Value, Data], *, replaceable: bool) -> dict[Value, Data]:
@@ -77,14 +77,16 @@ class IsolatedPass:
             if node not in self.judged and self._is_folded(node):
                 self._judge_folded(node)
         evaluations = [trace.evaluation(node) for node in trace.cone(ours)]
-        group = [each.node for each in evaluations if each.node.results[0] not in self.folded or each is evaluations[-1]]
+        group = [
+            each.node for each in evaluations if each.node.results[0] not in self.folded or each is evaluations[-1]
+        ]
         if any(each.node in trace.unchecked or not self.astray.isdisjoint(each.inputs) for each in evaluations):
             for node in group:
                 self._record(node, self._alone(node))
             return False
         finding = self.check.judge.judge(evaluations, ours)
         if len(group) > 1:
-            self.check.ledger.groups |= dict.fromkeys(group, group)
+            self.check.notebook.groups |= dict.fromkeys(group, group)
         narrow = len(evaluations) > 1 and finding.verdict is Verdict.FAULT
         for node, each in (self._narrow(group, finding) if narrow else dict.fromkeys(group, finding)).items():
             self._record(node, each)
@@ -108,7 +110,7 @@ class IsolatedPass:
         self._record(node, finding := self._alone(node))
         self.folded.update(node.results)
         if finding.isolated:
-            self.check.ledger.record_drift(node, finding.isolated)
+            self.check.notebook.record_drift(node, finding.isolated)
         names = [value.name for value in node.results]
         read = [value.name for value in node.reads() if value in self.folded]
         if finding.verdict in (Verdict.FAULT, Verdict.KNOWN) or not self.astray.isdisjoint(read):

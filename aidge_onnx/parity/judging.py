@@ -98,7 +98,9 @@ class Judge:
         if truth is None or (exact := truth.values[name]).dtype != FLOAT64 or exact.shape != theirs.shape:
             return finding
         ours_off, theirs_off = (float(errors(x.astype(FLOAT64), exact).max()) for x in (ours, theirs))
-        finding = replace(finding, float64=Float64(ours_off, theirs_off, ("reference", "onnxruntime")[truth.independent]))
+        finding = replace(
+            finding, float64=Float64(ours_off, theirs_off, ("reference", "onnxruntime")[truth.independent])
+        )
         excusable = finding.verdict is Verdict.FAULT and truth.independent and not self.overrides
         if excusable and not measure(name, ours.astype(FLOAT64), exact, allowed).beyond:
             if np.isfinite(theirs_off):
@@ -123,7 +125,9 @@ def is_one_step(op_type: str, ours: Data, theirs: Data, difference: Difference) 
     quantized = op_type.startswith("QLinear") or op_type in ("DynamicQuantizeLinear", "QGemm", "QuantizeLinear")
     if not quantized or difference.mismatch or (is_float(theirs) and theirs.itemsize > 1):
         return False
-    return difference.differing <= max(8, _RARE * difference.size) and bool((errors(ours, theirs) <= _step(theirs)).all())
+    return difference.differing <= max(8, _RARE * difference.size) and bool(
+        (errors(ours, theirs) <= _step(theirs)).all()
+    )
 
 
 def _step(quantized: Array) -> Bound:

@@ -5,6 +5,7 @@ Each entry says which elements it excuses, as narrowly as it can, so that it doe
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from aidge_onnx.core.dtypes import FLOAT8S, FLOAT64, INTEGERS, NARROW_INTEGERS, STRING, Array
 from aidge_onnx.core.types import Data
-from aidge_onnx.parity.difference import is_float
+from aidge_onnx.parity.difference import errors, is_float
 from aidge_onnx.parity.original import Evaluation
 
 Excuse: TypeAlias = Callable[[Evaluation, Data, Data], Array | bool]
@@ -84,3 +85,79 @@ def _end_of_time(evaluation: Evaluation, ours: Data, theirs: Data) -> Array | bo
 def _unsorted(evaluation: Evaluation, ours: Data, theirs: Data) -> Array | bool:
     axis = evaluation.attribute("axis", -1)
     return not evaluation.attribute("sorted", 1) and np.array_equal(np.sort(ours, axis), np.sort(theirs, axis))
+
+
+@_known("Dropout", "outside training the mask is all ones, and before opset 12 onnxruntime leaves it zero")
+def _mask(evaluation: Evaluation, ours: Data, theirs: Data) -> Array | bool:
+    is_mask = len(evaluation.outputs) > 1 and theirs is [*evaluation.outputs.values()][1]
+    return is_mask and ours.shape == theirs.shape and bool((ours == 1).all())
+
+
+_POOLS = "AveragePool LpPool MaxPool"
+
+
+@_known(f"Conv ConvTranspose {_POOLS}", "onnxruntime gets auto_pad wrong where a stride is longer than the window")
+def _long_stride(evaluation: Evaluation, ours: Data, theirs: Data) -> Array | bool:
+    kernel = evaluation.attribute("kernel_shape") or evaluation.input(1).shape[2:]
+    strides, dilations = (evaluation.attribute(name, [1] * len(kernel)) for name in ("strides", "dilations"))
+    axes = zip(evaluation.input(0).shape[2:], kernel, strides, dilations, strict=True)
+    transposed = evaluation.op_type == "ConvTranspose"
+    return "SAME" in evaluation.attribute("auto_pad", "") and any(
+        (stride if transposed else size - (math.ceil(size / stride) - 1) * stride) > (taps - 1) * dilation + 1
+        for size, taps, stride, dilation in axes
+    )
+
+
+@_known(_POOLS, "onnxruntime leaves dilations out of auto_pad, and out of the count of an overhanging window")
+def _dilated_pool(evaluation: Evaluation, ours: Data, theirs: Data) -> Array | bool:
+    counts_overhang = evaluation.attribute("ceil_mode") and evaluation.attribute("count_include_pad")
+    affected = counts_overhang or "SAME" in evaluation.attribute("auto_pad", "")
+    return bool(affected) and max(evaluation.attribute("dilations", [1])) > 1
+
+
+@_known(_POOLS, "with auto_pad VALID and ceil_mode, onnxruntime adds a partial window")
+def _valid_ceiling(evaluation: Evaluation, ours: Data, theirs: Data) -> Array | bool:
+    affected = evaluation.attribute("auto_pad") == "VALID" and evaluation.attribute("ceil_mode")
+    return bool(affected) and ours.shape != theirs.shape
+
+
+@_known("Resize", "onnxruntime skips an axis that keeps its size, even if it is scaled or cropped")
+def _same_size(evaluation: Evaluation, ours: Data, theirs: Data) -> Array | bool:
+    x, roi = evaluation.input(0), evaluation.input(1)
+    if evaluation.attribute("coordinate_transformation_mode") == "tf_crop_and_resize" and roi is not None:
+        axes = evaluation.attribute("axes", range(x.ndim))
+        ends = zip(axes, *roi.reshape(2, -1), strict=False)
+        return any(x.shape[axis] == theirs.shape[axis] and (start, end) != (0, 1) for axis, start, end in ends)
+    scales = evaluation.input(2 if len(evaluation.proto.input) > 2 else 1)
+    return scales is not None and bool((scales != 1).any()) and np.array_equal(x, theirs)
+
+
+@_known("Resize Upsample", "the specification does not say how interpolated integers are rounded")
+def _integer_resize(evaluation: Evaluation, ours: Data, theirs: Data) -> Array | bool:
+    if theirs.dtype not in INTEGERS or evaluation.attribute("mode", "nearest") == "nearest":
+        return False
+    return ours.shape == theirs.shape and np.asarray(errors(ours, theirs) <= 1 + evaluation.attribute("antialias", 0))
+
+
+@_known("GRU LSTM RNN", "onnxruntime does not give Affine and ThresholdedRelu their default alpha")
+def _default_alpha(evaluation: Evaluation, ours: Data, theirs: Data) -> Array | bool:
+    names = [name.lower() for name in evaluation.attribute("activations", ())]
+    with_alpha = [name for name in names if name not in (b"relu", b"tanh", b"sigmoid", b"softsign", b"softplus")]
+    return not {b"affine", b"thresholdedrelu"}.isdisjoint(
+        with_alpha[len(evaluation.attribute("activation_alpha", ())) :]
+    )
+
+
+@_known("Attention", "with past keys, onnxruntime's causal mask needs as many new keys as queries")
+def _causal_past(evaluation: Evaluation, ours: Data, theirs: Data) -> Array | bool:
+    if evaluation.proto.domain or not evaluation.attribute("is_causal") or evaluation.input(4) is None:
+        return False
+    return bool(evaluation.input(0).shape[-2] != evaluation.input(1).shape[-2])
+
+
+@_known("DFT", "onnxruntime's inverse one-sided transform differs where dft_length cuts the spectrum short")
+def _short_inverse(evaluation: Evaluation, ours: Data, theirs: Data) -> Array | bool:
+    x, length, axis = map(evaluation.input, range(3))
+    axis = evaluation.attribute("axis", -2) if axis is None else axis.item()
+    affected = evaluation.attribute("inverse") and evaluation.attribute("onesided") and length is not None
+    return bool(affected and length.item() // 2 + 1 < x.shape[axis])

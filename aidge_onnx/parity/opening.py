@@ -32,7 +32,9 @@ def opened(model: Model, options: OrtOptions, base_dir: str | os.PathLike[str] |
     graph, proto = load_onnx(model, base_dir=base_dir), read_proto(model)
     file = model if isinstance(model, str | os.PathLike) else None
     require_known_versions(proto, file)
-    yield Original(proto, graph, Path(base_dir) if base_dir is not None else Path(file).parent if file else None, options)
+    yield Original(
+        proto, graph, Path(base_dir) if base_dir is not None else Path(file).parent if file else None, options
+    )
 
 
 def name_of(model: Model) -> str:

@@ -62,7 +62,9 @@ class NodeResult(Finding):
     """The labels of the nodes whose results it reads."""
     depth: int
     """The most nodes on a path from an input to it."""
+    backend: str = ""
     kernel: str = ""
+    """What ran it. Both are empty for a node that no step runs, such as one that follows from the weights."""
     group: tuple[str, ...] = ()
     """The nodes that ran as one step with it, itself included. Its errors are then those of the step."""
     accumulated: Difference | None = None

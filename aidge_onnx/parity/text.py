@@ -60,7 +60,7 @@ def details(node: NodeResult) -> Iterator[tuple[str, str]]:
     yield "operator", node.operator
     yield "types", f"{_some(node.inputs, 6)} -> {_some(node.outputs, 4)}"
     if node.kernel:
-        yield "kernel", node.kernel
+        yield "kernel", f"{node.kernel}, on the backend {node.backend!r}"
     if node.group:
         yield "step", _some(node.group, 4)
     if node.reason:

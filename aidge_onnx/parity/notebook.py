@@ -19,12 +19,13 @@ _NEVER_RAN = Finding(verdict=Verdict.NOT_CHECKED, reason="these inputs do not re
 
 
 @dataclass
-class Ledger:
+class Notebook:
     """A node may be judged many times, as in a Loop. The gravest finding stays."""
 
     findings: dict[Node, Finding] = field(default_factory=dict)
     drifts: dict[Node, Difference] = field(default_factory=dict)
     groups: dict[Node, Sequence[Node]] = field(default_factory=dict)
+    backends: dict[Node, str] = field(default_factory=dict)
     kernels: dict[Node, str] = field(default_factory=dict)
     types: dict[Value, str] = field(default_factory=dict)
 
@@ -73,6 +74,7 @@ class Ledger:
                     outputs=tuple(map(self._type, node.outputs)),
                     sources=tuple(label[source] for source in sources),
                     depth=depths[node],
+                    backend=self.backends.get(node, ""),
                     kernel=self.kernels.get(node, ""),
                     group=tuple(label[member] for member in self.groups.get(node, ())),
                     accumulated=drift,

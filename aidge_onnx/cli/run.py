@@ -1,0 +1,62 @@
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from aidge_onnx.cli._comparing import timeout_option
+from aidge_onnx.cli._inputs import input_options
+from aidge_onnx.cli._shared import backend_option, model_argument, note, plugin_option, print_table
+
+if TYPE_CHECKING:
+    from aidge_onnx.core.dtypes import Array
+    from aidge_onnx.inputs.source import InputSource
+
+_SHOWN, _ROWS = 6, 50
+
+
+@click.command("run", short_help="Run a model, and show or save its outputs.")
+@model_argument
+@input_options
+@click.option("--save-inputs", metavar="FILE.npz", help="Write the inputs that were used.")
+@click.option("-o", "--output", metavar="FILE.npz", help="Write the outputs, by name.")
+@backend_option
+@plugin_option
+@timeout_option
+def command(output: str | None, timeout: float | None, **options: Any) -> None:
+    """Run a model, and show or save its outputs.
+
+    \b
+    Examples:
+      aidge-onnx run model.onnx --inputs sample.npz -o out.npz
+      aidge-onnx run model.onnx --shape 1x3x224x224 --range 0,255
+    """
+    from aidge_onnx.core.types import type_of
+    from aidge_onnx.inputs.files import flattened, write_npz
+    from aidge_onnx.parity.worker import within
+
+    outputs = within(timeout, partial(_forward, **options))
+    if output:
+        write_npz(output, outputs)
+    arrays = [entry for name, data in outputs.items() for entry in flattened(name, data)]
+    print_table(["output", "type", "values"], [(name, type_of(x), _glimpse(x)) for name, x in arrays[:_ROWS]])
+    if len(arrays) > _ROWS:
+        click.echo(f"and {len(arrays) - _ROWS:,} more")
+
+
+def _forward(model: str, inputs: InputSource, backend: str, save_inputs: str | None) -> dict[str, Any]:
+    from aidge_onnx.inputs.files import write_npz
+    from aidge_onnx.onnx_io.load import load_onnx
+    from aidge_onnx.runtime.scheduler import Scheduler
+
+    scheduler = Scheduler(load_onnx(model), backend)
+    feeds = inputs.one(scheduler.graph, note)
+    if save_inputs:
+        write_npz(save_inputs, feeds)
+    return scheduler.forward(feeds)
+
+
+def _glimpse(array: Array) -> str:
+    items = [f"{x:.5g}" if isinstance(x, float) else f"{x!r:.40}" for x in array.flat[:_SHOWN].tolist()]
+    return ", ".join(items + ["..."] * (array.size > _SHOWN))
