@@ -73,6 +73,11 @@ class Value:
         return tuple(self._uses)
 
     @property
+    def returned_by(self) -> tuple[Graph, ...]:
+        """The graphs of which it is an output: its own, or subgraphs of that."""
+        return tuple(self._returned_by)
+
+    @property
     def is_output(self) -> bool:
         return bool(self._returned_by)
 

@@ -22,15 +22,17 @@ def infer_types(graph: Graph) -> None:
 
     A node that cannot take its inputs is not an error here, since the graph must still load and export.
     """
-    _Inference().graph(graph, 0)
+    Inference().graph(graph)
 
 
-class _Inference:
+class Inference:
+    """Types nodes in order. On the way it learns the data of small values that no input bears on: `folded`."""
+
     def __init__(self) -> None:
         self.folded: dict[Value, Array] = {}
         self.function_nodes = 0
 
-    def graph(self, graph: Graph, depth: int) -> None:
+    def graph(self, graph: Graph, depth: int = 0) -> None:
         for node in graph.nodes:
             for body in node.op.bodies.values():
                 with suppress(ValueError):  # a subgraph need not declare its inputs
@@ -40,7 +42,7 @@ class _Inference:
             if not any(value.constant is not None for value in node.results):
                 self.node(node, depth)
 
-    def node(self, node: Node, depth: int) -> None:
+    def node(self, node: Node, depth: int = 0) -> None:
         probe = self._probe(node)
         types: list[Type | None] = [None] * len(node.outputs)
         with suppress(AidgeError):

@@ -2,39 +2,72 @@
 
 from __future__ import annotations
 
-import onnx
-
+from aidge_onnx.core.errors import UnsupportedError
 from aidge_onnx.core.graph import Graph
-from aidge_onnx.inference.graph import infer_types
-from aidge_onnx.protos.changes import Inexpressible
-from aidge_onnx.protos.operators import spell
-from aidge_onnx.protos.schemas import NEWEST_OPSET, newest_schema
-
-DEFAULT_OPSET = 21
+from aidge_onnx.inference.graph import Inference
+from aidge_onnx.transforms import versions
+from aidge_onnx.transforms.functions import Functions, key_of
+from aidge_onnx.transforms.lowering import Lowering
+from aidge_onnx.transforms.rules import DEFINITIONS
+from aidge_onnx.transforms.surgery import freeze_weights
 
 
 def retarget(graph: Graph, opset: int | None = None, ir_version: int | None = None) -> Graph:
-    """A copy that can be written as it stands, with these versions in its `model`."""
-    graph = graph.clone()
-    infer_types(graph)
-    opsets = graph.model.opsets
-    if opset is not None or not opsets:
-        opsets[""] = opset or next((n for n in range(DEFAULT_OPSET, NEWEST_OPSET) if _fits(graph, n)), NEWEST_OPSET)
-    for node in graph.all_nodes():
-        schema = newest_schema(node.op.domain, node.op_type)
-        opsets.setdefault(node.op.domain, schema.version if schema else 1)
-    imports = [onnx.helper.make_opsetid(*entry) for entry in opsets.items()]
-    kept = graph.model.ir_version if opset is None else None
-    needed = max(4, onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True))
-    graph.model.ir_version = ir_version or kept or needed
-    return graph
+    """A copy that can be written as it stands, with its versions in its `model`."""
+    versions.check_version("opset", opset, graph.model.opsets.get(""), versions.OPSETS)
+    versions.check_version("IR version", ir_version, graph.model.ir_version, versions.IR_VERSIONS)
+    result, blockers = _attempt(graph, opset, ir_version)
+    if not blockers:
+        if ir_version not in (None, graph.model.ir_version):
+            versions.check_ir_version(result, result.model.ir_version or 0)
+        return result
+    target = result.model.opsets.get("", versions.DEFAULT_OPSET)
+    others = sorted(set(versions.OPSETS) - {target}, key=lambda other: (abs(other - target), other))
+    nearest = next((other for other in others if not _attempt(graph, other, ir_version)[1]), None)
+    raise UnsupportedError(
+        f"Cannot write the model at opset {target}, which has no exact equivalent for:\n"
+        + "".join(f"  {blocker}\n" for blocker in blockers)
+        + (f"The nearest opset that works is {nearest}." if nearest else "No other opset works either.")
+    )
 
 
-def _fits(graph: Graph, opset: int) -> bool:
-    try:
-        for node in graph.all_nodes():
-            if not node.op.domain:
-                spell(node, opset)
-    except Inexpressible:
-        return False
-    return True
+def _attempt(source: Graph, opset: int | None, ir_version: int | None) -> tuple[Graph, list[str]]:
+    graph, inference = source.clone(), Inference()
+    model = graph.model
+    if max(ir_version or _natural_ir_version(source, opset), 3) > 3 >= (model.ir_version or 4):
+        freeze_weights(graph)
+    inference.graph(graph)
+    opsets = versions.choose_opsets(graph, opset)
+    moved = opsets.get("") != model.opsets.get("")
+    functions = Functions(model, opsets[""]) if moved and model.functions else None
+    lowering = Lowering({"": versions.DEFAULT_OPSET} | opsets, inference, functions)
+    lowering.graph(graph)
+    model.opsets = opsets
+    model.opsets = versions.choose_opsets(graph, None)  # an equivalent may bring in the default domain
+    if functions:
+        model.functions = functions.result()
+    for op_class in dict.fromkeys(type(node.op) for node in graph.all_nodes() if type(node.op) in DEFINITIONS):
+        function = DEFINITIONS[op_class](model.opsets.setdefault("", versions.DEFAULT_OPSET))
+        if moved or key_of(function) not in model.functions:
+            model.functions[key_of(function)] = function
+    model.ir_version = ir_version or _ir_version(source, graph)
+    return graph, lowering.blockers
+
+
+def _natural_ir_version(source: Graph, opset: int | None) -> int:
+    """The source's, except that it follows the opset up or down: a runtime that needs an old one needs both."""
+    old, kept = source.model.opsets.get(""), source.model.ir_version
+    if opset is None or opset == old:
+        return kept or 4
+    needed = versions.ir_version_of(source.model.opsets | {"": opset})
+    return max(needed, min(kept or 4, 4) if old is None or opset < old else kept or 4)
+
+
+def _ir_version(source: Graph, result: Graph) -> int:
+    old, new = source.model, result.model
+    version = _natural_ir_version(source, new.opsets.get(""))
+    added = {domain: opset for domain, opset in new.opsets.items() if domain not in old.opsets}
+    needs = set(versions.ir_needs(result))
+    if version == old.ir_version:  # a file that claimed too old a version is left as it was
+        needs -= set(versions.ir_needs(source)) if max(needs, default=(0,))[0] > version else set()
+    return max(version, versions.ir_version_of(added) if added else 0, *(needed for needed, _ in needs))

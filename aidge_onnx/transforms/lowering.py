@@ -1,0 +1,118 @@
+"""The pass that leaves only what given opsets can spell."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import aidge_onnx.transforms.equivalents  # noqa: F401
+from aidge_onnx.core.builtin import Constant, GenericOperator
+from aidge_onnx.core.fields import comparable
+from aidge_onnx.core.graph import Graph
+from aidge_onnx.core.limits import NESTING
+from aidge_onnx.core.node import Node, Value
+from aidge_onnx.inference.graph import Inference
+from aidge_onnx.inference.node import SMALL
+from aidge_onnx.protos.changes import Inexpressible
+from aidge_onnx.protos.functions import called_function, function_body
+from aidge_onnx.protos.operators import spell
+from aidge_onnx.protos.writer import write_function
+from aidge_onnx.transforms.functions import Functions, fits
+from aidge_onnx.transforms.rules import Builder
+from aidge_onnx.transforms.surgery import drop_orphans, substitute
+
+
+class Lowering:
+    """Edits graphs in place. `blockers` lists the nodes that have no equivalent, each with the reason."""
+
+    def __init__(self, opsets: Mapping[str, int], inference: Inference, functions: Functions | None) -> None:
+        self.opsets, self.inference = opsets, inference
+        self.functions = functions
+        """Gathers the model's functions at the new opset. None if the opset stays, and they with it."""
+        self.blockers: list[str] = []
+        self._calls: dict[Any, tuple[str, bool]] = {}
+
+    def graph(self, graph: Graph, within: str = "", depth: int = 0) -> None:
+        """`graph` must have been typed by the inference. `within` says where it is, for messages."""
+        nodes = list(graph.all_nodes())
+        graph.model.names.update(dict.fromkeys((node.name for node in nodes), 0))  # new nodes are named as values
+        released: list[Value | None] = []
+        absorbed: set[tuple[Node, Value]] = set()
+        for node in nodes:
+            try:
+                if isinstance(node.op, GenericOperator) and called_function(node):
+                    self._call(node, depth)
+                    continue
+                released += node.inputs
+                for written in self._spellable(node):
+                    kept = spell(written, self.opsets[written.op.domain]).inputs
+                    absorbed.update((written, value) for value in written.inputs if value and value not in kept)
+            except Inexpressible as reason:
+                self.blockers.append(f"{node.describe()}{within}: {reason}")
+        if not self.blockers:
+            drop_orphans(released)
+            _hide(absorbed)
+
+    def _spellable(self, node: Node) -> Sequence[Node]:
+        """The node, or those that have taken its place."""
+        try:
+            spell(node, self.opsets[node.op.domain])
+            return [node]
+        except Inexpressible as reason:
+            builder = Builder(node, self.opsets, self.inference)
+            results = builder.equivalent(node, reason)
+        substitute(node, results, {value for new in builder.nodes for value in new.results})
+        if (heir := next((value.producer for value in results if value), None)) in builder.nodes and heir:
+            heir.name = node.name
+            heir.spelling = node.spelling and dataclasses.replace(node.spelling, operator=("", ""))
+        return builder.nodes
+
+    def _call(self, node: Node, depth: int) -> None:
+        if self.functions is None:
+            return
+        NESTING.check(depth, "The nesting of functions, which may not call themselves,")
+        constants = [self._small(value) for value in node.inputs]
+        types = tuple(value and value.type or bool(value) for value in node.inputs)
+        key = node.op, types, comparable(tuple(constants)), tuple(map(bool, node.outputs))
+        if key not in self._calls:
+            self._calls[key] = self._convert(node, self.functions, depth)
+        name, is_specialised = self._calls[key]
+        assert isinstance(node.op, GenericOperator)
+        node.op = dataclasses.replace(node.op, name=name, attributes={} if is_specialised else node.op.attributes)
+        if is_specialised:
+            node.inputs, node.outputs = list(filter(None, node.inputs)), tuple(node.results)
+
+    def _convert(self, call: Node, functions: Functions, depth: int) -> tuple[str, bool]:
+        """The function that this call needs at the new opset: its own if no node changes, or else one made for it."""
+        template, body = called_function(call), function_body(call, prune=False)
+        assert template and body
+        for formal, actual in zip(body.inputs, filter(None, call.inputs), strict=True):
+            formal.type = actual.type
+            if (data := self._small(actual)) is not None:
+                self.inference.folded[formal] = data
+        self.inference.graph(body)
+        opsets = {**self.opsets, **body.model.opsets, "": self.opsets[""]}
+        before, blockers = write_function(body, {**opsets, **body.model.opsets}), len(self.blockers)
+        outer, self.opsets = self.opsets, opsets
+        self.graph(body, f" in the function {template.name!r}", depth + 1)
+        self.opsets = outer
+        if len(self.blockers) > blockers or self.blockers:
+            return template.name, False
+        after = write_function(body, opsets)
+        if after == before and fits(template, opsets[""]):
+            return functions.add(template), False
+        return functions.add(template, after), True
+
+    def _small(self, value: Value | None) -> Any:
+        data = value and self.inference.folded.get(value, value.fixed)
+        return data if data is not None and data.size <= SMALL else None
+
+
+def _hide(absorbed: set[tuple[Node, Value]]) -> None:
+    """Leave out of the file the constants that all their readers now spell as attributes."""
+    for value in {value for _, value in absorbed}:
+        if not value.is_output and all((reader, value) in absorbed for reader, _ in value.uses):
+            if value.producer and isinstance(value.producer.op, Constant):
+                substitute(value.producer, [value.graph.literal(value.constant)])
+            value.implicit = True

@@ -1,0 +1,146 @@
+"""How a node that an opset cannot spell is written with other operators."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from onnx import FunctionProto
+
+from aidge_onnx.core.builtin import Constant
+from aidge_onnx.core.dtypes import Array, DType
+from aidge_onnx.core.node import Node, Value
+from aidge_onnx.core.operator import Operator
+from aidge_onnx.core.types import Shape
+from aidge_onnx.inference.graph import Inference
+from aidge_onnx.protos.changes import Inexpressible
+from aidge_onnx.protos.operators import spell
+
+Results: TypeAlias = Sequence[Value | None]
+Rule: TypeAlias = Callable[[Node, "Builder"], Value | Results | None]
+Definition: TypeAlias = Callable[[int], FunctionProto]
+_Rule = TypeVar("_Rule", bound=Rule)
+
+RULES: defaultdict[type[Operator], list[Rule]] = defaultdict(list)
+DEFINITIONS: dict[type[Operator], Definition] = {}
+
+_DEEPEST = 12
+
+
+def rewrite(*op_classes: type[Operator]) -> Callable[[_Rule], _Rule]:
+    """Register a rule that builds the results of a node anew. It returns None, or raises Inexpressible, to decline.
+
+    Rules are tried in order, only on nodes that cannot be spelled, and those for `Operator` come last.
+    """
+
+    def register(rule: _Rule) -> _Rule:
+        for op_class in op_classes:
+            RULES[op_class].append(rule)
+        return rule
+
+    return register
+
+
+def definition(op_class: type[Operator]) -> Callable[[Definition], Definition]:
+    """Register what gives, for an opset, the function that a model must hold if it uses this operator."""
+    return lambda define: DEFINITIONS.setdefault(op_class, define)
+
+
+class Builder:
+    """Adds the nodes that stand for `origin`. One that cannot be spelled either is rewritten in its turn."""
+
+    def __init__(self, origin: Node, opsets: Mapping[str, int], inference: Inference) -> None:
+        self.origin, self.graph, self.opsets, self.inference = origin, origin.graph, opsets, inference
+        self.opset = opsets[""]
+        self.nodes: list[Node] = []
+        self._depth = 0
+
+    def __call__(self, op: Operator, *inputs: Any) -> Value:
+        """The result of `op`. A Python number takes the dtype of the last Value, and a list is of int64."""
+        result = self.several(op, inputs, [True])[0]
+        assert result is not None
+        return result
+
+    def several(self, op: Operator, inputs: Sequence[Any], wanted: Sequence[object]) -> Results:
+        """The results of `op`, with None wherever `wanted` has None."""
+        like = next((item for item in reversed(inputs) if isinstance(item, Value)), None)
+        operands = [self._operand(item, like) for item in inputs]
+        names = [None if item is None else self._name(op.op_type) for item in wanted]
+        node = self.graph.add_node(op, operands, names)
+        node.name = self.origin.name and node.results[0].name
+        self.nodes.append(node)
+        self.inference.node(node)
+        constants = [self.data(value) for value in node.results]
+        if all(data is not None for data in constants):
+            results: Results = [value and self.constant(self.data(value)) for value in node.outputs]
+        else:
+            try:
+                spell(node, self.opsets[op.domain])
+                return node.outputs
+            except Inexpressible as reason:
+                results = self.equivalent(node, reason)
+        self.nodes.remove(node)
+        self.graph.remove(node)
+        return results
+
+    def equivalent(self, node: Node, reason: Inexpressible) -> Results:
+        """The results of the first rule that succeeds. If none does, all is as before and `reason` is raised."""
+        kept = len(self.nodes)
+        self._depth += 1
+        try:
+            for rule in (*RULES[type(node.op)], *RULES[Operator]) if self._depth < _DEEPEST else ():
+                try:
+                    if (results := rule(node, self)) is not None:
+                        results = [results] if isinstance(results, Value) else results
+                        if not any(node.outputs[len(results) :]):
+                            return [*results, *[None] * len(node.outputs)][: len(node.outputs)]
+                except Inexpressible:
+                    pass
+                while len(self.nodes) > kept:
+                    self.graph.remove(self.nodes.pop())
+        finally:
+            self._depth -= 1
+        raise reason
+
+    def again(self, node: Node, inputs: Sequence[Any] | None = None, **changes: Any) -> Results | None:
+        """The node with other inputs or fields, or None if that changes nothing."""
+        op, inputs = node.op.replace(**changes), node.inputs if inputs is None else inputs
+        same = len(inputs) == len(node.inputs) and all(a is b for a, b in zip(inputs, node.inputs, strict=True))
+        return None if op.bodies or (same and op == node.op) else self.several(op, inputs, node.outputs)
+
+    def constant(self, data: Any, dtype: DType | None = None) -> Value:
+        return self.graph.literal(np.asarray(data, dtype), self._name(Constant.onnx_name))
+
+    def data(self, value: Value | None) -> Array | None:
+        """What a value holds on every call, if that is known."""
+        return None if value is None else self.inference.folded.get(value, value.fixed)
+
+    def _operand(self, item: Any, like: Value | None) -> Value | None:
+        if item is None or isinstance(item, Value):
+            return item
+        if isinstance(item, np.ndarray | np.generic):
+            return self.constant(item)
+        return self.constant(item, np.dtype("int64") if isinstance(item, list | tuple) else dtype_of(like))
+
+    def _name(self, kind: str) -> str:
+        stem = self.origin.name or next((value.name for value in self.origin.results), "")
+        return self.graph.fresh_name(f"{stem}/{kind}")
+
+
+def operands(node: Node, count: int) -> list[Any]:
+    """The first `count` inputs, with None for those that are left out."""
+    return [*node.inputs, *[None] * count][:count]
+
+
+def dtype_of(value: Value | None) -> DType:
+    if value is None or value.dtype is None:
+        raise Inexpressible("a type is unknown")
+    return value.dtype
+
+
+def shape_of(value: Value | None) -> Shape:
+    if value is None or value.shape is None:
+        raise Inexpressible("a rank is unknown")
+    return value.shape
