@@ -37,7 +37,7 @@ def has_standard_body(op: Operator) -> bool:
     return bool(definition and (definition.has_function or definition.has_context_dependent_function))
 
 
-def function_body(node: Node) -> Graph | None:
+def function_body(node: Node, *, prune: bool = True) -> Graph | None:
     """What a node stands for, as a graph of its own, or None if it has no body.
 
     The graph's inputs and outputs are those of the node that are not left out. A standard body may depend on the
@@ -71,7 +71,10 @@ def function_body(node: Node) -> Graph | None:
             version = max(definition.function_opset_versions)
             body = definition.get_function_with_opset_version(version)
         function, opsets = FunctionProto.FromString(body) if body else None, {"": version}
-    return _instantiate(function, call, opsets, node) if function else None
+    graph = _instantiate(function, call, opsets, node) if function else None
+    if graph and prune:
+        graph.prune()
+    return graph
 
 
 def _expansion(node: Node, op: Composite) -> Graph:
@@ -108,9 +111,7 @@ def _instantiate(function: FunctionProto, call: NodeProto, opsets: Mapping[str, 
     for graph in [proto, *subgraphs(proto.node)]:
         _bind(graph.node, attributes, absent)
     model = Model({**opsets, **read_opsets(function.opset_import)}, functions=node.graph.model.functions)
-    body = read_graph(proto, model)
-    body.prune()
-    return body
+    return read_graph(proto, model)
 
 
 def _present(formal: Sequence[str], actual: Sequence[str]) -> list[str]:

@@ -97,8 +97,8 @@ def spell(node: Node, opset: int) -> Form:
         if source not in (None, opset) and not same_schema:
             raise Inexpressible(f"its meaning is unknown ({op.problem or 'it is not a known operator'})")
         return form
-    if type(op) is not OPERATORS.get((op.domain, op.op_type)) and not known and not op.domain:
-        raise Inexpressible("ONNX has no such operator")
+    if not known and not op.domain and source != opset:
+        raise Inexpressible("ONNX has no such operator (one of your own needs a domain: @operator(domain=...))")
     moved = source is None or schema is not schema_at(op.domain, op.op_type, source)
     if known and moved and (schema is None or schema.onnx.deprecated):
         raise Inexpressible("it is deprecated" if schema else f"it does not exist yet (it came in {known[0].version})")

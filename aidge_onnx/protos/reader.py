@@ -29,7 +29,7 @@ def read_model(proto: ModelProto, fetch: Fetch | None = None) -> Graph:
     if not proto.opset_import and proto.ir_version >= 3:
         raise ModelError("The model names no opset, so its file is probably cut short. Download or export it again.")
     opsets = read_opsets(proto.opset_import) or {"": 1}
-    model = Model(opsets, proto.ir_version, spelling=residue(proto, "graph", "functions", "ir_version"))
+    model = Model(opsets, proto.ir_version, spelling=residue(proto, "graph", "functions"))
     for function in proto.functions:
         key = canonical(function.domain), function.name, function.overload
         model.functions[key] = type(function).FromString(function.SerializeToString())

@@ -23,11 +23,21 @@ def write_model(graph: Graph, store: Store | None = None) -> ModelProto:
     """The graph's model must have an IR version, and an opset for the domain of every node."""
     opsets, ir_version = graph.model.opsets, graph.model.ir_version or 0
     proto = ModelProto.FromString(graph.model.spelling or ModelProto(producer_name="aidge_onnx").SerializeToString())
+    # Below IR 4 an initializer must be an input too, but a file that broke this rule is left as it was.
+    writer = Writer(graph, opsets, ir_version, store, keep_unlisted=proto.ir_version < 4)
     proto.ir_version = ir_version
     write_opsets(proto, opsets)
     proto.functions.extend(graph.model.functions.values())
-    Writer(graph, opsets, ir_version, store).graph(proto.graph, graph)
+    writer.graph(proto.graph, graph)
     return proto
+
+
+def write_function(body: Graph, opsets: Mapping[str, int]) -> FunctionProto:
+    """A function's inputs, outputs and nodes."""
+    proto, outside = GraphProto(), Graph(model=body.model)
+    Writer(outside, opsets, ir_version=3).graph(proto, body)  # as in a subgraph of IR 3, constants must be nodes
+    inputs, outputs = ([value.name for value in values] for values in (body.inputs, body.outputs))
+    return FunctionProto(input=inputs, output=outputs, node=proto.node)
 
 
 def write_opsets(proto: ModelProto | FunctionProto, opsets: Mapping[str, int]) -> None:
@@ -43,8 +53,17 @@ def write_opsets(proto: ModelProto | FunctionProto, opsets: Mapping[str, int]) -
 
 
 class Writer:
-    def __init__(self, root: Graph, opsets: Mapping[str, int], ir_version: int, store: Store | None = None) -> None:
+    def __init__(
+        self,
+        root: Graph,
+        opsets: Mapping[str, int],
+        ir_version: int,
+        store: Store | None = None,
+        *,
+        keep_unlisted: bool = False,
+    ) -> None:
         self.root, self.opsets, self.ir_version, self.store = root, opsets, ir_version, store
+        self.keep_unlisted = keep_unlisted
         self._names = Graph()
         self._names.model.names = root.model.names.copy()
         self._literals: dict[Graph, dict[Value, str]] = {}
@@ -122,9 +141,15 @@ class Writer:
             sparse.MergeFromString(spelling.sparse[0])
             sparse.values.name = name
             return
+        unlisted = self.ir_version < 4 and not value.is_input and not (self.keep_unlisted and spelling.tensor)
+        if unlisted and value.graph is not self.root:
+            node = NodeProto(op_type="Constant", output=[name])
+            write_plain(node.attribute.add(), "value", value.constant)
+            proto.node.insert(0, node)
+            return
         write_tensor(proto.initializer.add(name=name), value.constant, spelling.tensor, self.store)
-        if self.ir_version < 4 and not value.is_input and spelling.tensor is None and value.graph is self.root:
-            proto.input.add(name=name, type=write_type(value.type))  # IR 3 wants every initializer listed
+        if unlisted:
+            proto.input.add(name=name, type=write_type(value.type))
 
 
 def _declare(proto: ValueInfoProto, value: Value, role: str, *, required: bool = False) -> None:

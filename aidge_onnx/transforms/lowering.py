@@ -62,7 +62,8 @@ class Lowering:
         except Inexpressible as reason:
             builder = Builder(node, self.opsets, self.inference)
             results = builder.equivalent(node, reason)
-        substitute(node, results, {value for new in builder.nodes for value in new.results})
+        constants = {value for value in results if value and value.implicit and not value.is_used}
+        substitute(node, results, constants | {value for new in builder.nodes for value in new.results})
         if (heir := next((value.producer for value in results if value), None)) in builder.nodes and heir:
             heir.name = node.name
             heir.spelling = node.spelling and dataclasses.replace(node.spelling, operator=("", ""))

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from onnx import FunctionProto
 
-from aidge_onnx.core.builtin import Constant
-from aidge_onnx.core.dtypes import Array, DType
+from aidge_onnx import ops
+from aidge_onnx.core.dtypes import INT64, Array, DType
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import Shape
@@ -26,7 +26,9 @@ _Rule = TypeVar("_Rule", bound=Rule)
 RULES: defaultdict[type[Operator], list[Rule]] = defaultdict(list)
 DEFINITIONS: dict[type[Operator], Definition] = {}
 
-_DEEPEST = 12
+END = 2**63 - 1
+"""The bound of a Slice that reaches the end."""
+_DEEPEST = 8
 
 
 def rewrite(*op_classes: type[Operator]) -> Callable[[_Rule], _Rule]:
@@ -72,8 +74,7 @@ class Builder:
         node.name = self.origin.name and node.results[0].name
         self.nodes.append(node)
         self.inference.node(node)
-        constants = [self.data(value) for value in node.results]
-        if all(data is not None for data in constants):
+        if all(value in self.inference.folded for value in node.results):
             results: Results = [value and self.constant(self.data(value)) for value in node.outputs]
         else:
             try:
@@ -96,7 +97,7 @@ class Builder:
                         results = [results] if isinstance(results, Value) else results
                         if not any(node.outputs[len(results) :]):
                             return [*results, *[None] * len(node.outputs)][: len(node.outputs)]
-                except Inexpressible:
+                except (Inexpressible, ValueError, IndexError):  # the last two for a node that is not valid
                     pass
                 while len(self.nodes) > kept:
                     self.graph.remove(self.nodes.pop())
@@ -104,14 +105,25 @@ class Builder:
             self._depth -= 1
         raise reason
 
-    def again(self, node: Node, inputs: Sequence[Any] | None = None, **changes: Any) -> Results | None:
-        """The node with other inputs or fields, or None if that changes nothing."""
-        op, inputs = node.op.replace(**changes), node.inputs if inputs is None else inputs
+    def again(
+        self, node: Node, inputs: Sequence[Any] | None = None, op: Operator | None = None, **changes: Any
+    ) -> Results | None:
+        """The node with other inputs, another operator or other fields, or None if that changes nothing."""
+        op, inputs = (op or node.op).replace(**changes), node.inputs if inputs is None else inputs
         same = len(inputs) == len(node.inputs) and all(a is b for a, b in zip(inputs, node.inputs, strict=True))
         return None if op.bodies or (same and op == node.op) else self.several(op, inputs, node.outputs)
 
+    def cast(self, value: Value | None, dtype: DType) -> Value:
+        return value if value and dtype_of(value) == dtype else self(ops.Cast(dtype), value)
+
+    def dim(self, value: Value | None, axis: int) -> Value:
+        """The size of one axis, as a vector."""
+        if value and value.shape and isinstance(size := value.shape[axis], int):
+            return self.constant([size], INT64)
+        return self(ops.Slice(), self(ops.Shape(), value), [axis], [axis + 1 or END])
+
     def constant(self, data: Any, dtype: DType | None = None) -> Value:
-        return self.graph.literal(np.asarray(data, dtype), self._name(Constant.onnx_name))
+        return self.graph.literal(np.asarray(data, dtype), self._name("Constant"))
 
     def data(self, value: Value | None) -> Array | None:
         """What a value holds on every call, if that is known."""
@@ -122,16 +134,11 @@ class Builder:
             return item
         if isinstance(item, np.ndarray | np.generic):
             return self.constant(item)
-        return self.constant(item, np.dtype("int64") if isinstance(item, list | tuple) else dtype_of(like))
+        return self.constant(item, INT64 if isinstance(item, list | tuple) else dtype_of(like))
 
     def _name(self, kind: str) -> str:
         stem = self.origin.name or next((value.name for value in self.origin.results), "")
         return self.graph.fresh_name(f"{stem}/{kind}")
-
-
-def operands(node: Node, count: int) -> list[Any]:
-    """The first `count` inputs, with None for those that are left out."""
-    return [*node.inputs, *[None] * count][:count]
 
 
 def dtype_of(value: Value | None) -> DType:

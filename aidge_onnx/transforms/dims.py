@@ -1,0 +1,76 @@
+"""What shape arithmetic computes, as far as that is known while some dimensions are open."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Mapping
+
+import numpy as np
+
+from aidge_onnx import ops
+from aidge_onnx.core.dtypes import INT64, Array
+from aidge_onnx.core.graph import Graph
+from aidge_onnx.core.node import Node, Value
+from aidge_onnx.ops.slice import slices
+
+_LONGEST = 32
+_DEEPEST = 32
+
+
+class Dims:
+    """An element is a number, or else a token. Equal tokens stand for equal numbers."""
+
+    def __init__(self, graph: Graph, folded: Mapping[Value, Array]) -> None:
+        self.folded = folded
+        # Some files give one name to all their open dimensions.
+        counts = [Counter(value.shape or ()) for value in graph.inputs]
+        vague = {"?", "None", None} | {dim for count in counts for dim, uses in count.items() if uses > 1}
+        self.symbols = {dim for count in counts for dim in count} - vague
+        self._known: dict[Value, list[Hashable] | None] = {}
+
+    def of(self, value: Value) -> list[Hashable] | None:
+        """The dimensions of a tensor whose rank is known."""
+        if value.shape is None:
+            return None
+        return [dim if isinstance(dim, int) or dim in self.symbols else (value, i) for i, dim in enumerate(value.shape)]
+
+    def elements(self, value: Value | None, depth: int = 0) -> list[Hashable] | None:
+        """Those of a short int64 vector or scalar."""
+        if value is None or value.dtype != INT64:
+            return None
+        if value not in self._known:
+            found = None
+            if (data := self._data(value)) is not None:
+                found = data.ravel().tolist() if data.ndim <= 1 and data.size <= _LONGEST else None
+            elif value.is_static and len(value.tensor.dims) <= 1 and value.tensor.size <= _LONGEST:
+                found = self._computed(value.producer, depth + 1) if value.producer and depth < _DEEPEST else None
+                if found is None or len(found) != value.tensor.size:
+                    found = [(value, "element", i) for i in range(value.tensor.size)]
+            self._known[value] = found
+        return self._known[value]
+
+    def _data(self, value: Value | None) -> Array | None:
+        return value and self.folded.get(value, value.fixed)
+
+    def _computed(self, node: Node, depth: int) -> list[Hashable] | None:
+        op, (source, *others) = node.op, node.inputs or [None]
+        if isinstance(op, ops.Shape) and source:
+            return (dims := self.of(source)) and dims[op.start : op.end]
+        if isinstance(op, ops.Concat):
+            parts = [self.elements(value, depth) for value in node.inputs]
+            return None if None in parts else [element for part in parts for element in part or ()]
+        if (elements := self.elements(source, depth)) is None:
+            return None
+        if isinstance(op, ops.Identity | ops.Cast | ops.Squeeze | ops.Unsqueeze | ops.Reshape):
+            return elements
+        settings = [self._data(value) for value in others]
+        if not settings or any(value and data is None for value, data in zip(others, settings, strict=True)):
+            return None
+        try:
+            if isinstance(op, ops.Gather):
+                return [elements[index] for index in np.ravel(settings[0]).tolist()]
+            if isinstance(op, ops.Slice):
+                return elements[slices([len(elements)], *settings)[0]]
+        except (IndexError, ValueError, TypeError):
+            pass
+        return None

@@ -1,0 +1,61 @@
+"""Rules for any operator, which are tried after its own."""
+
+from aidge_onnx import ops
+from aidge_onnx.core.builtin import Constant
+from aidge_onnx.core.errors import AidgeError
+from aidge_onnx.core.node import Node, Value
+from aidge_onnx.core.operator import Operator
+from aidge_onnx.protos.functions import function_body, has_standard_body
+from aidge_onnx.protos.operators import attributes_of
+from aidge_onnx.protos.schemas import newest_schema
+from aidge_onnx.transforms.rules import Builder, Results, dtype_of, rewrite
+
+
+@rewrite(Constant)
+def plain_constant(node: Node, b: Builder) -> Value | Results:
+    data = b.data(node.outputs[0])
+    return b.again(node, op=Constant(value=data)) or b.constant(data)
+
+
+@rewrite(ops.CastLike)
+def cast_like(node: Node, b: Builder) -> Value:
+    x, like = node.inputs
+    return b(ops.Cast(dtype_of(like), **node.op.settings()), x)
+
+
+@rewrite(Operator)
+def known_results(node: Node, b: Builder) -> Results | None:
+    if all(value in b.inference.folded for value in node.results):
+        return [value and b.constant(b.data(value)) for value in node.outputs]
+    return None
+
+
+@rewrite(Operator)
+def known_inputs(node: Node, b: Builder) -> Results | None:
+    """An attribute can take the place of an input that is computed from constants."""
+    return b.again(node, [b.inference.folded.get(value, value) if value else None for value in node.inputs])
+
+
+@rewrite(Operator)
+def standard_body(node: Node, b: Builder) -> Results | None:
+    """ONNX defines many operators by a function of others."""
+    schema = newest_schema(node.op.domain, node.op_type)
+    if not schema or not has_standard_body(node.op) or node.op.bodies or not all(v.type for v in node.reads()):
+        return None
+    plain = {name: value for name, value in node.op.settings().items() if name in schema.attribute_types}
+    if attributes_of(node.op) != attributes_of(type(node.op)(**plain)):
+        return None
+    try:
+        body = function_body(node)
+    except (AidgeError, RuntimeError, ValueError):
+        return None
+    if body is None or any(inner.op.bodies for inner in body.nodes):
+        return None
+    twins: dict[Value | None, Value | None] = {None: None} | dict(zip(body.inputs, node.reads(), strict=True))
+    twins |= {value: b.constant(value.constant) for value in body.values if value.constant is not None}
+    for inner in body.nodes:
+        if not isinstance(inner.op, Constant):
+            results = b.several(inner.op, [twins[value] for value in inner.inputs], inner.outputs)
+            twins |= {old: new for old, new in zip(inner.outputs, results, strict=True) if old}
+    outputs = iter(body.outputs)
+    return [value and twins[next(outputs)] for value in node.outputs]
