@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,15 +18,26 @@ _LONGEST = 32
 _DEEPEST = 32
 
 
+def symbols_of(graph: Graph) -> set[str]:
+    """The names of input dimensions that stand for one size. Some files give one name to all open dimensions."""
+    counts = [Counter(dim for dim in value.shape or () if isinstance(dim, str)) for value in graph.inputs]
+    repeated = {dim for count in counts for dim, uses in count.items() if uses > 1}
+    return {dim for count in counts for dim in count} - repeated - {"?", "None"}
+
+
+@dataclass(frozen=True)
+class _Opaque:
+    """An element of which nothing is known."""
+
+    value: Value
+    position: int
+
+
 class Dims:
     """An element is a number, or else a token. Equal tokens stand for equal numbers."""
 
     def __init__(self, graph: Graph, folded: Mapping[Value, Array]) -> None:
-        self.folded = folded
-        # Some files give one name to all their open dimensions.
-        counts = [Counter(value.shape or ()) for value in graph.inputs]
-        vague = {"?", "None", None} | {dim for count in counts for dim, uses in count.items() if uses > 1}
-        self.symbols = {dim for count in counts for dim in count} - vague
+        self.folded, self.symbols = folded, symbols_of(graph)
         self._known: dict[Value, list[Hashable] | None] = {}
 
     def of(self, value: Value) -> list[Hashable] | None:
@@ -33,6 +45,9 @@ class Dims:
         if value.shape is None:
             return None
         return [dim if isinstance(dim, int) or dim in self.symbols else (value, i) for i, dim in enumerate(value.shape)]
+
+    def is_dimension(self, token: Hashable) -> bool:
+        return not isinstance(token, _Opaque)
 
     def elements(self, value: Value | None, depth: int = 0) -> list[Hashable] | None:
         """Those of a short int64 vector or scalar."""
@@ -45,7 +60,7 @@ class Dims:
             elif value.is_static and len(value.tensor.dims) <= 1 and value.tensor.size <= _LONGEST:
                 found = self._computed(value.producer, depth + 1) if value.producer and depth < _DEEPEST else None
                 if found is None or len(found) != value.tensor.size:
-                    found = [(value, "element", i) for i in range(value.tensor.size)]
+                    found = [_Opaque(value, i) for i in range(value.tensor.size)]
             self._known[value] = found
         return self._known[value]
 

@@ -95,7 +95,9 @@ class Builder:
                 try:
                     if (results := rule(node, self)) is not None:
                         results = [results] if isinstance(results, Value) else results
-                        if not any(node.outputs[len(results) :]):
+                        if not any(value and value.is_used for value in node.outputs[len(results) :]) and (
+                            node is self.origin or not any(node.outputs[len(results) :])
+                        ):
                             return [*results, *[None] * len(node.outputs)][: len(node.outputs)]
                 except (Inexpressible, ValueError, IndexError):  # the last two for a node that is not valid
                     pass

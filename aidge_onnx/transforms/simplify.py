@@ -1,0 +1,148 @@
+"""The same results from fewer nodes."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import numpy as np
+
+from aidge_onnx import ops
+from aidge_onnx.core.copying import copy_node
+from aidge_onnx.core.dtypes import FLOAT64, INT64, Array
+from aidge_onnx.core.errors import AidgeError
+from aidge_onnx.core.graph import Graph
+from aidge_onnx.core.limits import FOLDED_BYTES
+from aidge_onnx.core.node import Node, Value
+from aidge_onnx.inference.folding import fold
+from aidge_onnx.inference.graph import Inference
+from aidge_onnx.ops.axes import operands
+from aidge_onnx.transforms.dims import Dims
+from aidge_onnx.transforms.surgery import freeze_weights, substitute
+
+_GROWTH = 1 << 20
+"""By how many bytes folding a node may enlarge the file."""
+_KEPT = ops.QuantizeLinear, ops.DequantizeLinear, ops.DynamicQuantizeLinear
+"""Runtimes recognise a quantized layer by these."""
+
+
+def simplify(graph: Graph) -> Graph:
+    """A copy with constants and shape arithmetic folded, BatchNormalization folded into Conv, and no dead nodes.
+
+    Inputs and outputs stay as they are. From IR 4 on, a weight that is also an input is no constant.
+    """
+    graph = graph.clone()
+    if (graph.model.ir_version or 4) < 4:
+        freeze_weights(graph)
+        for value in (value for part in graph.graphs() for value in part.values if value.constant is not None):
+            value.spelling = None  # so that the writer lists it again
+    _Simplifier(graph).graph(graph)
+    for part in reversed(list(graph.graphs())):
+        part.prune()
+    return graph
+
+
+class _Simplifier(Inference):
+    """Simplifies each node as soon as it is typed, so that later nodes gain from it."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__()
+        self.model, self.dims, self.budget = graph.model, Dims(graph, self.folded), FOLDED_BYTES.value
+
+    def graph(self, graph: Graph, depth: int = 0) -> None:
+        for node in graph.nodes if graph.model is self.model else ():
+            if isinstance(node.op, ops.Constant) and node.op.sparse_value is None and not node.results[0].is_output:
+                _become_weights(node, [node.op.array])
+        super().graph(graph, depth)
+
+    def node(self, node: Node, depth: int = 0) -> None:
+        super().node(node, depth)
+        if node.graph.model is not self.model:  # it is in a function's body, which is only being typed
+            return
+        if constants := self._constants(node):
+            _become_weights(node, constants)
+        elif isinstance(node.op, ops.Identity) and not node.results[0].is_output:
+            substitute(node, node.inputs)
+        elif isinstance(node.op, ops.Reshape):
+            self._fix_target(node)
+        elif isinstance(node.op, ops.BatchNormalization):
+            _fold_into_convolution(node, node.op)
+        elif isinstance(node.op, ops.If):
+            _take_branch(node, node.op)
+
+    def _constants(self, node: Node) -> list[Array | None] | None:
+        if isinstance(node.op, _KEPT) or not all(value.is_static for value in node.results):
+            return None
+        if len(node.outputs) == 1 and (result := node.outputs[0]):
+            elements = self.dims.elements(result)
+            if elements is not None and all(isinstance(element, int) for element in elements):
+                return [np.array(elements, INT64).reshape(result.tensor.dims)]
+        size = sum(value.tensor.nbytes for value in node.results)
+        if size <= min(self.budget, _GROWTH + sum(v.fixed.nbytes for v in node.reads() if v.fixed is not None)):
+            with suppress(AidgeError):
+                constants = fold(node)
+                self.budget -= size if constants else 0
+                return constants
+        return None
+
+    def _fix_target(self, node: Node) -> None:
+        """Spell a computed shape as a constant, with 0 for a dimension that stays and -1 for one other."""
+        x, shape = node.inputs
+        target = self.dims.elements(shape)
+        if not (x and shape) or shape.fixed is not None or target is None or 0 in target:
+            return
+        own = self.dims.of(x) or []
+        fixed = [n if isinstance(n, int) else 0 if [n] == own[i : i + 1] else -1 for i, n in enumerate(target)]
+        # An element that is no dimension may itself be 0 or -1.
+        is_sized = all(isinstance(n, int) or self.dims.is_dimension(n) for n in target)
+        if fixed.count(-1) <= 1 and is_sized:
+            node.graph.replace(node, ops.Reshape(), [x, np.array(fixed, INT64)])
+
+
+def _become_weights(node: Node, constants: list[Array | None]) -> None:
+    weights = [None if data is None else node.graph.literal(data) for data in constants]
+    substitute(node, weights, set(filter(None, weights)))
+
+
+def _fold_into_convolution(node: Node, op: ops.BatchNormalization) -> None:
+    x, *statistics = node.inputs
+    conv = x and x.producer
+    if not (x and conv and isinstance(conv.op, ops.Conv | ops.ConvTranspose)) or conv.graph is not node.graph:
+        return
+    source, weight, bias = operands(conv.inputs, 3)
+    given = [value.fixed for value in (weight, *statistics, bias) if value]
+    wide = [data.astype(FLOAT64) for data in given if data is not None]
+    if op.training_mode or any(node.outputs[1:]) or len(x.uses) > 1 or x.is_output or len(wide) < max(len(given), 5):
+        return
+    assert weight
+    kernel, scale, shift, mean, variance, *old_bias = wide
+    groups, transposed = conv.op.group, isinstance(conv.op, ops.ConvTranspose)
+    if any(data.shape != (kernel.shape[1] * groups if transposed else len(kernel),) for data in wide[1:]):
+        return
+    with np.errstate(all="ignore"):
+        factor = scale / np.sqrt(variance + op.epsilon)
+        if transposed:  # its kernel is [input channels, output channels of one group, ...]
+            grouped = kernel.reshape(groups, len(kernel) // groups, kernel.shape[1], -1) * factor.reshape(groups, 1, -1, 1)
+        else:
+            grouped = kernel.reshape(len(kernel), -1) * factor[:, None]
+        exact = grouped.reshape(kernel.shape), (sum(old_bias) - mean) * factor + shift
+        folded = [data.astype(weight.tensor.dtype) for data in exact]
+    if all(np.isfinite(data).all() for data in folded):
+        names = weight.name, bias.name if bias else f"{weight.name}_bias"
+        conv.inputs = [source, *map(node.graph.literal, folded, names)]
+        substitute(node, [x, *node.outputs[1:]], {x})
+
+
+def _take_branch(node: Node, op: ops.If) -> None:
+    """Put the nodes of the branch in the place of an If whose condition is known."""
+    condition, graph = node.inputs[0] and node.inputs[0].fixed, node.graph
+    if condition is None or condition.size != 1:
+        return
+    branch = op.then_branch if condition.item() else op.else_branch
+    copies: dict[Value, Value] = {}
+    for value in branch.values:
+        copy = copies[value] = graph.new_value(graph.fresh_name(value.name), value.type)
+        copy.constant, copy.implicit = value.constant, value.implicit
+    for inner in branch.nodes:
+        copy_node(inner, graph, copies).name = inner.name and graph.fresh_name(f"{node.name}/{inner.name}")
+    results = [old and copies.get(new, new) for old, new in zip(node.outputs, branch.outputs, strict=True)]
+    substitute(node, results, set(copies.values()))
