@@ -28,7 +28,11 @@ if TYPE_CHECKING:
     from aidge_onnx.ops.convert import Convert as Convert
     from aidge_onnx.ops.fixed_point import QuantizedLeakyReLU as QuantizedLeakyReLU
     from aidge_onnx.ops.slice import Slice as Slice
+    from aidge_onnx.parity.conversion import convert_onnx as convert_onnx
     from aidge_onnx.runtime.scheduler import Scheduler as Scheduler
+    from aidge_onnx.transforms.renaming import rename as rename
+    from aidge_onnx.transforms.shapes import set_shapes as set_shapes
+    from aidge_onnx.transforms.simplify import simplify as simplify
 
 __version__ = "0.1.0"
 
@@ -48,7 +52,11 @@ _MODULES = {
     "ops.activation": ["LeakyReLU", "ReLU"],
     "ops.cast": ["Cast"],
     "ops.slice": ["Slice"],
+    "parity.conversion": ["convert_onnx"],
     "runtime.scheduler": ["Scheduler"],
+    "transforms.renaming": ["rename"],
+    "transforms.shapes": ["set_shapes"],
+    "transforms.simplify": ["simplify"],
     # Fixed by the design, and defined by modules that are imported on first use like the rest.
     "parity.compare": ["compare"],
     "ops.convert": ["Convert"],

@@ -33,7 +33,7 @@ def case(group, name):
     """A model, its inputs, the outputs that the case itself expects, and its tolerances."""
     if group == "corpus":
         path, feeds = shared.corpus_model(name)
-        return onnx.load(path), feeds, None, None
+        return onnx.load(path), feeds, None, shared.manifest()[name]["tolerance"]
     if group == "traps":
         feeds, expected = next(shared.data_sets(shared.SHARED / "cases" / name))
         model = onnx.load(shared.SHARED / "cases" / name / "model.onnx")
@@ -59,9 +59,12 @@ def check(model):
 
 
 def agrees(actual, expected, tolerances):
-    """Within the case's tolerances; without any, within 1e-4 of each output's largest magnitude."""
-    pairs = zip(actual, expected, strict=True)
-    return not any(attempt(assert_same, a, e, *(tolerances or (0, 1e-4 * np.abs(e).max(initial=0)))) for a, e in pairs)
+    """A case gives a relative and an absolute tolerance, and the corpus a share of an output's largest magnitude."""
+    for a, e in zip(actual, expected, strict=True):
+        bounds = tolerances if isinstance(tolerances, tuple) else (0, tolerances * np.abs(e).max(initial=0))
+        if attempt(assert_same, a, e, *bounds):
+            return False
+    return True
 
 
 CONVERTERS = {

@@ -1,23 +1,81 @@
+"""aidge-onnx convert"""
+
 from __future__ import annotations
+
+import re
+from typing import Any
 
 import click
 
-from aidge_onnx.cli._shared import model_argument, plugin_option
+from aidge_onnx.cli import DISAGREE
+from aidge_onnx.cli._shared import model_argument, note, plugin_option
+from aidge_onnx.core.errors import printable
+
+
+def _shapes(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
+    shapes = {}
+    for text in texts:
+        name, _, spelled = text.rpartition("=")
+        spelled = spelled.strip("[]() ")
+        parts = re.split("[xX]" if re.fullmatch(r"(\w+[xX])?\d+([xX]\d+)+|\d+[xX]\d+", spelled) else ",", spelled)
+        if name in shapes or not all(map(str.strip, parts)):
+            raise click.BadParameter(f"write each input once, like x=batch,3,224,224, and not {text!r}.")
+        dims = map(str.strip, parts)
+        shapes[name] = [None if dim == "?" else int(dim) if re.fullmatch(r"-?\d+", dim) else dim for dim in dims]
+    return shapes
+
+
+def _names(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    names = {old: new for old, _, new in (text.rpartition("=") for text in texts)}
+    if len(names) < len(texts) or "" in names:
+        raise click.BadParameter("write each name once, like input.1=image.")
+    return names
 
 
 @click.command()
 @model_argument
-@click.option("-o", "--output", required=True, metavar="OUT", help="The file to write.")
-@click.option("--opset", type=int, help="The opset to write.")
-@click.option("--ir-version", type=int, help="The IR version to write.")
+@click.option("-o", "--output", required=True, metavar="OUT", help="The file to write. It may be MODEL itself.")
+@click.option("--opset", type=int, metavar="N", help="The opset to write, from 7 to 29. By default the source's.")
+@click.option("--ir-version", type=int, metavar="N", help="By default the source's, or the one that goes with --opset.")
+@click.option("--freeze-weights", is_flag=True, help="Drop the weights from the inputs, which makes them constants.")
+@click.option("--from", "cut_from", metavar="NAME", multiple=True, help="Cut out the part that starts at these values.")
+@click.option("--to", "cut_to", metavar="NAME", multiple=True, help="Cut out the part that ends at these values.")
+@click.option(
+    "--shape",
+    "shapes",
+    metavar="[NAME=]DIMS",
+    multiple=True,
+    callback=_shapes,
+    help="A new shape for an input (x=batch,3,224,224), or a size for a named dimension (batch=1).",
+)
+@click.option("--simplify", is_flag=True, help="Fold constants, shapes and BatchNormalization, and drop dead nodes.")
+@click.option("--rename", metavar="OLD=NEW", multiple=True, callback=_names, help="Rename an input or an output.")
+@click.option("--external-data", is_flag=True, help="Put the weights in OUT.data, as always happens above 2 GB.")
+@click.option("--verify/--no-verify", default=True, help="Whether to compare with the source in onnxruntime.")
+@click.option(
+    "--inputs",
+    "files",
+    metavar="[NAME=]PATH",
+    multiple=True,
+    help="The source's inputs to verify on: an .npz, .npy, .pb or .json file, or a folder. By default generated.",
+)
+@click.option("--range", "ranges", metavar="[NAME=]LOW,HIGH", multiple=True, help="The bounds of a generated input.")
 @plugin_option
-def command(model: str, output: str, opset: int | None, ir_version: int | None) -> None:
-    """Write a model again, at another opset if asked.
+def command(model: str, output: str, files: tuple[str, ...], ranges: tuple[str, ...], **options: Any) -> int:
+    """Write a model at another opset or with edits, and prove that it still computes the same.
+
+    Nothing changes unless it is asked for. If the result and the source disagree in onnxruntime, nothing is written.
 
     \b
-    Example:
+    Examples:
       aidge-onnx convert model.onnx -o old.onnx --opset 13
+      aidge-onnx convert model.onnx -o batched.onnx --shape x=batch,3,224,224 --rename x=image
+      aidge-onnx convert model.onnx -o backbone.onnx --to features --simplify
     """
-    from aidge_onnx import export_onnx, load_onnx
+    from aidge_onnx.inputs.source import InputSource
+    from aidge_onnx.parity.conversion import convert_onnx
 
-    export_onnx(load_onnx(model), output, opset=opset, ir_version=ir_version)
+    report = convert_onnx(model, output, inputs=InputSource(files, ranges=ranges), note=note, **options)
+    for line in (*str(report).splitlines(), f"Wrote {output}." if report.ok else "Nothing was written."):
+        click.echo(printable(line))
+    return 0 if report.ok else DISAGREE

@@ -95,7 +95,7 @@ def attribute_spelling(proto: AttributeProto) -> AttributeSpelling:
         tensors = (tensor_spelling(proto.t),)
     elif proto.HasField("sparse_tensor"):
         tensors = tensor_spelling(proto.sparse_tensor.values), tensor_spelling(proto.sparse_tensor.indices)
-    return AttributeSpelling(residue(proto, "name", *_FIELDS.values()), tensors)
+    return AttributeSpelling(residue(proto, "name", *_FIELDS.values()), tensors, proto.i or 1)
 
 
 def write_plain(
@@ -118,6 +118,8 @@ def write_plain(
     match proto.type:
         case _A.FLOAT:
             proto.f = float(value)
+        case _A.INT if value is True and spelling:
+            proto.i = spelling.true
         case _A.INT:
             proto.i = onnx_code(value) if isinstance(value, np.dtype) else int(value)
         case _A.STRING:

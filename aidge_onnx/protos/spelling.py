@@ -31,6 +31,8 @@ class TensorSpelling:
 class AttributeSpelling:
     residue: bytes
     tensors: tuple[TensorSpelling, ...] = ()
+    true: int = 1
+    """Any integer but 0 turns a flag on."""
 
 
 @dataclass(frozen=True, slots=True)

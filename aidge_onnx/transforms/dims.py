@@ -5,14 +5,19 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from aidge_onnx import ops
+from aidge_onnx.core.builtin import Identity
 from aidge_onnx.core.dtypes import INT64, Array
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
-from aidge_onnx.ops.slice import slices
+from aidge_onnx.ops.cast import Cast
+from aidge_onnx.ops.indexing import Gather
+from aidge_onnx.ops.movement import Concat
+from aidge_onnx.ops.shape import Reshape, Shape, Squeeze, Unsqueeze
+from aidge_onnx.ops.slice import Slice, slices
 
 _LONGEST = 32
 _DEEPEST = 32
@@ -65,26 +70,26 @@ class Dims:
         return self._known[value]
 
     def _data(self, value: Value | None) -> Array | None:
-        return value and self.folded.get(value, value.fixed)
+        return self.folded.get(value, value.fixed) if value else None
 
     def _computed(self, node: Node, depth: int) -> list[Hashable] | None:
         op, (source, *others) = node.op, node.inputs or [None]
-        if isinstance(op, ops.Shape) and source:
+        if isinstance(op, Shape) and source:
             return (dims := self.of(source)) and dims[op.start : op.end]
-        if isinstance(op, ops.Concat):
+        if isinstance(op, Concat):
             parts = [self.elements(value, depth) for value in node.inputs]
             return None if None in parts else [element for part in parts for element in part or ()]
         if (elements := self.elements(source, depth)) is None:
             return None
-        if isinstance(op, ops.Identity | ops.Cast | ops.Squeeze | ops.Unsqueeze | ops.Reshape):
+        if isinstance(op, Identity | Cast | Squeeze | Unsqueeze | Reshape):
             return elements
-        settings = [self._data(value) for value in others]
+        settings: list[Any] = [self._data(value) for value in others]
         if not settings or any(value and data is None for value, data in zip(others, settings, strict=True)):
             return None
         try:
-            if isinstance(op, ops.Gather):
+            if isinstance(op, Gather):
                 return [elements[index] for index in np.ravel(settings[0]).tolist()]
-            if isinstance(op, ops.Slice):
+            if isinstance(op, Slice):
                 return elements[slices([len(elements)], *settings)[0]]
         except (IndexError, ValueError, TypeError):
             pass

@@ -74,7 +74,7 @@ class Lowering:
             return
         NESTING.check(depth, "The nesting of functions, which may not call themselves,")
         constants = [self._small(value) for value in node.inputs]
-        types = tuple(value and value.type or bool(value) for value in node.inputs)
+        types = tuple((value and value.type) or bool(value) for value in node.inputs)
         key = node.op, types, comparable(tuple(constants)), tuple(map(bool, node.outputs))
         if key not in self._calls:
             self._calls[key] = self._convert(node, self.functions, depth)
@@ -106,7 +106,7 @@ class Lowering:
         return functions.add(template, after), True
 
     def _small(self, value: Value | None) -> Any:
-        data = value and self.inference.folded.get(value, value.fixed)
+        data = self.inference.folded.get(value, value.fixed) if value else None
         return data if data is not None and data.size <= SMALL else None
 
 

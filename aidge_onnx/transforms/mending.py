@@ -12,7 +12,6 @@ from itertools import count
 
 import numpy as np
 
-from aidge_onnx import ops
 from aidge_onnx.core.dtypes import INT64, Array
 from aidge_onnx.core.errors import NodeError, UnsupportedError
 from aidge_onnx.core.graph import Graph
@@ -21,6 +20,11 @@ from aidge_onnx.core.types import Dim, Shape, TensorType
 from aidge_onnx.inference.graph import Inference
 from aidge_onnx.inference.node import infer_node
 from aidge_onnx.ops.axes import operands
+from aidge_onnx.ops.movement import Concat
+from aidge_onnx.ops.resize import Resize
+from aidge_onnx.ops.shape import Reshape
+from aidge_onnx.ops.shape import Shape as ShapeOf
+from aidge_onnx.ops.slice import Slice
 from aidge_onnx.transforms.surgery import drop_orphans
 
 _ADVICE = "Edit that node, or export the model again with these dimensions dynamic."
@@ -37,7 +41,7 @@ def mend(graph: Graph, new: Mapping[Value, Shape]) -> dict[Value, Shape]:
     old_sizes, new_sizes = {}, {}
     for value, type in types.items():
         pairs = []
-        for axis, (before, after) in enumerate(zip(type.shape or (), new.get(value, type.shape) or (), strict=True)):
+        for axis, (before, after) in enumerate(zip(type.shape or (), new.get(value) or type.shape or (), strict=True)):
             key = after or (value, axis)
             if not isinstance(after, int) and key not in samples:
                 samples[key] = _unlike(before, unused)
@@ -97,9 +101,9 @@ class _Mender(Inference):
         if node.graph.model is self.model and all(value in self.before for value in node.results):
             x = node.inputs[0] if node.inputs else None
             if x and x.is_static and self.before.get(x, x.shape) != x.shape:
-                if isinstance(node.op, ops.Reshape):
+                if isinstance(node.op, Reshape):
                     self._reshape(node, x)
-                elif isinstance(node.op, ops.Resize):
+                elif isinstance(node.op, Resize):
                     self._resize(node, x)
             try:
                 infer_node(node)
@@ -117,7 +121,9 @@ class _Mender(Inference):
         if (data := self._hard_coded(node.inputs[1])) is None:
             return
         target, old, new, result = data.tolist(), self.before[x], x.tensor.dims, self.before[node.results[0]]
-        changed = [axis for axis, (a, b) in enumerate(zip(old, new, strict=False)) if a != b and target[axis : axis + 1] != [0]]
+        changed = [
+            axis for axis, (a, b) in enumerate(zip(old, new, strict=False)) if a != b and target[axis : axis + 1] != [0]
+        ]
         if not changed or (len(changed) > 1 and -1 in target):
             return
         axes = self._heirs(old, changed[0], result) if len(changed) == 1 else []
@@ -130,7 +136,7 @@ class _Mender(Inference):
             else:
                 target = [-1 if i == axis else result[i] if n == -1 else n for i, n in enumerate(target)]
             self.replaced.append(node.inputs[1])
-            node.graph.replace(node, ops.Reshape(), [x, np.array(target, INT64)])
+            node.graph.replace(node, Reshape(), [x, np.array(target, INT64)])
             return
         raise UnsupportedError(
             f"The model cannot take the new shapes: {node.describe()} hard-codes the shape {target}, and it is not "
@@ -147,14 +153,14 @@ class _Mender(Inference):
 
     def _resize(self, node: Node, x: Value) -> None:
         """Hard-coded sizes would resample the batch."""
-        assert isinstance(node.op, ops.Resize)
+        assert isinstance(node.op, Resize)
         _, roi, scales, sizes = operands(node.inputs, 4)
         data, add = self._hard_coded(sizes), node.graph.add
         if data is not None and data.size and not node.op.axes and data[0] == self.before[x][0] != x.tensor.dims[0]:
             self.replaced.append(sizes)
-            shape = add(ops.Shape(), x)
-            batch = add(ops.Slice([0], [1]), shape)
-            node.inputs = [x, roi, scales, add(ops.Concat(0), batch, data[1:])]
+            shape = add(ShapeOf(), x)
+            batch = add(Slice([0], [1]), shape)
+            node.inputs = [x, roi, scales, add(Concat(0), batch, data[1:])]
             for value in shape, batch, node.inputs[3]:
                 assert value and value.producer
                 super().node(value.producer)

@@ -9,17 +9,19 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from onnx import FunctionProto
 
-from aidge_onnx import ops
 from aidge_onnx.core.dtypes import INT64, Array, DType
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import Shape
 from aidge_onnx.inference.graph import Inference
+from aidge_onnx.ops.cast import Cast
+from aidge_onnx.ops import shape
+from aidge_onnx.ops.slice import Slice
 from aidge_onnx.protos.changes import Inexpressible
 from aidge_onnx.protos.operators import spell
 
 Results: TypeAlias = Sequence[Value | None]
-Rule: TypeAlias = Callable[[Node, "Builder"], Value | Results | None]
+Rule: TypeAlias = Callable[[Any, Node, "Builder"], Value | Results | None]
 Definition: TypeAlias = Callable[[int], FunctionProto]
 _Rule = TypeVar("_Rule", bound=Rule)
 
@@ -32,9 +34,10 @@ _DEEPEST = 8
 
 
 def rewrite(*op_classes: type[Operator]) -> Callable[[_Rule], _Rule]:
-    """Register a rule that builds the results of a node anew. It returns None, or raises Inexpressible, to decline.
+    """Register `rule(op, node, builder)`, which builds the results of a node anew.
 
-    Rules are tried in order, only on nodes that cannot be spelled, and those for `Operator` come last.
+    Rules are tried in order, only on nodes that cannot be spelled, and those for `Operator` come last. One declines by
+    returning None or raising Inexpressible.
     """
 
     def register(rule: _Rule) -> _Rule:
@@ -93,7 +96,7 @@ class Builder:
         try:
             for rule in (*RULES[type(node.op)], *RULES[Operator]) if self._depth < _DEEPEST else ():
                 try:
-                    if (results := rule(node, self)) is not None:
+                    if (results := rule(node.op, node, self)) is not None:
                         results = [results] if isinstance(results, Value) else results
                         if not any(value and value.is_used for value in node.outputs[len(results) :]) and (
                             node is self.origin or not any(node.outputs[len(results) :])
@@ -116,13 +119,13 @@ class Builder:
         return None if op.bodies or (same and op == node.op) else self.several(op, inputs, node.outputs)
 
     def cast(self, value: Value | None, dtype: DType) -> Value:
-        return value if value and dtype_of(value) == dtype else self(ops.Cast(dtype), value)
+        return value if value and dtype_of(value) == dtype else self(Cast(dtype), value)
 
     def dim(self, value: Value | None, axis: int) -> Value:
         """The size of one axis, as a vector."""
         if value and value.shape and isinstance(size := value.shape[axis], int):
             return self.constant([size], INT64)
-        return self(ops.Slice(), self(ops.Shape(), value), [axis], [axis + 1 or END])
+        return self(Slice(), self(shape.Shape(), value), [axis], [axis + 1 or END])
 
     def constant(self, data: Any, dtype: DType | None = None) -> Value:
         return self.graph.literal(np.asarray(data, dtype), self._name("Constant"))
@@ -130,6 +133,12 @@ class Builder:
     def data(self, value: Value | None) -> Array | None:
         """What a value holds on every call, if that is known."""
         return None if value is None else self.inference.folded.get(value, value.fixed)
+
+    def settings(self, values: Sequence[Value | None]) -> list[Any]:
+        """The data of inputs that must be known, with None for those that are left out."""
+        if any(value and self.data(value) is None for value in values):
+            raise Inexpressible("an input must be a constant")
+        return [self.data(value) for value in values]
 
     def _operand(self, item: Any, like: Value | None) -> Value | None:
         if item is None or isinstance(item, Value):

@@ -18,6 +18,7 @@ from aidge_onnx.protos.spelling import ValueSpelling
 from aidge_onnx.protos.types import write_type
 from aidge_onnx.transforms.dims import symbols_of
 from aidge_onnx.transforms.mending import mend
+from aidge_onnx.transforms.surgery import weights_as_constants
 
 
 def set_shapes(graph: Graph, shapes: Mapping[str, Sequence[Dim] | Dim]) -> Graph:
@@ -41,16 +42,19 @@ def set_shapes(graph: Graph, shapes: Mapping[str, Sequence[Dim] | Dim]) -> Graph
         value.declared = TensorType(value.declared.dtype)
         if loosened and value.is_input and value.graph is not graph:
             value.type = None
-    probed = mend(graph, new) if loosened else {}
-    for value, shape in new.items():
-        value.type = TensorType(value.tensor.dtype, shape)
-        _declare(value, shape)
-    infer_types(graph)
+    with weights_as_constants(graph):
+        probed = mend(graph, new) if loosened else {}
+        for value, shape in new.items():
+            value.type = TensorType(value.tensor.dtype, shape)
+            _declare(value, shape)
+        infer_types(graph)
     for value, declared in stated.items():
         if value.is_input and value.graph is graph:
             _declare(value, declared)
         elif declared is not None:
-            kept = tuple(symbols.get(dim, dim) if isinstance(dim, str) else None if loosened else dim for dim in declared)
+            kept = tuple(
+                symbols.get(dim, dim) if isinstance(dim, str) else None if loosened else dim for dim in declared
+            )
             _declare(value, _merged(value.shape, probed.get(value), kept))
     infer_types(graph)
     for value in _values(graph):
@@ -71,6 +75,7 @@ def _resolve(graph: Graph, shapes: Mapping[str, Any]) -> tuple[dict[Value, Shape
     symbols: dict[str, Dim] = {}
     for name, shape in shapes.items():
         dims = tuple(_dim(dim, name) for dim in (shape if isinstance(shape, tuple | list) else [shape]))
+        name = next(iter(inputs)) if not name and len(inputs) == 1 else name
         if name in inputs:
             old = inputs[name].shape
             if old is not None and len(old) != len(dims):

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import numpy as np
 
-from aidge_onnx import ops
+from aidge_onnx.core.builtin import Constant, Identity
 from aidge_onnx.core.copying import copy_node
 from aidge_onnx.core.dtypes import FLOAT64, INT64, Array
 from aidge_onnx.core.errors import AidgeError
@@ -16,12 +16,17 @@ from aidge_onnx.core.node import Node, Value
 from aidge_onnx.inference.folding import fold
 from aidge_onnx.inference.graph import Inference
 from aidge_onnx.ops.axes import operands
+from aidge_onnx.ops.control_flow import If
+from aidge_onnx.ops.convolution import Conv, ConvTranspose
+from aidge_onnx.ops.normalization import BatchNormalization
+from aidge_onnx.ops.quantize import DequantizeLinear, DynamicQuantizeLinear, QuantizeLinear
+from aidge_onnx.ops.shape import Reshape
 from aidge_onnx.transforms.dims import Dims
-from aidge_onnx.transforms.surgery import freeze_weights, substitute
+from aidge_onnx.transforms.surgery import substitute, weights_as_constants
 
 _GROWTH = 1 << 20
 """By how many bytes folding a node may enlarge the file."""
-_KEPT = ops.QuantizeLinear, ops.DequantizeLinear, ops.DynamicQuantizeLinear
+_KEPT = QuantizeLinear, DequantizeLinear, DynamicQuantizeLinear
 """Runtimes recognise a quantized layer by these."""
 
 
@@ -31,13 +36,10 @@ def simplify(graph: Graph) -> Graph:
     Inputs and outputs stay as they are. From IR 4 on, a weight that is also an input is no constant.
     """
     graph = graph.clone()
-    if (graph.model.ir_version or 4) < 4:
-        freeze_weights(graph)
-        for value in (value for part in graph.graphs() for value in part.values if value.constant is not None):
-            value.spelling = None  # so that the writer lists it again
-    _Simplifier(graph).graph(graph)
-    for part in reversed(list(graph.graphs())):
-        part.prune()
+    with weights_as_constants(graph) if (graph.model.ir_version or 4) < 4 else nullcontext():
+        _Simplifier(graph).graph(graph)
+        for part in reversed(list(graph.graphs())):
+            part.prune()
     return graph
 
 
@@ -50,7 +52,7 @@ class _Simplifier(Inference):
 
     def graph(self, graph: Graph, depth: int = 0) -> None:
         for node in graph.nodes if graph.model is self.model else ():
-            if isinstance(node.op, ops.Constant) and node.op.sparse_value is None and not node.results[0].is_output:
+            if isinstance(node.op, Constant) and node.op.sparse_value is None and not node.results[0].is_output:
                 _become_weights(node, [node.op.array])
         super().graph(graph, depth)
 
@@ -60,13 +62,13 @@ class _Simplifier(Inference):
             return
         if constants := self._constants(node):
             _become_weights(node, constants)
-        elif isinstance(node.op, ops.Identity) and not node.results[0].is_output:
+        elif isinstance(node.op, Identity) and not node.results[0].is_output:
             substitute(node, node.inputs)
-        elif isinstance(node.op, ops.Reshape):
+        elif isinstance(node.op, Reshape):
             self._fix_target(node)
-        elif isinstance(node.op, ops.BatchNormalization):
+        elif isinstance(node.op, BatchNormalization):
             _fold_into_convolution(node, node.op)
-        elif isinstance(node.op, ops.If):
+        elif isinstance(node.op, If):
             _take_branch(node, node.op)
 
     def _constants(self, node: Node) -> list[Array | None] | None:
@@ -95,7 +97,7 @@ class _Simplifier(Inference):
         # An element that is no dimension may itself be 0 or -1.
         is_sized = all(isinstance(n, int) or self.dims.is_dimension(n) for n in target)
         if fixed.count(-1) <= 1 and is_sized:
-            node.graph.replace(node, ops.Reshape(), [x, np.array(fixed, INT64)])
+            node.graph.replace(node, Reshape(), [x, np.array(fixed, INT64)])
 
 
 def _become_weights(node: Node, constants: list[Array | None]) -> None:
@@ -103,10 +105,10 @@ def _become_weights(node: Node, constants: list[Array | None]) -> None:
     substitute(node, weights, set(filter(None, weights)))
 
 
-def _fold_into_convolution(node: Node, op: ops.BatchNormalization) -> None:
+def _fold_into_convolution(node: Node, op: BatchNormalization) -> None:
     x, *statistics = node.inputs
-    conv = x and x.producer
-    if not (x and conv and isinstance(conv.op, ops.Conv | ops.ConvTranspose)) or conv.graph is not node.graph:
+    conv = x.producer if x and x.graph is node.graph else None
+    if not (x and conv and isinstance(conv.op, Conv | ConvTranspose)):
         return
     source, weight, bias = operands(conv.inputs, 3)
     given = [value.fixed for value in (weight, *statistics, bias) if value]
@@ -115,13 +117,15 @@ def _fold_into_convolution(node: Node, op: ops.BatchNormalization) -> None:
         return
     assert weight
     kernel, scale, shift, mean, variance, *old_bias = wide
-    groups, transposed = conv.op.group, isinstance(conv.op, ops.ConvTranspose)
+    groups, transposed = conv.op.group, isinstance(conv.op, ConvTranspose)
     if any(data.shape != (kernel.shape[1] * groups if transposed else len(kernel),) for data in wide[1:]):
         return
     with np.errstate(all="ignore"):
         factor = scale / np.sqrt(variance + op.epsilon)
         if transposed:  # its kernel is [input channels, output channels of one group, ...]
-            grouped = kernel.reshape(groups, len(kernel) // groups, kernel.shape[1], -1) * factor.reshape(groups, 1, -1, 1)
+            grouped = kernel.reshape(groups, len(kernel) // groups, kernel.shape[1], -1) * factor.reshape(
+                groups, 1, -1, 1
+            )
         else:
             grouped = kernel.reshape(len(kernel), -1) * factor[:, None]
         exact = grouped.reshape(kernel.shape), (sum(old_bias) - mean) * factor + shift
@@ -132,9 +136,9 @@ def _fold_into_convolution(node: Node, op: ops.BatchNormalization) -> None:
         substitute(node, [x, *node.outputs[1:]], {x})
 
 
-def _take_branch(node: Node, op: ops.If) -> None:
+def _take_branch(node: Node, op: If) -> None:
     """Put the nodes of the branch in the place of an If whose condition is known."""
-    condition, graph = node.inputs[0] and node.inputs[0].fixed, node.graph
+    condition, graph = node.inputs[0].fixed if node.inputs and node.inputs[0] else None, node.graph
     if condition is None or condition.size != 1:
         return
     branch = op.then_branch if condition.item() else op.else_branch

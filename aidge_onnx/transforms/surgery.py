@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from aidge_onnx.core.builtin import Identity
 from aidge_onnx.core.graph import Graph
@@ -46,6 +47,20 @@ def drop_orphans(values: Iterable[Value | None]) -> None:
         elif not any(result.is_used for result in node.results):
             pending.extend(node.reads())
             node.graph.remove(node)
+
+
+@contextmanager
+def weights_as_constants(graph: Graph) -> Iterator[None]:
+    """Freeze the weights for a while. Afterwards they are inputs again, but for those that have lost their use."""
+    listed = {part: [(value, value.type, value.is_used) for value in part.inputs] for part in graph.graphs()}
+    freeze_weights(graph)
+    yield
+    for part, inputs in listed.items():
+        weights = [(value, type, was_used) for value, type, was_used in inputs if value.constant is not None]
+        gone = {value for value, _, was_used in weights if (was_used and not value.is_used) or value.name not in part}
+        part.inputs = [value for value, _, _ in inputs if value not in gone]
+        for value, type, _ in weights:
+            value.type = type
 
 
 def freeze_weights(graph: Graph) -> None:

@@ -4,34 +4,42 @@ from functools import reduce
 
 import numpy as np
 
-from aidge_onnx import ops
+from aidge_onnx.core.builtin import Identity
 from aidge_onnx.core.dtypes import BOOL, FLOAT32, FLOATS, HALVES, INT32, INTEGERS, DType
 from aidge_onnx.core.node import Node, Value
-from aidge_onnx.ops.arithmetic import Binary
+from aidge_onnx.core.operator import Operator
+from aidge_onnx.ops.activation import Clip, ReLU
+from aidge_onnx.ops.arithmetic import Add, Binary, Div, Max, Min, Mul, Pow, Sub, Sum
 from aidge_onnx.ops.axes import operands
+from aidge_onnx.ops.logic import And, Equal, Greater, IsInf, IsNaN, Less, Or, Where, Xor
+from aidge_onnx.ops.movement import Pad
+from aidge_onnx.ops.pooling import MaxPool
+from aidge_onnx.ops.reduction import ReduceMax, ReduceMin
+from aidge_onnx.ops.selection import TopK
+from aidge_onnx.ops.shape import Unsqueeze
+from aidge_onnx.ops.unary import Abs, Exp, Expm1, Log, Log1p, Tanh
 from aidge_onnx.transforms.rules import Builder, Results, dtype_of, rewrite, shape_of
 
 _NARROW = {dtype for dtype in INTEGERS if dtype.itemsize <= 2}
 
 
-@rewrite(*Binary.__subclasses__(), ops.Equal, ops.Less, ops.Greater, ops.And, ops.Or, ops.Xor)
-def broadcast_at_an_axis(node: Node, b: Builder) -> Results | None:
-    assert isinstance(node.op, Binary)
-    if node.op.axis is None:
+@rewrite(*Binary.__subclasses__(), Equal, Less, Greater, And, Or, Xor)
+def broadcast_at_an_axis(op: Binary, node: Node, b: Builder) -> Results | None:
+    if op.axis is None:
         return None
     x, y = node.inputs
     rank, own = len(shape_of(x)), len(shape_of(y))
-    missing = list(range(own, rank - node.op.axis % max(rank, 1))) if own else []
-    return b.again(node, [x, b(ops.Unsqueeze(), y, missing) if missing else y], axis=None)
+    missing = list(range(own, rank - op.axis % max(rank, 1))) if own else []
+    return b.again(node, [x, b(Unsqueeze(), y, missing) if missing else y], axis=None)
 
 
-@rewrite(ops.Sum)
-def pairwise_sum(node: Node, b: Builder) -> Value | None:
-    return reduce(lambda total, x: b(ops.Add(), total, x), node.inputs)
+@rewrite(Sum)
+def pairwise_sum(op: Sum, node: Node, b: Builder) -> Value | None:
+    return reduce(lambda total, x: b(Add(), total, x), node.inputs)
 
 
-@rewrite(ops.Pow)
-def exponent_like_base(node: Node, b: Builder) -> Results | None:
+@rewrite(Pow)
+def exponent_like_base(op: Pow, node: Node, b: Builder) -> Results | None:
     x, exponent = node.inputs
     dtype, data = dtype_of(x), b.data(exponent)
     if dtype not in FLOATS or dtype_of(exponent) == dtype:
@@ -40,7 +48,7 @@ def exponent_like_base(node: Node, b: Builder) -> Results | None:
         if data is not None and np.array_equal(data.astype(dtype), data):
             return b.again(node, [x, data.astype(dtype)])
     wide = [b.cast(value, np.dtype("float64")) for value in node.inputs]
-    return [b.cast(b(node.op, *wide), dtype)]
+    return [b.cast(b(op, *wide), dtype)]
 
 
 def _in_wider(node: Node, b: Builder, wide: DType, inputs: int | None = None) -> Results:
@@ -50,74 +58,74 @@ def _in_wider(node: Node, b: Builder, wide: DType, inputs: int | None = None) ->
     return [first and b.cast(first, dtype_of(node.outputs[0])), *rest]
 
 
-@rewrite(ops.Add, ops.Sub, ops.Mul, ops.Div)
-def narrow_arithmetic(node: Node, b: Builder) -> Results | None:
+@rewrite(Add, Sub, Mul, Div)
+def narrow_arithmetic(op: Operator, node: Node, b: Builder) -> Results | None:
     """The cast back wraps around as the arithmetic does."""
     return _in_wider(node, b, INT32) if dtype_of(node.inputs[0]) in _NARROW else None
 
 
-@rewrite(ops.ReLU, ops.Clip, ops.Max, ops.Min, ops.Equal, ops.Less, ops.Greater, ops.IsInf, ops.IsNaN)
-def narrow_selection(node: Node, b: Builder) -> Results | None:
+@rewrite(ReLU, Clip, Max, Min, Equal, Less, Greater, IsInf, IsNaN)
+def narrow_selection(op: Operator, node: Node, b: Builder) -> Results | None:
     return _in_wider(node, b, FLOAT32) if dtype_of(node.inputs[0]) in _NARROW | HALVES else None
 
 
-@rewrite(ops.MaxPool, ops.TopK)
-def narrow_search(node: Node, b: Builder) -> Results | None:
+@rewrite(MaxPool, TopK)
+def narrow_search(op: Operator, node: Node, b: Builder) -> Results | None:
     return _in_wider(node, b, FLOAT32, 1) if dtype_of(node.inputs[0]) in _NARROW else None
 
 
-@rewrite(ops.Pad)
-def pad_booleans(node: Node, b: Builder) -> Value | None:
+@rewrite(Pad)
+def pad_booleans(op: Pad, node: Node, b: Builder) -> Value | None:
     x, pads, fill, axes = operands(node.inputs, 4)
     if dtype_of(x) not in _NARROW | {BOOL}:
         return None
-    return b.cast(b(node.op, b.cast(x, FLOAT32), pads, fill and b.cast(fill, FLOAT32), axes), dtype_of(x))
+    return b.cast(b(op, b.cast(x, FLOAT32), pads, fill and b.cast(fill, FLOAT32), axes), dtype_of(x))
 
 
-@rewrite(ops.ReduceMax, ops.ReduceMin)
-def any_and_all(node: Node, b: Builder) -> Value | None:
+@rewrite(ReduceMax, ReduceMin)
+def any_and_all(op: Operator, node: Node, b: Builder) -> Value | None:
     x, axes = operands(node.inputs, 2)
-    return b(ops.Greater(), b(node.op, b.cast(x, FLOAT32), axes), 0) if dtype_of(x) == BOOL else None
+    return b(Greater(), b(op, b.cast(x, FLOAT32), axes), 0) if dtype_of(x) == BOOL else None
 
 
-@rewrite(ops.ReLU)
-def integer_relu(node: Node, b: Builder) -> Value:
-    return b(ops.Max(), node.inputs[0], 0)
+@rewrite(ReLU)
+def integer_relu(op: ReLU, node: Node, b: Builder) -> Value:
+    return b(Max(), node.inputs[0], 0)
 
 
-@rewrite(ops.Clip)
-def clip_by_max_and_min(node: Node, b: Builder) -> Value:
+@rewrite(Clip)
+def clip_by_max_and_min(op: Clip, node: Node, b: Builder) -> Value:
     x, low, high = operands(node.inputs, 3)
     if dtype_of(x) in FLOATS:
         largest = float(np.finfo(dtype_of(x)).max) if dtype_of(x).kind == "f" else np.inf
-        return b(ops.Min(), b(ops.Max(), x, low or -largest), high or largest)
-    x = b(ops.Max(), x, low) if low else x
-    return b(ops.Min(), x, high) if high else b(ops.Identity(), x)
+        return b(Min(), b(Max(), x, low or -largest), high or largest)
+    x = b(Max(), x, low) if low else x
+    return b(Min(), x, high) if high else b(Identity(), x)
 
 
-@rewrite(ops.Max, ops.Min)
-def integer_extremes(node: Node, b: Builder) -> Value | None:
-    beats = ops.Greater() if isinstance(node.op, ops.Max) else ops.Less()
+@rewrite(Max, Min)
+def integer_extremes(op: Operator, node: Node, b: Builder) -> Value | None:
+    beats = Greater() if isinstance(op, Max) else Less()
     if dtype_of(node.inputs[0]) not in INTEGERS:
         return None
-    return reduce(lambda best, x: b(ops.Where(), b(beats, x, best), x, best), node.inputs)
+    return reduce(lambda best, x: b(Where(), b(beats, x, best), x, best), node.inputs)
 
 
-@rewrite(ops.Expm1)
-def expm1(node: Node, b: Builder) -> Value:
+@rewrite(Expm1)
+def expm1(op: Expm1, node: Node, b: Builder) -> Value:
     """Near 0 it is 2t / (1 - t), where t is tanh(x / 2)."""
     (x,) = node.inputs
-    t = b(ops.Tanh(), b(ops.Mul(), x, 0.5))
-    near = b(ops.Div(), b(ops.Add(), t, t), b(ops.Sub(), 1, t))
-    return b(ops.Where(), b(ops.Less(), b(ops.Abs(), x), 1), near, b(ops.Sub(), b(ops.Exp(), x), 1))
+    t = b(Tanh(), b(Mul(), x, 0.5))
+    near = b(Div(), b(Add(), t, t), b(Sub(), 1, t))
+    return b(Where(), b(Less(), b(Abs(), x), 1), near, b(Sub(), b(Exp(), x), 1))
 
 
-@rewrite(ops.Log1p)
-def log1p(node: Node, b: Builder) -> Value:
+@rewrite(Log1p)
+def log1p(op: Log1p, node: Node, b: Builder) -> Value:
     """Near 0, a factor of x / ((1 + x) - 1) undoes the rounding of 1 + x."""
     (x,) = node.inputs
-    total = b(ops.Add(), x, 1)
-    logarithm = b(ops.Log(), total)
-    mended = b(ops.Mul(), logarithm, b(ops.Div(), x, b(ops.Sub(), total, 1)))
-    near = b(ops.Where(), b(ops.Equal(), total, 1), x, mended)
-    return b(ops.Where(), b(ops.Less(), b(ops.Abs(), x), 0.5), near, logarithm)
+    total = b(Add(), x, 1)
+    logarithm = b(Log(), total)
+    mended = b(Mul(), logarithm, b(Div(), x, b(Sub(), total, 1)))
+    near = b(Where(), b(Equal(), total, 1), x, mended)
+    return b(Where(), b(Less(), b(Abs(), x), 0.5), near, logarithm)

@@ -1,10 +1,10 @@
 """Rules for any operator, which are tried after its own."""
 
-from aidge_onnx import ops
 from aidge_onnx.core.builtin import Constant
 from aidge_onnx.core.errors import AidgeError
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
+from aidge_onnx.ops.cast import Cast, CastLike
 from aidge_onnx.protos.functions import function_body, has_standard_body
 from aidge_onnx.protos.operators import attributes_of
 from aidge_onnx.protos.schemas import newest_schema
@@ -12,38 +12,38 @@ from aidge_onnx.transforms.rules import Builder, Results, dtype_of, rewrite
 
 
 @rewrite(Constant)
-def plain_constant(node: Node, b: Builder) -> Value | Results:
+def plain_constant(op: Constant, node: Node, b: Builder) -> Value | Results:
     data = b.data(node.outputs[0])
     return b.again(node, op=Constant(value=data)) or b.constant(data)
 
 
-@rewrite(ops.CastLike)
-def cast_like(node: Node, b: Builder) -> Value:
+@rewrite(CastLike)
+def cast_like(op: CastLike, node: Node, b: Builder) -> Value:
     x, like = node.inputs
-    return b(ops.Cast(dtype_of(like), **node.op.settings()), x)
+    return b(Cast(dtype_of(like), **op.settings()), x)
 
 
 @rewrite(Operator)
-def known_results(node: Node, b: Builder) -> Results | None:
+def known_results(op: Operator, node: Node, b: Builder) -> Results | None:
     if all(value in b.inference.folded for value in node.results):
         return [value and b.constant(b.data(value)) for value in node.outputs]
     return None
 
 
 @rewrite(Operator)
-def known_inputs(node: Node, b: Builder) -> Results | None:
+def known_inputs(op: Operator, node: Node, b: Builder) -> Results | None:
     """An attribute can take the place of an input that is computed from constants."""
     return b.again(node, [b.inference.folded.get(value, value) if value else None for value in node.inputs])
 
 
 @rewrite(Operator)
-def standard_body(node: Node, b: Builder) -> Results | None:
+def standard_body(op: Operator, node: Node, b: Builder) -> Results | None:
     """ONNX defines many operators by a function of others."""
-    schema = newest_schema(node.op.domain, node.op_type)
-    if not schema or not has_standard_body(node.op) or node.op.bodies or not all(v.type for v in node.reads()):
+    schema = newest_schema(op.domain, op.op_type)
+    if not schema or not has_standard_body(op) or op.bodies or not all(v.type for v in node.reads()):
         return None
-    plain = {name: value for name, value in node.op.settings().items() if name in schema.attribute_types}
-    if attributes_of(node.op) != attributes_of(type(node.op)(**plain)):
+    plain = {name: value for name, value in op.settings().items() if name in schema.attribute_types}
+    if attributes_of(op) != attributes_of(type(op)(**plain)):
         return None
     try:
         body = function_body(node)

@@ -1,15 +1,15 @@
 """Resize, and Upsample, which it replaced at opset 10."""
 
-from aidge_onnx import ops
 from aidge_onnx.core.node import Node, Value
+from aidge_onnx.ops.arithmetic import Max, Min
 from aidge_onnx.ops.axes import operands
-from aidge_onnx.ops.resize import samplings
+from aidge_onnx.ops.indexing import Gather
+from aidge_onnx.ops.resize import Resize, Upsample, samplings
 from aidge_onnx.transforms.rules import Builder, rewrite
 
 
-@rewrite(ops.Upsample)
-def upsample_as_resize(node: Node, b: Builder) -> Value | None:
-    assert isinstance(op := node.op, ops.Upsample)
+@rewrite(Upsample)
+def upsample_as_resize(op: Upsample, node: Node, b: Builder) -> Value | None:
     x, scales = node.inputs
     if b.opset < 10:
         return None
@@ -17,39 +17,36 @@ def upsample_as_resize(node: Node, b: Builder) -> Value | None:
     return b(op.as_resize.replace(ceil_when_shrinking=b.opset == 10), x, None, scales)
 
 
-@rewrite(ops.Resize)
-def resize_as_upsample(node: Node, b: Builder) -> Value | None:
-    assert isinstance(op := node.op, ops.Resize)
+@rewrite(Resize)
+def resize_as_upsample(op: Resize, node: Node, b: Builder) -> Value | None:
     x, _, scales = operands(node.inputs, 3)
     data = b.data(scales)
     if b.opset >= 10 or op.mode == "cubic" or op.axes or data is None or not data.size or (data < 1).any():
         return None
     fits = op.coordinate_transformation_mode == "asymmetric" and (op.mode == "linear" or op.nearest_mode == "floor")
-    return b(ops.Upsample(op.mode), x, data) if fits else None
+    return b(Upsample(op.mode), x, data) if fits else None
 
 
-@rewrite(ops.Resize)
-def enlarge_then_shrink(node: Node, b: Builder) -> Value | None:
-    assert isinstance(op := node.op, ops.Resize)
+@rewrite(Resize)
+def enlarge_then_shrink(op: Resize, node: Node, b: Builder) -> Value | None:
     x, _, scales = operands(node.inputs, 3)
     if not op.ceil_when_shrinking or b.opset <= 10:
         return None
     op = op.replace(ceil_when_shrinking=False)
-    smaller = b(op.replace(nearest_mode="ceil"), x, None, b(ops.Min(), scales, 1))
-    return b(op, smaller, None, b(ops.Max(), scales, 1))
+    smaller = b(op.replace(nearest_mode="ceil"), x, None, b(Min(), scales, 1))
+    return b(op, smaller, None, b(Max(), scales, 1))
 
 
-@rewrite(ops.Resize)
-def nearest_by_gathering(node: Node, b: Builder) -> Value | None:
-    assert isinstance(op := node.op, ops.Resize)
+@rewrite(Resize)
+def nearest_by_gathering(op: Resize, node: Node, b: Builder) -> Value | None:
     x, *settings = operands(node.inputs, 4)
     shape = x and x.shape
-    if op.mode != "nearest" or not shape or any(value and b.data(value) is None for value in settings):
+    if op.mode != "nearest" or not shape:
         return None
     # An open dimension is given two sizes: it must not be resized at either.
-    tables = [samplings(op, [d if isinstance(d, int) else n for d in shape], *map(b.data, settings)) for n in (2, 3)]
+    tables = [samplings(op, [d if isinstance(d, int) else n for d in shape], *b.settings(settings)) for n in (2, 3)]
     if any(not isinstance(shape[axis], int) or t.outside.any() for table in tables for axis, t in table.items()):
         return None
     for axis, table in tables[0].items():
-        x = b(ops.Gather(axis), x, table.indices[:, 0])
+        x = b(Gather(axis), x, table.indices[:, 0])
     return x

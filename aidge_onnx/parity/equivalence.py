@@ -1,0 +1,87 @@
+"""Whether two models give the same outputs in onnxruntime."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from aidge_onnx.core.dtypes import BFLOAT16, FLOAT16, STRING
+from aidge_onnx.core.graph import Graph
+from aidge_onnx.core.types import Data
+
+
+@dataclass
+class Verification:
+    """What running the source and the result showed."""
+
+    tolerance: float = 0.0
+    """The largest difference allowed, as a share of an output's largest magnitude. Integers must be equal."""
+    is_quantized: bool = False
+    """Integer outputs may be rounded numbers, so the tolerance applies to those of 8 bits too."""
+    compared: int = 0
+    """How many tensors were compared."""
+    difference: float = 0.0
+    """The largest absolute one."""
+    output: str | None = None
+    """Where that is."""
+    faults: list[str] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)
+    """What could not be verified, and why."""
+
+    @classmethod
+    def for_graph(cls, graph: Graph) -> Verification:
+        """With the tolerance of the graph's coarsest arithmetic, where one rounding the other way is a whole step."""
+        dtypes = {value.dtype for part in graph.graphs() for value in part.values}
+        if any("Quantize" in node.op_type or "QLinear" in node.op_type for node in graph.all_nodes()):
+            return cls(2.5e-2, is_quantized=True)
+        return cls(2.5e-2 if BFLOAT16 in dtypes else 1e-2 if FLOAT16 in dtypes else 1e-4)
+
+    @property
+    def ok(self) -> bool:
+        """No output disagrees. That is so too where none could be compared."""
+        return not self.faults
+
+    def compare(self, expected: Mapping[str, Data], actual: Mapping[str, Data], context: str = "") -> None:
+        for name, data in expected.items():
+            for difference, fault in self._differences(data, actual[name]):
+                self.compared += 1
+                if difference > self.difference:
+                    self.difference, self.output = difference, name
+                if fault:
+                    self.faults.append(f"{context}the output {name!r} {fault}")
+
+    def _differences(self, expected: Data, actual: Data) -> Iterator[tuple[float, str | None]]:
+        if isinstance(expected, dict) and isinstance(actual, dict) and expected.keys() == actual.keys():
+            yield from self._differences(*(np.array([data[key] for key in expected]) for data in (expected, actual)))
+        elif isinstance(expected, list) and isinstance(actual, list) and len(expected) == len(actual):
+            for pair in zip(expected, actual, strict=True):
+                yield from self._differences(*pair)
+        elif not (isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray)):
+            yield (0.0, None) if expected is actual is None else (math.inf, "has another structure")
+        elif (expected.dtype, expected.shape) != (actual.dtype, actual.shape):
+            yield math.inf, f"is {actual.dtype}{list(actual.shape)}, and was {expected.dtype}{list(expected.shape)}"
+        elif not (differs := (expected != actual) & ((expected == expected) | (actual == actual))).any():
+            yield 0.0, None
+        elif expected.dtype == STRING:
+            yield math.inf, "has other text"
+        else:
+            with np.errstate(all="ignore"):
+                wide = expected.astype(np.float64)
+                gaps = np.abs(wide[differs] - actual[differs].astype(np.float64))
+            difference = float(np.nan_to_num(gaps, nan=math.inf, posinf=math.inf).max())
+            scale = float(np.abs(wide[np.isfinite(wide)]).max(initial=0))
+            is_rounded = "float" in expected.dtype.name or (self.is_quantized and expected.dtype.name.endswith("int8"))
+            within = is_rounded and difference <= self.tolerance * scale
+            yield difference, None if within else f"differs by {difference:.3g}, where it reaches {scale:.3g}"
+
+    def __str__(self) -> str:
+        where = " (the outputs are identical)" if self.output is None else f", in {self.output!r}"
+        largest = f": the largest difference is {self.difference:.3g}{where}"
+        lines = [f"Verified in onnxruntime{largest}."] if self.compared else []
+        if self.faults:
+            lines = [f"The source and the result disagree in onnxruntime{largest if self.difference else ''}."]
+            lines += [f"  {fault[0].upper()}{fault[1:]}." for fault in self.faults]
+        return "\n".join(lines + [f"Could not verify {gap}" for gap in self.gaps])
