@@ -155,5 +155,4 @@ def _same(value: Any, default: Any) -> bool:
     if default is None or default is MISSING:
         return False
     value, default = (onnx_code(x) if isinstance(x, np.dtype) else x for x in (value, default))
-    default = float(default) if isinstance(value, float) and isinstance(default, int) else default
     return bool(comparable(value) == comparable(default))

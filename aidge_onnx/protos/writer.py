@@ -141,7 +141,8 @@ class Writer:
             sparse.MergeFromString(spelling.sparse[0])
             sparse.values.name = name
             return
-        unlisted = self.ir_version < 4 and not value.is_input and not (self.keep_unlisted and spelling.tensor)
+        never_listed = self.keep_unlisted and spelling.tensor and "input" not in spelling.infos
+        unlisted = self.ir_version < 4 and not value.is_input and not never_listed
         if unlisted and value.graph is not self.root:
             node = NodeProto(op_type="Constant", output=[name])
             write_plain(node.attribute.add(), "value", value.constant)

@@ -14,8 +14,8 @@ from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import Shape
 from aidge_onnx.inference.graph import Inference
-from aidge_onnx.ops.cast import Cast
 from aidge_onnx.ops import shape
+from aidge_onnx.ops.cast import Cast
 from aidge_onnx.ops.slice import Slice
 from aidge_onnx.protos.changes import Inexpressible
 from aidge_onnx.protos.operators import spell

@@ -53,8 +53,10 @@ def drop_orphans(values: Iterable[Value | None]) -> None:
 def weights_as_constants(graph: Graph) -> Iterator[None]:
     """Freeze the weights for a while. Afterwards they are inputs again, but for those that have lost their use."""
     listed = {part: [(value, value.type, value.is_used) for value in part.inputs] for part in graph.graphs()}
+    ir_version = graph.model.ir_version
     freeze_weights(graph)
     yield
+    graph.model.ir_version = ir_version
     for part, inputs in listed.items():
         weights = [(value, type, was_used) for value, type, was_used in inputs if value.constant is not None]
         gone = {value for value, _, was_used in weights if (was_used and not value.is_used) or value.name not in part}
@@ -64,9 +66,10 @@ def weights_as_constants(graph: Graph) -> Iterator[None]:
 
 
 def freeze_weights(graph: Graph) -> None:
-    """Drop the weights from the inputs, so that they are constants that no caller can override."""
+    """Drop the weights from the inputs, so that they are constants that no caller can override. That needs IR 4."""
     for part in graph.graphs() if (graph.model.ir_version or 4) < 4 else [graph]:
         for value in part.inputs:
             if value.constant is not None:
                 value.type = type_of(value.constant)
         part.inputs = part.required_inputs
+    graph.model.ir_version = graph.model.ir_version and max(graph.model.ir_version, 4)

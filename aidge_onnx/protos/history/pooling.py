@@ -1,6 +1,13 @@
-from aidge_onnx.ops.pooling import AveragePool, LpPool, MaxPool
-from aidge_onnx.protos.changes import Allowed, Change, Form, history
+from aidge_onnx.ops.pooling import AveragePool, GlobalLpPool, LpPool, MaxPool
+from aidge_onnx.protos.changes import Allowed, Change, Form, Inexpressible, history
 from aidge_onnx.protos.history.axes import shape_of
+
+
+class _WholeOrder(Change):
+    def since(self, form: Form, version: int) -> None:
+        if not form.attributes["p"].is_integer():
+            raise Inexpressible("its p must be a whole number")
+        form.attributes["p"] = int(form.attributes["p"])
 
 
 class _GainedDilations(Change):
@@ -27,4 +34,5 @@ def _drops_a_window(form: Form) -> bool:
 _LAST_WINDOW = Allowed("a last window that ceil_mode leaves out", _drops_a_window)
 history(MaxPool, {10: [_GainedDilations()], 22: [_LAST_WINDOW]})
 history(AveragePool, {19: [_GainedDilations()], 22: [_LAST_WINDOW]})
-history(LpPool, {18: [_GainedDilations()], 22: [_LAST_WINDOW]})
+history(LpPool, {2: [_WholeOrder()], 18: [_GainedDilations()], 22: [_LAST_WINDOW]})
+history(GlobalLpPool, {2: [_WholeOrder()]})
