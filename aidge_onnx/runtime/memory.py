@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +15,7 @@ from aidge_onnx.core.node import Value
 
 ALIGNMENT = 64
 _MOST_TO_PACK = 3000
-_CLOSE_ENOUGH, _ATTEMPTS = 1.03, 8
+_CLOSE_ENOUGH, _ATTEMPTS = 1.03, 4
 
 
 @dataclass(eq=False)
@@ -91,15 +91,22 @@ def _donor(
 
 
 def _pack(buffers: list[Buffer]) -> None:
-    """Largest first. While that misses the lower bound, try again with those that stuck out placed first."""
-    bound = int(bytes_alive(buffers, max((buffer.last for buffer in buffers), default=0) + 1).max(initial=0))
-    tolerated = bound * _CLOSE_ENOUGH + ALIGNMENT
-    order, tried = sorted(buffers, key=lambda buffer: -buffer.size), []
-    while (peak := _place(order)) > tolerated and len(tried) < _ATTEMPTS:
-        tried.append((peak, order))
-        order = sorted(order, key=lambda buffer: buffer.offset + buffer.size <= tolerated)
-    if tried and (best := min(tried, key=lambda attempt: attempt[0]))[0] < peak:
-        _place(best[1])
+    """Try orders of placing until one comes close to the lower bound, as largest first mostly does."""
+    alive = bytes_alive(buffers, max((buffer.last for buffer in buffers), default=0) + 1)
+    tolerated, tried = int(alive.max()) * _CLOSE_ENOUGH + ALIGNMENT, []
+    priorities: list[Callable[[Buffer], tuple[int, int]]] = [
+        lambda buffer: (-buffer.size, buffer.first),
+        lambda buffer: (buffer.first, -buffer.size),
+        lambda buffer: (-alive[buffer.first : buffer.last + 1].max(), -buffer.size),  # the fullest steps first
+    ]
+    for priority in priorities:
+        order = sorted(buffers, key=priority)
+        for _ in range(_ATTEMPTS):
+            if (peak := _place(order)) <= tolerated:
+                return
+            tried.append((peak, order))
+            order = sorted(order, key=lambda buffer: buffer.offset + buffer.size <= tolerated)  # what stuck out first
+    _place(min(tried, key=lambda attempt: attempt[0])[1])
 
 
 def _place(order: list[Buffer]) -> int:
