@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from aidge_onnx.ops.fixed_point import QuantizedLeakyReLU as QuantizedLeakyReLU
     from aidge_onnx.ops.slice import Slice as Slice
     from aidge_onnx.parity.conversion import convert_onnx as convert_onnx
+    from aidge_onnx.quantization.quantize import quantize as quantize
     from aidge_onnx.runtime.scheduler import Scheduler as Scheduler
     from aidge_onnx.transforms.renaming import rename as rename
     from aidge_onnx.transforms.shapes import set_shapes as set_shapes

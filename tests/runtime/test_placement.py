@@ -202,3 +202,12 @@ def test_onnxruntime_is_only_loaded_when_asked_for():
 ax.Scheduler(ax.sequential([ax.Convert("float16")]), "reference").forward({"input": numpy.ones(2, "float32")})
 print(json.dumps("onnxruntime" in sys.modules))"""
     assert json.loads(subprocess.check_output([sys.executable, "-c", code])) is False
+
+
+@pytest.mark.parametrize(("to", "expected"), [("float16", ["Cast", "Relu"]), (None, ["Relu"]), ("float32", ["Relu"])])
+def test_it_exports_as_cast_or_as_nothing(to, expected):
+    graph = chain(ax.Convert(to, "onnxruntime"), ax.ReLU())
+    model = ax.export_onnx(graph)
+    assert [node.op_type for node in model.graph.node] == expected
+    assert [output.name for output in model.graph.output] == ["output"]
+    assert_same(run_ort(model, {"input": X}), run(graph, {"input": X}))

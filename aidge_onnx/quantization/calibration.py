@@ -1,0 +1,103 @@
+"""Choosing exponents from what a graph computes on samples."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from aidge_onnx.core.dtypes import FLOAT64, FLOATS, Array, DType
+from aidge_onnx.core.errors import InputError
+from aidge_onnx.core.graph import Graph
+from aidge_onnx.core.node import Value
+from aidge_onnx.core.types import Data
+from aidge_onnx.ops.activation import ReLU
+from aidge_onnx.quantization.arithmetic import to_fixed, to_float
+from aidge_onnx.runtime.feeds import check_feeds
+from aidge_onnx.runtime.scheduler import Scheduler
+
+Method: TypeAlias = Literal["minmax", "mse"]
+Sample: TypeAlias = Mapping[str, Data]
+
+WIDEST_EXPONENT = 60
+"""The product of two such scales is still a normal float32."""
+_CANDIDATES = 6
+
+
+def checked_samples(graph: Graph, samples: Iterable[Any]) -> list[Sample]:
+    """Copies, since they are read more than once and an iterator may fill one array again and again."""
+    if isinstance(samples, Mapping | np.ndarray | str) or not isinstance(samples, Iterable):
+        raise InputError(
+            f"Samples are an iterable of input dicts, such as [{{name: x}}], not {type(samples).__name__}."
+        )
+    inputs = {value.name: value for value in graph.required_inputs}
+    checked = []
+    for number, sample in enumerate(samples):
+        try:
+            feeds = check_feeds(inputs, inputs, sample)
+        except InputError as error:
+            raise InputError(f"In sample {number}: {error}") from error
+        for value, x in feeds.items():
+            if isinstance(x, np.ndarray) and x.dtype in FLOATS and not np.isfinite(x).all():
+                raise InputError(
+                    f"In sample {number}, the input {value.name!r} has NaN or infinity, which no scale can cover. "
+                    "Leave that sample out."
+                )
+        checked.append({value.name: x.copy() if isinstance(x, np.ndarray) else x for value, x in feeds.items()})
+    if all(sample and all(np.size(x) == 0 for x in sample.values()) for sample in checked):
+        raise InputError("There are no samples. Quantizing needs typical inputs, to learn the range of each tensor.")
+    return checked
+
+
+def observe(graph: Graph, values: Sequence[Value], samples: Sequence[Sample]) -> Iterator[list[Array]]:
+    """These values, for each sample."""
+    probe = graph.clone()
+    probe.outputs = [probe.value(value.name) for value in values]
+    scheduler = Scheduler(probe)
+    for sample in samples:
+        results = scheduler.forward(sample)
+        yield [results[value.name] for value in values]
+
+
+def as_read(value: Value, x: Array) -> Array:
+    """What the readers of a value can tell of it: if they are all ReLU, negative numbers may as well saturate."""
+    rectified = not value.is_output and all(isinstance(node.op, ReLU) for node, _ in value.uses)
+    return np.maximum(x.astype(FLOAT64), 0 if rectified else -np.inf)
+
+
+def calibrate(
+    graph: Graph, values: Sequence[Value], samples: Sequence[Sample], dtype: DType, method: Method
+) -> dict[Value, int]:
+    """An exponent for each value that some exponent can cover."""
+    peaks = dict.fromkeys(values, 0.0)
+    for value, x in _tensors(graph, values, samples):
+        peaks[value] = float(np.abs(x).max(initial=peaks[value]))
+    exponents = {value: e for value, peak in peaks.items() if (e := covering_exponent(peak, dtype)) is not None}
+    if method == "minmax":
+        return exponents
+    errors = {value: np.zeros(_CANDIDATES) for value in exponents}
+    for value, x in _tensors(graph, list(exponents), samples):
+        errors[value] += [_squared_error(x, exponents[value] - finer, dtype) for finer in range(_CANDIDATES)]
+    return {value: exponents[value] - int(error.argmin()) for value, error in errors.items()}
+
+
+def covering_exponent(peak: float, dtype: DType) -> int | None:
+    """The lowest at which nothing up to `peak` saturates."""
+    largest = np.iinfo(dtype).max
+    if not peak <= math.ldexp(largest, WIDEST_EXPONENT):
+        return None
+    return math.ceil(math.log2(max(peak / largest, 2.0**-WIDEST_EXPONENT)))
+
+
+def _tensors(graph: Graph, values: Sequence[Value], samples: Sequence[Sample]) -> Iterator[tuple[Value, Array]]:
+    """Each weight once, and each other value for every sample."""
+    yield from ((value, as_read(value, value.constant)) for value in values if value.constant is not None)
+    computed = [value for value in values if value.constant is None]
+    for results in observe(graph, computed, samples):
+        yield from ((value, as_read(value, x)) for value, x in zip(computed, results, strict=True))
+
+
+def _squared_error(x: Array, exponent: int, dtype: DType) -> float:
+    return float(np.square(to_float(to_fixed(x, exponent, dtype), exponent) - x).sum())

@@ -1,0 +1,74 @@
+"""Which nodes become integer."""
+
+from __future__ import annotations
+
+import math
+
+from aidge_onnx.core.builtin import Identity
+from aidge_onnx.core.dtypes import FLOATS
+from aidge_onnx.core.graph import Graph
+from aidge_onnx.core.node import Node, Value
+from aidge_onnx.core.operator import Operator
+from aidge_onnx.ops.activation import LeakyReLU, ReLU
+from aidge_onnx.ops.arithmetic import Add
+from aidge_onnx.ops.convolution import Conv
+from aidge_onnx.ops.matrix import Gemm, MatMul
+from aidge_onnx.ops.movement import Concat, Split
+from aidge_onnx.ops.pooling import AveragePool, GlobalAveragePool, GlobalMaxPool, MaxPool
+from aidge_onnx.ops.shape import Flatten, Reshape, Squeeze, Transpose, Unsqueeze
+from aidge_onnx.ops.slice import Slice
+from aidge_onnx.quantization import layers
+
+LAYERS: dict[type[Operator], type[layers.FixedPoint]] = {
+    Conv: layers.FixedPointConv,
+    Gemm: layers.FixedPointMatMul,
+    MatMul: layers.FixedPointMatMul,
+    Add: layers.FixedPointAdd,
+    Concat: layers.FixedPointConcat,
+    AveragePool: layers.FixedPointAveragePool,
+    GlobalAveragePool: layers.FixedPointAveragePool,
+    MaxPool: layers.FixedPointMaxPool,
+    GlobalMaxPool: layers.FixedPointMaxPool,
+    ReLU: layers.FixedPointReLU,
+    LeakyReLU: layers.FixedPointLeakyReLU,
+}
+REARRANGING = Slice, Split, Reshape, Flatten, Squeeze, Unsqueeze, Transpose, Identity
+"""These run on integers as they are."""
+
+
+def operands(node: Node) -> list[Value]:
+    """The inputs that hold numbers to compute with, as opposed to settings such as the bounds of a Slice."""
+    return list(node.reads())[: 1 if isinstance(node.op, REARRANGING) else None]
+
+
+def obstacle(node: Node) -> str | None:
+    """Why a node has no integer form, or None if it has one."""
+    op = node.op
+    if type(op) not in LAYERS and not isinstance(op, REARRANGING):
+        return "no integer kernel"
+    if not all(value.dtype in FLOATS for value in operands(node)):
+        return "its inputs are not known to be floats"
+    if isinstance(op, Gemm) and (op.alpha != 1 or (op.beta != 1 and len(operands(node)) > 2)):
+        return "alpha or beta is not 1"
+    if isinstance(op, MaxPool) and len(node.outputs) > 1:
+        return "it also gives indices"
+    if isinstance(op, LeakyReLU) and not math.isfinite(op.negative_slope):
+        return "its slope is not finite"
+    return None
+
+
+def select(graph: Graph) -> list[Node]:
+    """The products, and the nodes that lead to them or follow them or an input.
+
+    A cheap node between two float nodes stays as it is: rounding there would add noise and save nothing.
+    """
+    able = [node for node in graph.nodes if obstacle(node) is None]
+    chosen = {node for node in able if isinstance(node.op, Conv | Gemm | MatMul)}
+    for node in reversed(able):
+        readers = [reader for value in node.results for reader, _ in value.uses]
+        if readers and chosen.issuperset(readers):
+            chosen.add(node)
+    for node in able:
+        if any(value.is_input or value.producer in chosen for value in operands(node)):
+            chosen.add(node)
+    return [node for node in able if node in chosen]
