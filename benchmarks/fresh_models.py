@@ -24,6 +24,8 @@ from torch import nn
 
 import aidge_onnx as ax
 
+INT8, UINT8 = q.QuantType.QInt8, q.QuantType.QUInt8
+
 
 class CNN(nn.Module):
     def __init__(self):
@@ -81,17 +83,28 @@ def without_hints(source):
     return model
 
 
-def dynamic(module, source, path):
-    q.quantize_dynamic(
-        without_hints(source), path, weight_type=q.QuantType.QUInt8 if module is CNN else q.QuantType.QInt8
-    )
+def narrow(weights):
+    """On x86 without VNNI, onnxruntime saturates sums of uint8 times int8, so it is only a peer on 7-bit weights."""
+    if weights != INT8:
+        return False
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
+        probe (uint8[1,2] a, int8[2,1] b) => (int32[1,1] y) { y = MatMulInteger(a, b) }""")
+    feeds = {"a": np.uint8([[255, 255]]), "b": np.int8([[127], [127]])}
+    return session(model.SerializeToString()).run(None, feeds)[0].item() != 2 * 255 * 127
 
 
-def static(form, activations, module, source, path):
+def dynamic(weights, module, source, path):
+    reduce_range = narrow(INT8 if module is LSTM else weights)  # an LSTM's weights are int8 whatever is asked for
+    q.quantize_dynamic(without_hints(source), path, weight_type=weights, reduce_range=reduce_range)
+
+
+def static(form, activations, weights, module, source, path):
     rng = np.random.default_rng(1)
     samples = iter([{"x": SAMPLERS[module](rng, 2)} for _ in range(16)])
     reader = type("Reader", (q.CalibrationDataReader,), {"get_next": lambda self: next(samples, None)})()
-    q.quantize_static(without_hints(source), path, reader, form, activation_type=activations, per_channel=module is CNN)
+    types = {"activation_type": activations, "weight_type": weights, "reduce_range": narrow(weights)}
+    per_channel = module is CNN and weights == INT8
+    q.quantize_static(without_hints(source), path, reader, form, per_channel=per_channel, **types)
 
 
 def session(path, level=ort.GraphOptimizationLevel.ORT_DISABLE_ALL, save=None):
@@ -105,18 +118,25 @@ def optimise(source, path):
     session(source, ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED, path)
 
 
+QUANTIZERS = {
+    "dynamic_int8": (partial(dynamic, INT8), 1e-2),
+    "dynamic_uint8": (partial(dynamic, UINT8), 1e-2),
+    "qdq_int8": (partial(static, q.QuantFormat.QDQ, INT8, INT8), 2 / 255),
+    "qoperator_int8": (partial(static, q.QuantFormat.QOperator, UINT8, INT8), 2 / 255),
+    "qoperator_uint8": (partial(static, q.QuantFormat.QOperator, UINT8, UINT8), 2 / 255),
+}
+
+
 def variants(folder):
     """Each model's path, the function that makes it, its module, and its tolerance."""
     for module in SAMPLERS:
         for dynamo in (False, True):
             source = folder / f"{module.__name__.lower()}_{'dynamo' if dynamo else 'torchscript'}.onnx"
-            for suffix, make, tolerance in (
-                ("", partial(export, module, dynamo), 1e-4),
-                ("_dynamic", partial(dynamic, module, source), 1e-2),
-                ("_qdq", partial(static, q.QuantFormat.QDQ, q.QuantType.QInt8, module, source), 2 / 255),
-                ("_qoperator", partial(static, q.QuantFormat.QOperator, q.QuantType.QUInt8, module, source), 2 / 255),
-            ):
-                path = source.with_stem(source.stem + suffix)
+            made = [(source, partial(export, module, dynamo), 1e-4)] + [
+                (source.with_stem(f"{source.stem}_{name}"), partial(quantize, module, source), tolerance)
+                for name, (quantize, tolerance) in QUANTIZERS.items()
+            ]
+            for path, make, tolerance in made:
                 yield path, make, module, tolerance
                 yield path.with_stem(f"{path.stem}_optimised"), partial(optimise, path), module, tolerance
 

@@ -1,4 +1,4 @@
-"""Make the example models: `python models/make.py [FOLDER]`. Their weights are seeded random numbers, not trained."""
+"""Make the example models: `python -m models.make [FOLDER]`. Their weights are seeded random numbers, not trained."""
 
 import sys
 from pathlib import Path

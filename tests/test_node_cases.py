@@ -1,10 +1,14 @@
 """ONNX's own node cases, through the standard Backend interface."""
 
 import re
+from collections import Counter
 
+import onnx
 import pytest
 
 from aidge_onnx import onnx_backend
+from aidge_onnx.backends.registry import FORWARD
+from aidge_onnx.core.operator import OPERATORS
 from tests.support.models import assert_same
 from tests.support.node_cases import node_cases
 
@@ -29,3 +33,18 @@ def test_node_case(name, backend):
             # This is the rule of ONNX's own runner: two units in the last place of bfloat16.
             rtol = max(case.rtol, 2**-6) if str(getattr(wanted, "dtype", "")) == "bfloat16" else case.rtol
             assert_same(actual, wanted, rtol, case.atol)
+
+
+def test_just_28_cases_are_skipped():
+    reasons = Counter(filter(None, map(unreachable, node_cases())))
+    assert list(reasons.values()) == [10, 18]
+
+
+def test_every_operator_of_the_standard_is_typed_and_can_run():
+    """Gradient stands for a derivative of the graph around it, which `Scheduler.backward` gives instead."""
+    names = {(schema.domain, schema.name) for schema in onnx.defs.get_all_schemas_with_history()}
+    assert names - OPERATORS.keys() == {("ai.onnx.preview.training", "Gradient")}
+    without_kernel = {
+        name for name in names & OPERATORS.keys() if "reference" not in FORWARD.kernels.get(OPERATORS[name], ())
+    }
+    assert all(onnx.defs.get_schema(name, domain).has_context_dependent_function for domain, name in without_kernel)

@@ -92,8 +92,8 @@ class _Heads(Composite):
             queries = g.add(Slice(), keys, g.add(Neg(), g.add(Shape(start=2, end=3), q)), [2**62])
             allowed = g.add(GreaterOrEqual(), g.add(Unsqueeze(), queries, [1]), keys)
             penalties.append(g.add(CastLike(), g.add(Where(), allowed, np.float32(0), np.float32(-np.inf)), q))
-        first, *others = list(filter(None, penalties)) or [None]
-        y = g.add(Attention(scale=self.scale or None), q, k, v, first and plus(g, first, *others))
+        terms = list(filter(None, penalties))
+        y = g.add(Attention(scale=self.scale or None), q, k, v, plus(g, *terms) if terms else None)
         return g.add(Reshape(), g.add(Transpose(perm=(0, 2, 1, 3)), y), [0, 0, -1]), k, v
 
     def _penalty(self, g: Graph, attended: Value, like: Value) -> Value:

@@ -25,8 +25,7 @@ class If(Operator):
             raise ValueError("its branches have different numbers of outputs")
 
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type | None]:
-        pairs = zip(self.then_branch.outputs, self.else_branch.outputs, strict=True)
-        return [_either(a.type, b.type) for a, b in pairs]
+        return list(map(_either, _types(self.then_branch.outputs), _types(self.else_branch.outputs)))
 
 
 @operator()
@@ -40,12 +39,12 @@ class Loop(Operator):
     body: Graph
 
     def body_inputs(self, inputs: Sequence[Value | None]) -> list[Type | None]:
-        carried = [_any_shape(value and value.type) for value in inputs[2:]]
+        carried = map(_any_shape, _types(inputs[2:]))
         return [TensorType(INT64, ()), TensorType(BOOL, ()), *carried]
 
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type | None]:
-        initial, results = inputs[2:], [value.type for value in self.body.outputs[1:]]
-        carried = [_any_shape(last or (first and first.type)) for first, last in zip(initial, results, strict=False)]
+        initial, results = _types(inputs[2:]), _types(self.body.outputs[1:])
+        carried = map(_either, results, initial)  # the body may never run
         return [*carried, *(_with_axis(type, 0, None) for type in results[len(initial) :])]
 
 
@@ -94,19 +93,17 @@ class Scan(Operator):
         return self.scan_output_axes or (0,) * self.num_scan_outputs
 
     def body_inputs(self, inputs: Sequence[Value | None]) -> list[Type | None]:
-        types = [value and value.type for value in inputs]
-        types = [_without_axis(type, 0) for type in types[1:]] if self.batched else types
+        types = [_without_axis(type, 0) for type in _types(inputs[1:])] if self.batched else _types(inputs)
         return [*types[: self.num_states], *map(_without_axis, types[self.num_states :], self.input_axes)]
 
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type | None]:
-        results = [value.type for value in self.body.outputs]
+        results = _types(self.body.outputs)
         if self.batched:
             return [_any_shape(type) for type in results]
         scanned = inputs[self.num_states]
         length = scanned.shape[self.input_axes[0]] if scanned and scanned.shape else None
         stacked = zip(results[self.num_states :], self.output_axes, strict=True)
-        states = [value and value.type for value in inputs[: self.num_states]]
-        return [*states, *(_with_axis(type, axis, length) for type, axis in stacked)]
+        return [*_types(inputs[: self.num_states]), *(_with_axis(type, axis, length) for type, axis in stacked)]
 
 
 @operator()
@@ -117,11 +114,14 @@ class SequenceMap(Operator):
     body: Graph
 
     def body_inputs(self, inputs: Sequence[Value | None]) -> list[Type | None]:
-        types = [value and value.type for value in inputs]
-        return [type.element if isinstance(type, SequenceType) else type for type in types]
+        return [type.element if isinstance(type, SequenceType) else type for type in _types(inputs)]
 
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type | None]:
         return [SequenceType(value.type) for value in self.body.outputs]
+
+
+def _types(values: Sequence[Value | None]) -> list[Type | None]:
+    return [value.type if value else None for value in values]
 
 
 def _either(a: Type | None, b: Type | None) -> Type | None:
@@ -129,7 +129,7 @@ def _either(a: Type | None, b: Type | None) -> Type | None:
     if not (isinstance(a, TensorType) and isinstance(b, TensorType)):
         return a if a == b else _any_shape(b if isinstance(b, OptionalType) else a or b)
     if a.dtype != b.dtype:
-        raise ValueError(f"one branch gives {a} and the other {b}")
+        raise ValueError(f"an output is {a} on one path and {b} on another")
     if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
         return TensorType(a.dtype)
     return TensorType(a.dtype, tuple(m if m == n else None for m, n in zip(a.shape, b.shape, strict=True)))

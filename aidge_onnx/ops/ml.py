@@ -80,7 +80,7 @@ class Imputer(Operator):
     replaced_value_int64: int = 0
 
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type | None]:
-        return [inputs[0] and inputs[0].type]
+        return [inputs[0].type if inputs[0] else None]
 
 
 @operator(domain=ML)

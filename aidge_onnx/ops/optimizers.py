@@ -17,7 +17,7 @@ class Optimizer(Operator):
     """How many tensors it keeps for each weight."""
 
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type | None]:
-        types = [value and value.type for value in inputs[2:]]
+        types = [value.type if value else None for value in inputs[2:]]
         count, rest = divmod(len(types), 2 + self.states)
         if rest or not count:
             raise ValueError(f"each weight needs a gradient and {self.states} more tensors")

@@ -123,7 +123,7 @@ class _Binary(Composite):
     real: ClassVar[Operator]
 
     def expand(self, g: Graph, a: Value, *rest: Any) -> Value:
-        scale, zero = [*rest, None][5:7]
+        scale, zero = rest[5], rest[6] if rest[6:] else None
         return _codes(g, g.add(self.real, *_reals(g, [a, *rest[:5]])), scale, zero, a)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from aidge_onnx.backends.lowering import Options
-from aidge_onnx.backends.registry import FORWARD, key_of, load_backend
+from aidge_onnx.backends.registry import FORWARD, REFERENCE, key_of, load_backend
 from aidge_onnx.core.dtypes import dtype_name
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
@@ -78,10 +78,10 @@ def summarise(graph: Graph, backend: str = "cpu") -> Summary:
 
 
 def _dtype_without_kernel(node: Node, backend: str) -> str | None:
-    source, result = key = key_of(node)
-    if source is None or result is None or not FORWARD.serves(node.op, backend):
-        return None
-    return None if FORWARD.lookup(node.op, backend, key) else dtype_name(source)
+    source, _ = key_of(node)
+    tables = FORWARD.kernels.get(type(node.op), {})
+    taken = {dtype for name in (backend, REFERENCE) for dtype, _ in tables.get(name, ())}
+    return dtype_name(source) if source is not None and taken and taken.isdisjoint({source, None}) else None
 
 
 def _describe(value: Value) -> dict[str, Any]:

@@ -23,7 +23,7 @@ def image_decoder(op: ImageDecoder, stream: Array) -> Array:
             check_size((image.height, image.width, channels), 1)
             # Pillow would clip 16-bit samples where they should be scaled.
             narrow = Image.fromarray((np.asarray(image) >> 8).astype(UINT8)) if image.mode[0] == "I" else image
-            pixels = np.atleast_3d(narrow.convert("L" if channels == 1 else "RGB"))
+            pixels = np.atleast_3d(np.asarray(narrow.convert("L" if channels == 1 else "RGB")))
     except (OSError, SyntaxError, ValueError):
         return np.empty((0, 0, channels), UINT8)
     return pixels[..., ::-1] if op.pixel_format == "BGR" else pixels

@@ -11,6 +11,8 @@ from aidge_onnx.backends.registry import register_forward
 from aidge_onnx.core.dtypes import BOOL, FLOAT32, INT32, INT64, STRING, Array
 from aidge_onnx.ops.text import RegexFullMatch, StringConcat, StringNormalizer, StringSplit, TfIdfVectorizer, Tokenizer
 
+_CASES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
+
 
 @register_forward(StringConcat, "reference", [STRING])
 def string_concat(op: StringConcat, x: Array, y: Array) -> Array:
@@ -35,10 +37,11 @@ def _ragged(rows: Sequence[list[str]], padding: str, shape: tuple[int, ...]) -> 
 def string_normalizer(op: StringNormalizer, x: Array) -> Array:
     if x.shape[:-1] not in ((), (1,)) or not x.ndim:
         raise ValueError(f"its input must have the shape [C] or [1, C], not {list(x.shape)}")
-    fold: Callable[[str], str] = str if op.is_case_sensitive else str.lower
-    change: Callable[[str], str] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}[op.case_change_action]
+    fold = _CASES["NONE" if op.is_case_sensitive else "LOWER"]
     stopwords = {_by_letter(fold, word) for word in op.stopwords or ()}
-    kept = [_by_letter(change, word) for word in x.flat if _by_letter(fold, word) not in stopwords]
+    kept = [
+        _by_letter(_CASES[op.case_change_action], word) for word in x.flat if _by_letter(fold, word) not in stopwords
+    ]
     return np.array(kept or [""], STRING).reshape(*x.shape[:-1], -1)
 
 
@@ -116,7 +119,7 @@ def tf_idf_vectorizer(op: TfIdfVectorizer, x: Array) -> Array:
     if op.mode != "TF":
         counts = (np.minimum(counts, 1) if op.mode == "IDF" else counts) * np.array(op.weights or 1, FLOAT32)
     y = np.zeros((len(tokens), max(op.ngram_indexes) + 1), FLOAT32)
-    np.add.at(y, (slice(None), np.array(op.ngram_indexes)), counts)
+    np.add.at(y.T, np.array(op.ngram_indexes), counts.T)
     return y if x.ndim == 2 else y.ravel()
 
 

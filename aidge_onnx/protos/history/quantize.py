@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from aidge_onnx.core.dtypes import FLOAT32, HALVES, INT32, DType
+from aidge_onnx.core.dtypes import FLOAT32, INT32, DType
 from aidge_onnx.ops.quantize import DequantizeLinear, QuantizeLinear
 from aidge_onnx.protos.changes import Allowed, Change, Form, Inexpressible, history
 
@@ -36,7 +36,7 @@ class _GainedPrecision(Change):
     """The precision of the division was left open, and runtimes divided halves in float32."""
 
     def up(self, form: Form) -> None:
-        if _dtype(form, 1) in HALVES:
+        if _dtype(form, 1) not in {FLOAT32, INT32}:
             form.attributes["precision"] = FLOAT32
 
     def down(self, form: Form, version: int) -> None:

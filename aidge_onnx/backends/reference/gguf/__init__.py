@@ -12,7 +12,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from aidge_onnx.core.dtypes import FLOAT32, INT8, INT16, UINT8, Array
+from aidge_onnx.core.dtypes import FLOAT32, INT16, UINT8, Array
 
 _IQ4 = np.array([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113], FLOAT32)
 _DOUBLED_FP4 = np.array([0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12], FLOAT32)
@@ -180,7 +180,7 @@ def _grid(name: str, rows: Array) -> Array:
 
 
 def _signs(bits: Array) -> Array:
-    return 1 - 2 * _fields(bits.astype(UINT8), 1).astype(INT8)
+    return np.where(_fields(bits.astype(UINT8), 1), -1, 1)
 
 
 def _signs_with_parity(seven_bits: Array) -> Array:

@@ -1,0 +1,62 @@
+"""Print the page operators.md from the registry: `python -m docs.make_operators > docs/operators.md`."""
+
+import inspect
+from itertools import groupby
+
+import aidge_onnx.backends.reference
+import aidge_onnx.ops  # noqa: F401
+from aidge_onnx.backends.registry import FORWARD
+from aidge_onnx.core.fields import fields_of
+from aidge_onnx.core.operator import OPERATORS
+from aidge_onnx.protos.schemas import versions
+
+INTRODUCTION = """\
+# Operators
+
+These operators load, run and export. To see whether a model needs any other, run `aidge-onnx inspect MODEL`.
+
+Each is a class in `ax.ops`, with the fields listed here. It has ONNX's name unless another is given in brackets.
+"Versions" are the opsets in which ONNX changed it, and all of them are read. "Runs as" says whether the `reference`
+backend has a kernel for it, or runs it as a function of other operators. Every backend falls back to those.
+
+## Where results differ from onnxruntime's
+
+We follow the ONNX specification. These differences are known in quantized models, control flow, text and
+`ai.onnx.ml`:
+
+- On x86 processors without VNNI, onnxruntime can overflow when it multiplies uint8 by int8. Our sums are exact.
+  Quantizing with `reduce_range=True` avoids the overflow.
+- A Loop with a trip count and no condition input runs to the end. onnxruntime stops when the body's condition is false.
+- StringSplit without a delimiter splits at any white space, and onnxruntime only at spaces.
+- The PROBIT transform is exact, and onnxruntime's is an approximation.
+- TreeEnsembleRegressor adds the base value to a target that no leaf votes for, and onnxruntime does not.
+
+## What is not supported
+
+- `Gradient`. Use `Scheduler.backward` instead.
+- Operators of `com.microsoft` that are not listed, and the domain `com.microsoft.nchwc`. onnxruntime writes that one
+  at its highest optimisation level; save the model at `ORT_ENABLE_EXTENDED` or below.
+- Rotary embeddings, shared caches and packed inputs in the attention operators of `com.microsoft`.
+
+ImageDecoder needs the extra `images`.
+"""
+
+
+def row(op):
+    name = op.onnx_name + (f" (`{op.__name__}`)" if op.__name__ != op.onnx_name else "")
+    changed = ", ".join(str(schema.version) for schema in versions(op.onnx_domain, op.onnx_name)) or "not in ONNX"
+    fields = ", ".join(f"`{field.name}`" for field in fields_of(op))
+    return f"| {name} | {changed} | {'kernel' if op in FORWARD.kernels else 'function'} | {fields} |"
+
+
+def page():
+    ours = [op for _, op in sorted(OPERATORS.items()) if inspect.getmodule(op).__name__.startswith("aidge_onnx.")]
+    lines = [INTRODUCTION]
+    for domain, group in groupby(ours, lambda op: op.onnx_domain or "ai.onnx"):
+        rows = list(map(row, group))
+        lines += [f"## {domain}", "", "| Operator | Versions | Runs as | Fields |", "|---|---|---|---|", *rows, ""]
+    return "\n".join([*lines, "`docs/make_operators.py` makes this page."])
+
+
+if __name__ == "__main__":
+    print(page())
