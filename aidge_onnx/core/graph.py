@@ -37,6 +37,8 @@ class Model:
     """Every value name that is taken, with the last suffix that was tried for it."""
     revision: int = 0
     """Grows with every edit, so that what was derived from the graph can tell that it is stale."""
+    weight_revisions: int = 0
+    """How much of that growth came from `set_weight`, which changes nothing but data."""
 
 
 class Graph:
@@ -239,10 +241,12 @@ class Graph:
             raise InputError(f"{name!r} is not a weight.{did_you_mean(name, self.weights)}")
         if type_of(array) != type_of(value.constant):
             raise InputError(f"The weight {name!r} is {type_of(value.constant)}, but the data is {type_of(array)}.")
+        before = self.model.revision
         if value.producer:
             value.producer.op = Constant(value=array)
         value.constant = array
         self.touch()
+        self.model.weight_revisions += self.model.revision - before
 
     def insert(self, after: Value, op: Operator, *inputs: Any, name: str = "") -> Node:
         """Put a node between a value and all that read it. An output of the graph keeps its name."""

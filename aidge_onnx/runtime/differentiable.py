@@ -17,16 +17,27 @@ from aidge_onnx.inference.graph import infer_types
 from aidge_onnx.protos.functions import function_body
 
 
-def gradient_sources(graph: Graph, names: Collection[str] | None) -> list[Value]:
-    """The named float inputs and weights, or all of them."""
-    candidates = {v.name: v for v in (*graph.inputs, *map(graph.value, graph.weights)) if v.dtype in FLOATS}
-    for name in names or ():
-        if name not in candidates:
-            raise InputError(f"{name!r} is not a float input or weight of the model.{did_you_mean(name, candidates)}")
-    return [value for name, value in candidates.items() if names is None or name in names]
+class Training:
+    """What is trained in a graph: the named float inputs and weights, or all of them."""
+
+    def __init__(self, graph: Graph, names: Collection[str] | None, options: Options) -> None:
+        candidates = {v.name: v for v in (*graph.inputs, *map(graph.value, graph.weights)) if v.dtype in FLOATS}
+        for name in names or ():
+            if name not in candidates:
+                raise InputError(f"{name!r} is not a float input or weight.{did_you_mean(name, candidates)}")
+        self.sources = [value for name, value in candidates.items() if names is None or name in names]
+        _require_backward(graph, self.sources, options)
+        fed = {value for value in self.sources if all(node.graph is graph for node, _ in value.uses)}
+        self._model, self._edits = graph.model, graph.model.revision - graph.model.weight_revisions
+        self._built_in = {v: v.constant for part in graph.graphs() for v in part.values if v not in fed}
+
+    def programs_still_fit(self) -> bool:
+        """Whether the only edits since were to the trained weights, which programs get anew with each call."""
+        same_nodes = self._model.revision - self._model.weight_revisions == self._edits
+        return same_nodes and all(value.constant is data for value, data in self._built_in.items())
 
 
-def require_backward(graph: Graph, sources: Iterable[Value], options: Options) -> None:
+def _require_backward(graph: Graph, sources: Iterable[Value], options: Options) -> None:
     for node in graph.all_nodes():
         if has_own_memory(backend := options.backend_of(node)):
             raise UnsupportedError(

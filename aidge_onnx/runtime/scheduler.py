@@ -16,7 +16,7 @@ from aidge_onnx.core.errors import InputError
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.types import Data
-from aidge_onnx.runtime.differentiable import gradient_sources, require_backward
+from aidge_onnx.runtime.differentiable import Training
 from aidge_onnx.runtime.executor import Executor
 from aidge_onnx.runtime.feeds import check_feeds
 from aidge_onnx.runtime.ledger import Ledger
@@ -68,12 +68,12 @@ class Scheduler:
 
     def forward(self, inputs: Mapping[str, Any]) -> dict[str, Data]:
         """The outputs by name, in the graph's order. The caller owns them."""
-        if not self._options.training:
+        if self._training is None:
             return self._run(inputs, None)
         executor, state = self._begin(inputs)
         # The caller may change its arrays before backward reads them.
         state.data |= {self._inputs[name]: _owned(state.data[self._inputs[name]], set()) for name in inputs}
-        self._tape = Tape(executor, state, self._sources)
+        self._tape = Tape(executor, state, self._training.sources)
         return {value.name: _owned(data, set()) for value, data in self._tape.outputs.items()}
 
     def backward(self, gradients: Mapping[str, Any]) -> dict[str, Array]:
@@ -111,21 +111,21 @@ class Scheduler:
     def _prepare(self) -> None:
         graph = self.graph
         require_support(graph, self._options)
-        self._sources = gradient_sources(graph, self._trained) if self._options.training else []
-        if self._options.training:
-            require_backward(graph, self._sources, self._options)
+        self._training = Training(graph, self._trained, self._options) if self._options.training else None
         self._inputs = {value.name: value for value in graph.inputs}
         self._required = {value.name: value for value in graph.required_inputs}
         self._executors: dict[frozenset[str], Executor] = {}
         self._revision = graph.model.revision
 
     def _begin(self, inputs: Mapping[str, Any]) -> tuple[Executor, State]:
-        if self._revision != self.graph.model.revision:
+        if self._revision != self.graph.model.revision and not (self._training and self._training.programs_still_fit()):
             self._prepare()
         data = check_feeds(self._inputs, self._required, inputs)
-        if self._options.training:
+        if self._training:
             self._tape = None  # its arena is about to be used again
-            data = {value: value.constant for value in self._sources} | data  # as data, so that they are not folded
+            data = {
+                value: value.constant for value in self._training.sources
+            } | data  # as data, so that they are not folded
         return self._executor(inputs), State(data)
 
     def _run(self, inputs: Mapping[str, Any], watch: Watch | None) -> dict[str, Data]:

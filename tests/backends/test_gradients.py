@@ -18,7 +18,8 @@ def ints(*values):
 
 M, IMAGE = (3, 4), (2, 4, 5, 6)
 SMOOTH = "ReLU Elu Sigmoid HardSigmoid HardSwish Softplus Gelu Tanh Neg Abs Exp Erf Identity Flatten Dropout"
-# An operator, then its inputs: a shape stands for random numbers, and integer arrays become constants.
+CROP = ops.Resize(mode="linear", coordinate_transformation_mode="tf_crop_and_resize")
+# An operator, then its inputs: a shape stands for random numbers, and arrays that are not float64 become constants.
 CASES = [
     *((getattr(ops, name)(), M) for name in SMOOTH.split()),
     *((op, positive(*M)) for op in (ops.Log(), ops.Sqrt(), ops.Reciprocal())),
@@ -66,6 +67,8 @@ CASES = [
     (ops.Conv(strides=[2, 1], pads=[1, 0, 2, 1], dilations=[1, 2], group=2), IMAGE, (6, 2, 3, 2), (6,)),
     (ops.Conv(auto_pad="SAME_LOWER", strides=[2, 3], group=4), IMAGE, (4, 1, 2, 2)),
     (ops.Conv(strides=[3, 1, 1]), (1, 1, 4, 2, 3), (2, 1, 2, 2, 2), (2,)),
+    (ops.ConvTranspose(strides=[2, 3], pads=[1, 0, 2, 1], output_padding=[1, 2], group=2), IMAGE, (4, 3, 3, 2), (6,)),
+    (ops.ConvTranspose(auto_pad="SAME_UPPER", strides=[3], dilations=[2]), (1, 2, 4), (2, 3, 1)),
     (ops.MaxPool([3, 2], strides=[2, 1], pads=[1, 0, 1, 1]), IMAGE),
     (ops.MaxPool([2, 2], strides=[2, 2], dilations=[1, 2], ceil_mode=True, storage_order=True), IMAGE),
     (ops.AveragePool([3, 2], strides=[2, 2], pads=[1, 0, 1, 1], ceil_mode=True), IMAGE),
@@ -75,6 +78,13 @@ CASES = [
     (ops.ReduceSum(), M),
     (ops.ReduceSum(noop_with_empty_axes=True), M),
     (ops.ReduceMean(axes=[0, -1], keepdims=False), (2, 3, 4)),
+    (ops.ReduceMax(axes=[1], keepdims=False), M),
+    (ops.ReduceMin(), M),
+    (ops.InstanceNormalization(), (2, 3, 4), (3,), (3,)),
+    (ops.Resize(), IMAGE, None, None, ints(2, 4, 7, 4)),
+    (ops.Resize(mode="cubic", antialias=True), IMAGE, None, None, ints(2, 4, 9, 3)),
+    (CROP, M, np.float32([0.2, -0.3, 1.2, 0.8]), None, ints(4, 5)),
+    (ops.Upsample(mode="linear"), M, np.float32([2, 1.5])),
     (ops.Softmax(axis=0), M),
     (ops.Softmax(axis=1, flatten=True), (2, 3, 2)),
     (ops.LogSoftmax(), M),

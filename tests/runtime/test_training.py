@@ -113,6 +113,22 @@ def test_bad_calls():
             call()
 
 
+def test_it_follows_new_data_of_trained_and_of_frozen_weights_and_other_edits():
+    graph = graph_of("c = Constant<value_float = 2.0>() a = Mul(x, w) y = Mul(a, c)", w=W)
+    trainer = ax.Scheduler(graph, training=["w"])
+
+    def expect(y, dw):
+        assert_same([trainer.forward({"x": X})["y"], trainer.backward({"y": X})["w"]], [y, dw.sum(0)])
+
+    expect(2 * X * W, 2 * X * X)
+    graph.set_weight("w", -W)
+    expect(-2 * X * W, 2 * X * X)
+    graph.set_weight("c", np.float32(3))
+    expect(-3 * X * W, 3 * X * X)
+    graph.nodes[-1].op = ax.ops.Add()
+    expect(3 - X * W, X * X)
+
+
 def test_descent_lowers_the_loss_and_the_new_weights_export():
     graph = graph_of("a = Mul(x, w) y = Tanh(a)", w=W / 10)
     trainer, target, losses = ax.Scheduler(graph, training=True), np.tanh(X * 0.2), []

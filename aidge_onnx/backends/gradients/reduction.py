@@ -7,8 +7,8 @@ import numpy as np
 from aidge_onnx.backends.backward import register_backward, summed_to
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.ops.axes import axis_of
-from aidge_onnx.ops.normalization import BatchNormalization, LayerNormalization
-from aidge_onnx.ops.reduction import ReduceMean, ReduceSum
+from aidge_onnx.ops.normalization import BatchNormalization, InstanceNormalization, LayerNormalization
+from aidge_onnx.ops.reduction import ReduceMax, ReduceMean, ReduceMin, ReduceSum
 from aidge_onnx.ops.softmax import LogSoftmax, Softmax
 
 
@@ -18,6 +18,15 @@ def reduce(op: ReduceSum | ReduceMean, dy: Array, x: Array, axes: Array | None =
     gone = op.reduced_axes(x.ndim, axes)
     count = math.prod(x.shape[axis] for axis in gone) if isinstance(op, ReduceMean) else 1
     return np.broadcast_to((dy if op.keepdims else np.expand_dims(dy, gone)) / count, x.shape)
+
+
+@register_backward(ReduceMax, "reference")
+@register_backward(ReduceMin, "reference")
+def extreme(op: ReduceMax | ReduceMin, dy: Array, x: Array, axes: Array | None = None, *, y: Array) -> Array:
+    """Elements that tie share it."""
+    gone = op.reduced_axes(x.ndim, axes)
+    dy, y = (kept if op.keepdims else np.expand_dims(kept, gone) for kept in (dy, y))
+    return np.where(x == y, dy / np.sum(x == y, gone, dy.dtype, keepdims=True), 0)
 
 
 @register_backward(Softmax, "reference")
@@ -46,6 +55,15 @@ def batch_normalization(
         normal, dx = (x - mean.reshape(shape)) * inverse, dy * gain * inverse
         per_element = [dy * normal, dy, -dx, -0.5 * dx * normal * inverse]
     return dx, *(summed_to(gradient, shape).reshape(scale.shape) for gradient in per_element)
+
+
+@register_backward(InstanceNormalization, "reference")
+def instance_normalization(
+    op: InstanceNormalization, dy: Array, x: Array, scale: Array, bias: Array
+) -> tuple[Array, ...]:
+    spatial = tuple(range(2, x.ndim))
+    normal, dx = _standardised(x, dy * scale.reshape(-1, *[1] * len(spatial)), spatial, op.epsilon)
+    return dx, (dy * normal).sum(spatial), dy.sum(spatial)
 
 
 @register_backward(LayerNormalization, "reference")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -11,7 +12,7 @@ from aidge_onnx.backends.gradients.movement import scatter_add
 from aidge_onnx.backends.reference.pooling import max_indices
 from aidge_onnx.backends.reference.window import overlap_add, patches
 from aidge_onnx.core.dtypes import Array
-from aidge_onnx.ops.convolution import Conv, conv_window
+from aidge_onnx.ops.convolution import Conv, ConvTranspose, conv_transpose_window, conv_window
 from aidge_onnx.ops.pooling import AveragePool, GlobalAveragePool, GlobalMaxPool, MaxPool, average_counts, pool_window
 
 
@@ -31,6 +32,17 @@ def conv(
         columns = patches(x, window).reshape(len(x), op.group, depth, area)
         dw = (grouped @ columns.mT).sum(0).reshape(w.shape)
     return dx, dw, grouped.sum((0, 3)).ravel()
+
+
+@register_backward(ConvTranspose, "reference")
+def conv_transpose(op: ConvTranspose, dy: Array, x: Array, w: Array, bias: Array | None = None) -> tuple[Array, ...]:
+    """It is the transpose of a convolution that takes `dy` to the shape of `x`."""
+    window = replace(conv_transpose_window(op, x.shape, w.shape), output=x.shape[2:])
+    width, depth, area = len(w) // op.group, math.prod(w.shape[1:]), math.prod(x.shape[2:])
+    columns = patches(dy, window).reshape(len(x), op.group, depth, area)
+    dx = w.reshape(op.group, width, depth) @ columns
+    dw = (x.reshape(len(x), op.group, width, area) @ columns.mT).sum(0)
+    return dx.reshape(x.shape), dw.reshape(w.shape), dy.sum((0, *range(2, dy.ndim)))
 
 
 @register_backward(MaxPool, "reference")
