@@ -64,6 +64,10 @@ class Lowering:
             if not self.options.training and (compiler := load_backend(backend)):
                 compiler.lower(self, backend)
                 return self
+        return self.run_plainly()
+
+    def run_plainly(self) -> Lowering:
+        """With registered kernels alone."""
         for node in self.graph.nodes:
             self.add_kernel(node)
         return self

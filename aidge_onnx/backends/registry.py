@@ -22,8 +22,8 @@ K = TypeVar("K")
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Imported on first use, so that importing the package loads neither LLVM nor onnxruntime.
-_PACKAGES = {"onnxruntime": "aidge_onnx.backends.onnxruntime"}
-BACKENDS = {REFERENCE, "cpu", *_PACKAGES}
+_PACKAGES = {"cpu": "aidge_onnx.backends.cpu", "onnxruntime": "aidge_onnx.backends.onnxruntime"}
+BACKENDS = {REFERENCE, *_PACKAGES}
 
 
 class Registry(Generic[K]):

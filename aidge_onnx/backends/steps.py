@@ -15,6 +15,10 @@ from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.types import Data
 
 
+class Abandoned(Exception):
+    """Generated code met data that it leaves to the registered kernels, such as an index out of range."""
+
+
 @dataclass
 class Memory:
     """The memory of one call in flight."""

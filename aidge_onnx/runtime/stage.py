@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import groupby
 
 import numpy as np
 
 from aidge_onnx.backends.layout import Layout
 from aidge_onnx.backends.lowering import Lowering
-from aidge_onnx.backends.steps import Memory, Step, ViewStep, Watch
+from aidge_onnx.backends.steps import Abandoned, Memory, Step, ViewStep, Watch
 from aidge_onnx.backends.transfers import move
 from aidge_onnx.core.dtypes import Array, read_only
 from aidge_onnx.core.errors import LimitError
@@ -41,6 +42,11 @@ class Stage:
         """Large outputs, which are written straight into the caller's arrays instead of being copied there."""
         self.traffic = Traffic(stretch.operands)
         self._idle: list[_Frame] = []
+        self._options = lowering.options
+
+    @cached_property
+    def _plain(self) -> Stage:
+        return Stage(self.stretch, Lowering(self.stretch.graph, self._options).run_plainly())
 
     def fits(self, state: State) -> bool:
         data, fixed = state.data, state.fixed
@@ -55,11 +61,15 @@ class Stage:
             frame = self._idle.pop()  # each call in flight has its own
         except IndexError:
             frame = _Frame(self)
-        results = frame.run([state.data[value] for value in stretch.inputs], watch)
+        try:
+            results = frame.run([state.data[value] for value in stretch.inputs], watch)
+        except Abandoned:
+            return self._plain.run(state, watch)
         self._idle.append(frame)
         state.data.update(zip(stretch.outputs, results, strict=True))
         state.data.update(stretch.folded)
         state.fixed.update(stretch.folded)
+        return None
 
     def release(self) -> None:
         """Give back the arenas that no call is using."""

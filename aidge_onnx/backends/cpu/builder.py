@@ -1,0 +1,163 @@
+"""What rules build with: it holds each value's tensor, and turns the storing of tensors into steps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+from aidge_onnx.backends.cpu.loops.expressions import Expr, Load, loads, rewrite
+from aidge_onnx.backends.cpu.loops.nest import Nest
+from aidge_onnx.backends.cpu.loops.schedule import Schedule, schedule
+from aidge_onnx.backends.cpu.loops.tensor import Tensor
+from aidge_onnx.backends.cpu.native.target import Target
+from aidge_onnx.backends.cpu.steps import Launch, NativeStep
+from aidge_onnx.backends.layout import Layout
+from aidge_onnx.backends.lowering import Lowering
+from aidge_onnx.backends.steps import ViewStep
+from aidge_onnx.core.dtypes import Array, DType
+from aidge_onnx.core.limits import TENSOR_BYTES
+from aidge_onnx.core.node import Node, Value
+from aidge_onnx.core.types import TensorType
+
+Stores = Sequence[tuple[Tensor, Tensor]]
+"""Pairs of a place and its content, all of one shape."""
+
+
+class Declined(ValueError):
+    """A rule leaves this node to its registered kernel. So does any ValueError: that kernel words the complaint."""
+
+
+def constant(x: Tensor) -> Array:
+    if (weights := x.weights) is None:
+        raise Declined
+    return weights.compute()
+
+
+class Builder:
+    def __init__(self, lowering: Lowering, backend: str, target: Target) -> None:
+        self.lowering, self.backend, self.target = lowering, backend, target
+        self.node: Node
+        """The node whose rule is being applied."""
+        self.unstored: dict[Value, Sequence[Node]] = {}
+        """The values that exist only as expressions, with the nodes that are fused in each."""
+        self._tensors: dict[Value, Tensor] = {}
+        self._values: dict[Tensor, Value] = {}
+        self._launches: list[Launch] = []
+
+    @property
+    def result(self) -> TensorType:
+        """The type of the node's first output."""
+        return self.node.results[0].tensor
+
+    # Values
+
+    def tensor(self, value: Value) -> Tensor:
+        if value not in self._tensors:
+            known = value.constant
+            self._tensors[value] = _window(self.lowering.layout(value)) if known is None else Tensor.of(known)
+        return self._tensors[value]
+
+    def define(self, value: Value, x: Tensor, nodes: Sequence[Node]) -> None:
+        x = self._tensors[value] = Tensor(x.shape, x.expr)
+        self._values[x], self.unstored[value] = value, nodes
+        in_memory = x.memory is not None and isinstance(x.memory.source, Value)
+        if in_memory and not (value.is_output and _needs_copy(x)):
+            self._complete(value, x)
+        elif value.is_output:
+            self.place(x, _window(Layout.dense(value)))
+
+    def _complete(self, value: Value, x: Tensor) -> None:
+        """The value now lies at `x`. All launches since the last value form its step."""
+        assert x.memory and isinstance(x.memory.source, Value)
+        self.lowering.layouts[value] = Layout(x.memory.source, x.shape, x.memory.strides, x.memory.offset)
+        self._tensors[value], nodes = x, self.unstored.pop(value)
+        name = "+".join(node.op_type for node in nodes)
+        launches, self._launches = self._launches, []
+        if not launches:
+            self.lowering.steps.append(ViewStep(nodes, [x.memory.source], [value], self.backend, name))
+            return
+        nests = [schedule.nest for launch in launches for schedule in launch.schedules]
+        written = dict.fromkeys([value, *_sources(load for nest in nests for load in nest.targets)])
+        read = [source for source in _sources(load for nest in nests for load in nest.loads) if source not in written]
+        overwrites = [i for i, source in enumerate(read) if len(nests) == 1 and _may_overwrite(nests[0], source)]
+        common = nodes, read, list(written), self.backend, name, overwrites
+        self.lowering.steps.append(NativeStep(*common, launches=launches, threads=self.lowering.options.threads))
+
+    # Memory
+
+    def scratch(self, shape: Sequence[int], dtype: DType, order: Sequence[int] | None = None) -> Tensor:
+        if math.prod(shape) * dtype.itemsize > TENSOR_BYTES.value:
+            raise Declined
+        return _window(Layout.dense(Value(self.lowering.graph, "scratch", TensorType(dtype, tuple(shape))), order))
+
+    def stored(self, x: Tensor, order: Sequence[int] | None = None) -> Tensor:
+        """`x` in memory: where it is, or if it has yet to be computed, laid out in `order`."""
+        x, value = self._current(x)
+        if x.memory and value is None:
+            return x
+        order = order or x.order
+        return self.place(x, _window(Layout.dense(value, order)) if value else self.scratch(x.shape, x.dtype, order))
+
+    def viewable(self, x: Tensor) -> Tensor:
+        x, _ = self._current(x)
+        return self.stored(x) if x.pending else x
+
+    def place(self, x: Tensor, home: Tensor) -> Tensor:
+        """Write `x` to `home`. A value that has no place yet is computed straight there, and stays."""
+        x, value = self._current(x)
+        self.store([(home, x.cast(home.dtype))])
+        if value and home.dtype == x.dtype:
+            self._complete(value, home)
+        return home
+
+    def store(self, stores: Stores) -> None:
+        home, x = stores[0]
+        if not x.pending:
+            self._launches.append(Launch([self._schedule(stores)], self.target))
+            return
+        # The pending result is read from a stand-in, so that the views of its parts apply to the epilogue too.
+        stand_in = Load(x.pending.dtype, Value(self.lowering.graph, "pending"), (0,) * x.rank)
+        epilogue = Tensor(x.shape, rewrite(x.expr, lambda load: load, {x.pending: stand_in}))
+        for part in x.pending.parts():
+            self.store([(view(home), _substituted(view(epilogue), stand_in, content)) for view, content in part])
+
+    def recur(self, turns: int, nests: Sequence[Stores]) -> None:
+        """Do these stores in order, `turns` times over. Their tensors move on as `over_time` has it."""
+        self._launches.append(Launch([self._schedule(stores) for stores in nests], self.target, turns))
+
+    def _schedule(self, stores: Stores) -> Schedule:
+        shape, targets = stores[0][0].shape, tuple(home.memory for home, _ in stores if home.memory)
+        assert all(home.shape == x.shape == shape and home.dtype == x.dtype for home, x in stores)
+        return schedule(Nest(shape, targets, tuple(x.expr for _, x in stores)), self.target)
+
+    def _current(self, x: Tensor) -> tuple[Tensor, Value | None]:
+        """The latest form of a value's tensor, and the value if it is not stored yet."""
+        value = self._values.get(x)
+        return (self._tensors[value], value if value in self.unstored else None) if value else (x, None)
+
+
+def _window(layout: Layout) -> Tensor:
+    return Tensor(layout.shape, Load(layout.base.tensor.dtype, layout.base, layout.strides, layout.offset))
+
+
+def _needs_copy(output: Tensor) -> bool:
+    """Generated code gathers a strided output faster than NumPy would."""
+    return not output.can_reshape([output.size]) or output.reshaped(output.size).expr.strides not in ((0,), (1,))
+
+
+def _substituted(x: Tensor, stand_in: Load, content: Tensor) -> Tensor:
+    done: dict[Expr, Expr] = {load: content.expr for load in loads([x.expr]) if load.source is stand_in.source}
+    assert x.shape == content.shape
+    return Tensor(x.shape, rewrite(x.expr, lambda load: load, done))
+
+
+def _sources(accesses: Iterable[Load]) -> list[Value]:
+    return list(dict.fromkeys(load.source for load in accesses if isinstance(load.source, Value)))
+
+
+def _may_overwrite(nest: Nest, source: Value) -> bool:
+    """Whether each element of `source` is read only for the one that would take its place."""
+    (target, *others), own = nest.targets, [load for load in nest.loads if load.source is source]
+    reduced = loads(nest.reduce.operands) if nest.reduce else []
+    alike = all((x.strides, x.offset, x.shift) == (target.strides, target.offset, None) for x in own)
+    return alike and not others and all(load.source is not source for load in reduced)

@@ -1,0 +1,96 @@
+"""The walk over a graph: which nodes get generated code, and which values are ever stored."""
+
+from __future__ import annotations
+
+import os
+
+from aidge_onnx.backends.cpu import rules  # noqa: F401
+from aidge_onnx.backends.cpu.builder import Builder, Declined
+from aidge_onnx.backends.cpu.loops.tensor import Tensor
+from aidge_onnx.backends.cpu.native.target import current
+from aidge_onnx.backends.cpu.rulebook import RULES, Rule
+from aidge_onnx.backends.layout import is_plannable
+from aidge_onnx.backends.lowering import Lowering
+from aidge_onnx.core.node import Node, Value
+
+_MOST_FUSED = 32
+
+
+class CpuCompiler:
+    def claims(self, node: Node) -> bool:
+        rule = RULES.get(type(node.op))
+        return rule is not None and rule.takes(node, current())
+
+    def lower(self, lowering: Lowering, backend: str) -> None:
+        nodes = lowering.graph.nodes
+        claimed = {node: RULES[type(node.op)] for node in nodes if self._compiles(node, lowering, backend)}
+        if claimed and not lowering.recurring and os.environ.get("AIDGE_ONNX_COMPILE") != "always":
+            lowering.provisional = True
+            lowering.run_plainly()
+            return
+        builder, inlined = Builder(lowering, backend, current()), _computed_once(nodes, claimed)
+        for node in nodes:
+            if node in claimed and _apply(claimed[node], node, builder):
+                for value in node.results:
+                    if value not in inlined or len(builder.unstored.get(value, ())) > _MOST_FUSED:
+                        builder.stored(builder.tensor(value))
+            else:
+                for value in node.inputs:
+                    if value in builder.unstored:
+                        builder.stored(builder.tensor(value))
+                lowering.add_kernel(node)
+
+    def _compiles(self, node: Node, lowering: Lowering, backend: str) -> bool:
+        return (
+            self.claims(node)
+            and lowering.options.leaves_to(backend, node)
+            and all(map(is_plannable, (*node.reads(), *node.results)))
+            and all(value.tensor.size for value in (*node.inputs[:1], *node.results) if value)
+        )
+
+
+def _computed_once(nodes: tuple[Node, ...], claimed: dict[Node, Rule]) -> set[Value]:
+    """The values that can be left to their readers: those with one, or with several in one element-wise loop."""
+    loops: dict[Node, Node] = {}  # the last node of the loop that each element-wise node is part of
+    inlined = set()
+    for node in reversed(nodes):
+        for value in node.results:
+            readers = {reader for reader, _ in value.uses}
+            ends = {loops.get(reader) if reader.results[0].shape == value.shape else None for reader in readers}
+            end = ends.pop() if len(ends) == 1 and not value.is_output else None
+            if end or len(value.uses) == 1:
+                inlined.add(value)
+            if node in claimed and claimed[node].elementwise:
+                loops[node] = end or node
+    return inlined
+
+
+def _apply(rule: Rule, node: Node, builder: Builder) -> bool:
+    builder.node = node
+    if rule.elementwise:
+        _store_what_cannot_fuse(node, builder)
+    inputs = [builder.tensor(value) if value else None for value in node.inputs]
+    try:
+        found = rule.function(builder, node.op, *inputs)
+        offered = found if isinstance(found, tuple) else (found,)
+        results = {value: x for value, x in zip(node.outputs, offered, strict=False) if value}
+        if [x.shape for x in results.values()] != [value.shape for value in node.results]:
+            raise Declined
+    except ValueError:
+        return False
+    fused = [earlier for value in node.reads() for earlier in builder.unstored.get(value, ())]
+    for value, x in results.items():
+        builder.define(value, x.cast(value.tensor.dtype), list(dict.fromkeys([*fused, node])))
+    return True
+
+
+def _store_what_cannot_fuse(node: Node, builder: Builder) -> None:
+    """A loop is the epilogue of one result at most, and recomputes nothing for a broadcast."""
+    kept: Tensor | None = None
+    for value in node.reads():
+        x = builder.tensor(value)
+        is_rival = x.pending and kept and kept.pending is not x.pending
+        if is_rival or x.size != builder.result.size or (x.pending and x.shape != builder.result.shape):
+            builder.stored(x)
+        elif x.pending:
+            kept = x

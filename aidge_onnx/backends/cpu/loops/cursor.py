@@ -1,0 +1,91 @@
+"""Where a nest's loops have got to, and the values of expressions near there."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from aidge_onnx.backends.cpu.loops.expressions import Apply, Expr, Load, loads
+from aidge_onnx.backends.cpu.loops.nest import Nest
+from aidge_onnx.backends.cpu.native import access
+from aidge_onnx.backends.cpu.native.code import Code, Reg
+
+
+class Stream(NamedTuple):
+    source: Hashable
+    strides: tuple[int, ...]
+    advance: int
+    itemsize: int
+
+
+def stream_of(load: Load) -> Stream:
+    return Stream(load.source, load.strides, load.advance, load.dtype.itemsize)
+
+
+class Cell(NamedTuple):
+    """`count` positions in a vector of `lanes`: along `axis` from `start`, and displaced by `shifts` along others."""
+
+    axis: int
+    start: int
+    count: int
+    lanes: int
+    shifts: tuple[tuple[int, int], ...] = ()
+
+    def stride(self, load: Load) -> int:
+        return 1 if load.in_panels else load.strides[self.axis]
+
+    def offset(self, load: Load) -> int:
+        return self.start * self.stride(load) + sum(load.strides[axis] * shift for axis, shift in self.shifts)
+
+
+@dataclass
+class Cursor:
+    code: Code
+    firsts: Mapping[Stream, Load]
+    pointers: Mapping[Stream, str]
+    known: dict[Hashable, Reg] = field(default_factory=dict)
+
+    def moved(self, indices: Mapping[int, Reg | int]) -> Cursor:
+        pointers = dict(self.pointers)
+        for stream in pointers:
+            for axis, index in indices.items():
+                pointers[stream] = self.code.advance(pointers[stream], index, stream.strides[axis] * stream.itemsize)
+        return Cursor(self.code, self.firsts, pointers)
+
+    def at_turn(self, turn: Reg | int, nest: Nest) -> Cursor:
+        streams = dict.fromkeys(map(stream_of, (*nest.targets, *nest.loads)))
+        pointers = {s: self.code.advance(self.pointers[s], turn, s.advance * s.itemsize) for s in streams}
+        return Cursor(self.code, self.firsts, pointers)
+
+    def address(self, load: Load, offset: int) -> str:
+        stream = stream_of(load)
+        return self.code.advance(
+            self.pointers[stream], load.offset - self.firsts[stream].offset + offset, stream.itemsize
+        )
+
+    def value(self, expr: Expr, cell: Cell) -> Reg:
+        key: Hashable = expr, cell
+        if isinstance(expr, Load) and expr.shift is None:  # other cells may hold the same elements
+            key = expr, cell.offset(expr), cell.lanes, cell.stride(expr) and cell.count
+        if key not in self.known:
+            if isinstance(expr, Apply):
+                self.known[key] = expr.function(*(self.value(operand, cell) for operand in expr.operands))
+                assert self.known[key].dtype == expr.dtype
+            else:
+                assert isinstance(expr, Load)
+                self.known[key] = self._load(expr, cell)
+        return self.known[key]
+
+    def _load(self, load: Load, cell: Cell) -> Reg:
+        code, pointer, stride = self.code, self.address(load, cell.offset(load)), cell.stride(load)
+        if load.shift and any(inner.strides[cell.axis] for inner in loads([load.shift])):
+            shifts = self.value(load.shift, cell)
+            pointers = [
+                code.advance(pointer, shifts.lane(i) + i * stride, load.dtype.itemsize) for i in range(cell.count)
+            ]
+            return access.gather(code, pointers, load.dtype, cell.lanes)
+        if load.shift:
+            shift = self.value(load.shift, cell._replace(start=0, count=1, lanes=1))
+            pointer = code.advance(pointer, shift.lane(0), load.dtype.itemsize)
+        return access.load(code, pointer, load.dtype, stride, cell.lanes if load.in_panels else cell.count, cell.lanes)

@@ -1,0 +1,113 @@
+"""What each element of a tensor is, as a function of its position."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, TypeAlias
+
+from aidge_onnx.backends.cpu.loops.weights import Weights
+from aidge_onnx.backends.cpu.native.code import Reg
+from aidge_onnx.core.dtypes import DType
+from aidge_onnx.core.node import Value
+
+if TYPE_CHECKING:
+    from aidge_onnx.backends.cpu.loops.tensor import Tensor
+
+View: TypeAlias = Callable[["Tensor"], "Tensor"]
+Part: TypeAlias = Sequence[tuple[View, "Tensor"]]
+"""Regions of a result that one loop nest computes: the view that selects each, and its content."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Load:
+    """The element of `source` at `offset + strides . position + shift`."""
+
+    dtype: DType
+    source: Value | Weights
+    strides: tuple[int, ...]
+    offset: int = 0
+    shift: Expr | None = None
+    """Looked up or computed, in int64. Whoever builds it keeps the sum within the source."""
+    advance: int = 0
+    """How far the offset moves with each turn of a recurrence."""
+    in_panels: bool = False
+    """Within a tile the lanes are neighbours; the stride of their axis only leads from tile to tile."""
+
+    def moved(self, strides: Iterable[int], offset: int) -> Load:
+        return Load(self.dtype, self.source, tuple(strides), offset, self.shift, self.advance, self.in_panels)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Apply:
+    dtype: DType
+    function: Callable[..., Reg]
+    operands: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Reducer:
+    combine: Callable[[Reg, Reg], Reg]
+    identity: Callable[[DType], float]
+    cost: int = 1
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Reduce:
+    """Over further axes of sizes `shape`, which follow the tensor's own. Two operands are multiplied and summed."""
+
+    dtype: DType
+    reducer: Reducer
+    operands: tuple[Expr, ...]
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Deferred:
+    """A result that comes in loops of its own. Element-wise work of the same shape joins them as their epilogue."""
+
+    dtype: DType
+    order: tuple[int, ...]
+    """The layout that suits it, from the outermost axis to the innermost."""
+    parts: Callable[[], Iterable[Part]]
+    """Called when the result is stored. What it stores on the way comes before the parts that it gives after."""
+
+
+Expr: TypeAlias = Load | Apply | Reduce | Deferred
+
+
+def children(expr: Expr) -> tuple[Expr, ...]:
+    if isinstance(expr, Load):
+        return (expr.shift,) if expr.shift else ()
+    return () if isinstance(expr, Deferred) else expr.operands
+
+
+def walk(roots: Iterable[Expr], *, into_reduce: bool = True) -> list[Expr]:
+    """Every expression under `roots`, once."""
+    found = list(dict.fromkeys(roots))
+    seen = set(found)
+    for expr in found:
+        for child in children(expr) if into_reduce or not isinstance(expr, Reduce) else ():
+            if child not in seen:
+                seen.add(child)
+                found.append(child)
+    return found
+
+
+def loads(roots: Iterable[Expr], *, into_reduce: bool = True) -> list[Load]:
+    return [expr for expr in walk(roots, into_reduce=into_reduce) if isinstance(expr, Load)]
+
+
+def rewrite(expr: Expr, change: Callable[[Load], Load], done: dict[Expr, Expr]) -> Expr:
+    """`expr` with its loads changed. `done` keeps what is shared shared, and may preset replacements."""
+    if (result := done.get(expr)) is None:
+        if isinstance(expr, Load):
+            result = change(replace(expr, shift=rewrite(expr.shift, change, done)) if expr.shift else expr)
+        elif isinstance(expr, Apply):
+            result = Apply(expr.dtype, expr.function, tuple(rewrite(x, change, done) for x in expr.operands))
+        elif isinstance(expr, Reduce):
+            result = replace(expr, operands=tuple(rewrite(x, change, done) for x in expr.operands))
+        else:
+            result = expr
+        done[expr] = result
+    return result

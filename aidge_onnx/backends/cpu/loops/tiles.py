@@ -1,0 +1,120 @@
+"""The code of one tile: its reduction, held in registers, then its epilogue and its stores."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import reduce as fold
+
+from aidge_onnx.backends.cpu.loops.cursor import Cell, Cursor
+from aidge_onnx.backends.cpu.loops.expressions import Load, Reduce
+from aidge_onnx.backends.cpu.loops.nest import Nest
+from aidge_onnx.backends.cpu.loops.tiling import Tile
+from aidge_onnx.backends.cpu.native import access
+from aidge_onnx.backends.cpu.native.code import Code, Reg, Variable, where
+from aidge_onnx.backends.cpu.native.maths import multiply_add
+from aidge_onnx.core.dtypes import BOOL
+
+
+class Prefetcher:
+    def __init__(self, code: Code, pointer: str, pace: int) -> None:
+        self.code, self.pace, self.address = code, pace, Variable(code.reg(f"ptrtoint ptr {pointer} to i64"))
+
+    def step(self) -> None:
+        """A prefetch is a hint: it reads nothing, and cannot fault."""
+        self.code.declare("void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+        pointer = self.code.named(f"inttoptr {self.address.get()} to ptr")
+        self.code.do(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 2, i32 1)")
+        self.address.set(self.address.get() + self.pace)
+
+
+def cuts(code: Code, size: int, step: int) -> Iterator[tuple[Reg | int, int]]:
+    """A loop over the whole pieces of an axis, then the rest."""
+    if size >= step:
+        for start in code.loop(0, size - size % step, step):
+            yield start, step
+    if size % step:
+        yield size - size % step, size % step
+
+
+def emit_tile(cursor: Cursor, nest: Nest, tile: Tile, rows: int, width: int, prefetcher: Prefetcher | None) -> None:
+    cells = [
+        Cell(tile.lane_axis, start, min(tile.lanes, width - start), tile.lanes, ((tile.row_axis, row),))
+        for row in range(rows)
+        for start in range(0, width, tile.lanes)
+    ]
+    if nest.reduce and tile.horizontal:
+        cursor.known[nest.reduce, cells[0]] = _reduce_across(cursor, nest, nest.reduce, tile, width)
+    elif nest.reduce:
+        totals = _reduce_down(cursor, nest, nest.reduce, tile, cells, prefetcher)
+        cursor.known |= {(nest.reduce, cell): total for cell, total in zip(cells, totals, strict=True)}
+    first = nest.targets[0]
+    one_by_one = first.strides[tile.lane_axis] == 1 and first.dtype.itemsize >= 4
+    for group in [[cell] for cell in cells] if one_by_one else [cells]:
+        for target, expr in zip(nest.targets, nest.exprs, strict=True):
+            _store(cursor, target, group, [cursor.value(expr, cell) for cell in group])
+
+
+def _store(cursor: Cursor, target: Load, cells: Sequence[Cell], vectors: Sequence[Reg]) -> None:
+    offsets = [[cell.offset(target) + lane * cell.stride(target) for lane in range(cell.count)] for cell in cells]
+    access.store(cursor.code, cursor.address(target, 0), vectors, offsets)
+
+
+def _loops(cursor: Cursor, nest: Nest, axes: range) -> Iterator[Cursor]:
+    if not axes:
+        yield cursor.moved({})
+        return
+    for index in cursor.code.loop(0, nest.sizes[axes[0]]):
+        yield from _loops(cursor.moved({axes[0]: index}), nest, axes[1:])
+
+
+def _accumulated(cursor: Cursor, reduce: Reduce, cell: Cell, total: Reg) -> Reg:
+    terms = [cursor.value(operand, cell) for operand in reduce.operands]
+    return multiply_add(terms[0], terms[1], total) if len(terms) == 2 else reduce.reducer.combine(total, terms[0])
+
+
+def _empty(code: Code, reduce: Reduce, lanes: int) -> Variable:
+    return Variable(code.constant(reduce.reducer.identity(reduce.dtype), reduce.dtype, lanes))
+
+
+def _reduce_down(
+    cursor: Cursor, nest: Nest, reduce: Reduce, tile: Tile, cells: Sequence[Cell], prefetcher: Prefetcher | None
+) -> list[Reg]:
+    """Each lane is a reduction of its own."""
+    totals = {cell: _empty(cursor.code, reduce, tile.lanes) for cell in cells}
+    # The operand of which the tile has fewer stays in registers while the other passes by.
+    ordered = sorted(cells, key=lambda cell: cell.start) if tile.vectors > tile.rows else cells
+    last = len(nest.sizes) - 1
+    for inner in _loops(cursor, nest, range(len(nest.shape), last + (tile.unroll == 1))):
+        if prefetcher:
+            prefetcher.step()
+        for cell in ordered:
+            total = totals[cell].get()
+            for step in range(tile.unroll):
+                total = _accumulated(inner, reduce, cell._replace(shifts=(*cell.shifts, (last, step))), total)
+            totals[cell].set(total)
+    return [total.get() for total in totals.values()]
+
+
+def _reduce_across(cursor: Cursor, nest: Nest, reduce: Reduce, tile: Tile, width: int) -> Reg:
+    """The lanes run along the innermost reduced axis, and are folded into one at the end."""
+    code, last, combine = cursor.code, len(nest.sizes) - 1, reduce.reducer.combine
+    lanes = code.target.vector_bytes // reduce.dtype.itemsize
+    totals = [[_empty(code, reduce, lanes) for _ in range(tile.horizontal)] for _ in range(width)]
+    for outer in _loops(cursor, nest, range(len(nest.shape), last)):
+        for index, size in cuts(code, nest.sizes[last], lanes * tile.horizontal):
+            inner = outer.moved({last: index})
+            for start in range(0, size, lanes):
+                count = min(lanes, size - start)
+                for position, own in enumerate(totals):
+                    before = own[start // lanes].get()
+                    after = _accumulated(
+                        inner, reduce, Cell(last, start, count, lanes, ((tile.lane_axis, position),)), before
+                    )
+                    own[start // lanes].set(where(code.vector([i < count for i in range(lanes)], BOOL), after, before))
+    results = []
+    for own in totals:
+        total = fold(combine, (variable.get() for variable in own))
+        while (half := total.lanes // 2) >= 1:
+            total = combine(total.shuffle(range(half)), total.shuffle(range(half, 2 * half)))
+        results.append(total)
+    return access.join(results).shuffle([min(lane, width - 1) for lane in range(tile.lanes)])

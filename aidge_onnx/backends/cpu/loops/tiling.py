@@ -1,0 +1,185 @@
+"""Choosing the register tile of a nest, by an estimate of the cycles that each candidate takes."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
+
+from aidge_onnx.backends.cpu.loops.expressions import Apply, Load, loads, walk
+from aidge_onnx.backends.cpu.loops.nest import Nest
+from aidge_onnx.backends.cpu.native.access import DENSE_STRIDE
+from aidge_onnx.backends.cpu.native.target import Target
+
+_LATENCY = 4
+_LONGEST_UNROLL = 7
+
+
+class Tile(NamedTuple):
+    """`rows` positions along one axis by `width` along another, which lie in the lanes of vectors."""
+
+    lane_axis: int
+    width: int
+    lanes: int
+    row_axis: int
+    rows: int = 1
+    unroll: int = 1
+    """Of the innermost reduced axis, so that neighbouring rows share their loads."""
+    horizontal: int = 0
+    """If not 0, each position's reduction runs through this many vectors of its own, which are folded at the end."""
+
+    @property
+    def vectors(self) -> int:
+        return -(-self.width // self.lanes)
+
+
+class _Access(NamedTuple):
+    strides: tuple[int, ...]
+    packable: bool
+    shifting: frozenset[int]
+    """The axes along which its shift varies."""
+
+    def varies(self, axis: int) -> bool:
+        return bool(self.strides[axis]) or axis in self.shifting
+
+    def cost(self, axis: int, count: int) -> float:
+        """Of loading one vector along `axis`."""
+        stride = self.strides[axis]
+        if axis in self.shifting:
+            return 1.5 * count
+        if self.packable or stride in (0, 1):
+            return 0.5
+        return min(abs(stride) + 0.5, count) if abs(stride) <= DENSE_STRIDE else 0.9 * count
+
+
+@dataclass(frozen=True)
+class _Profile:
+    """All that the choice depends on, so that equal nests choose once."""
+
+    shape: tuple[int, ...]
+    reduced: tuple[int, ...]
+    lanes: int
+    registers: int
+    terms: tuple[_Access, ...]
+    term_work: int
+    others: tuple[tuple[_Access, int], ...]
+    targets: tuple[tuple[tuple[int, ...], int], ...]
+    work: int
+
+
+def best_tile(nest: Nest, target: Target) -> tuple[Tile, float]:
+    """The tile, and the cycles that the whole nest is expected to take with it."""
+
+    def access(load: Load) -> _Access:
+        shifts = loads([load.shift]) if load.shift else []
+        shifting = frozenset(axis for shift in shifts for axis, stride in enumerate(shift.strides) if stride)
+        return _Access(load.strides, nest.is_packable(load), shifting)
+
+    inner, outer = walk(nest.reduce.operands if nest.reduce else ()), walk(nest.exprs, into_reduce=False)
+    shifts = set(walk(load.shift for load in nest.loads if load.shift))
+    widest = max(expr.dtype.itemsize for expr in inner or outer if expr not in shifts)
+    return _choose(
+        _Profile(
+            nest.shape,
+            nest.reduced,
+            target.vector_bytes // widest,
+            target.registers,
+            tuple(access(expr) for expr in inner if isinstance(expr, Load)),
+            sum(isinstance(expr, Apply) for expr in inner) + (nest.reduce.reducer.cost if nest.reduce else 0),
+            tuple(Counter(access(expr) for expr in outer if isinstance(expr, Load)).items()),
+            tuple(Counter(load.strides for load in nest.targets).items()),
+            2 * sum(isinstance(expr, Apply) for expr in outer),
+        )
+    )
+
+
+@lru_cache(maxsize=1024)
+def _choose(nest: _Profile) -> tuple[Tile, float]:
+    return min(((tile, _cycles(nest, tile)) for tile in _candidates(nest)), key=lambda choice: choice[1])
+
+
+def _candidates(nest: _Profile) -> Iterator[Tile]:
+    axes = [axis for axis in reversed(range(len(nest.shape))) if nest.shape[axis] > 1] or [1]
+    for lane_axis in axes:
+        size = nest.shape[lane_axis]
+        lanes = min(nest.lanes, 1 << (size - 1).bit_length())
+        widths = sorted({min(count * lanes, size) for count in (1, 2, 3, 4, 6, 8)})
+        others = [axis for axis in axes if axis != lane_axis] or [1 - min(lane_axis, 1)]
+        if not nest.reduced:
+            yield from _plain_tiles(nest, lane_axis, lanes, widths, others)
+            continue
+        unrolls = {1, nest.reduced[-1] if nest.reduced[-1] <= _LONGEST_UNROLL else 1}
+        for row_axis, width, unroll in product(others[:3], widths, unrolls):
+            for rows in range(1, min(nest.shape[row_axis], 14) + 1):
+                tile = Tile(lane_axis, width, lanes, row_axis, rows, unroll)
+                if _registers(nest, tile) > nest.registers:
+                    break
+                yield tile
+        for width in {min(size, 4), min(size, 2)} if nest.reduced[-1] >= nest.lanes else ():
+            vectors = min(8 // width, 4, nest.reduced[-1] // nest.lanes)
+            yield Tile(lane_axis, width, 1 << (width - 1).bit_length(), others[0], horizontal=vectors)
+
+
+def _plain_tiles(nest: _Profile, lane_axis: int, lanes: int, widths: list[int], others: list[int]) -> Iterator[Tile]:
+    for width in widths:
+        if width == widths[0] or (width <= 4 * lanes and nest.work * width <= 32 * lanes):
+            yield Tile(lane_axis, width, lanes, others[0])
+    if len(nest.targets) == 1 and nest.targets[0][0][others[0]] == 1:  # a tile that is transposed as it is stored
+        yield Tile(lane_axis, widths[0], lanes, others[0], min(nest.shape[others[0]], 8))
+
+
+def _registers(nest: _Profile, tile: Tile) -> int:
+    if tile.unroll > 1:
+        return (tile.rows + tile.unroll * len(nest.terms)) * tile.vectors + (nest.term_work > 1)
+    held = min(tile.rows, tile.vectors) if len(nest.terms) > 1 else 0
+    return tile.rows * tile.vectors + held + min(nest.term_work, 4)
+
+
+def _cycles(nest: _Profile, tile: Tile) -> float:
+    def cuts(size: int, step: int) -> list[tuple[int, int]]:
+        return [(step, size // step)] + [(size % step, 1)] * bool(size % step)
+
+    height, length = nest.shape[tile.row_axis], nest.shape[tile.lane_axis]
+    variants = list(product(cuts(height, tile.rows), cuts(length, tile.width)))
+    plane = sum(
+        down * across * (_reduction(nest, tile, rows, width) + _epilogue(nest, tile, rows, width) + 1)
+        for (rows, down), (width, across) in variants
+    )
+    return plane * math.prod(nest.shape) / (height * length) * (1 + 0.003 * len(variants))
+
+
+def _reduction(nest: _Profile, tile: Tile, rows: int, width: int) -> float:
+    if not nest.reduced:
+        return 0
+    steps, last = math.prod(nest.reduced), len(nest.shape) + len(nest.reduced) - 1
+    if tile.horizontal:
+        loading = sum(x.cost(last, nest.lanes) * (width if x.varies(tile.lane_axis) else 1) for x in nest.terms)
+        step = max(width * nest.term_work / 2, loading, _LATENCY / tile.horizontal)
+        return steps / nest.reduced[-1] * (-(-nest.reduced[-1] // nest.lanes) * step * 1.3 + 1) + 8 * width
+    vectors, loading = -(-width // tile.lanes), 0.0
+    for x in nest.terms:
+        down, along = x.strides[tile.row_axis] or (tile.row_axis in x.shifting) * 1e9, x.strides[last]
+        distinct = len({row * down + i * along for row in range(rows) for i in range(tile.unroll)})
+        loading += (
+            distinct * (vectors if x.varies(tile.lane_axis) else 1) * x.cost(tile.lane_axis, min(width, tile.lanes))
+        )
+    computing = rows * vectors * tile.unroll * nest.term_work / 2
+    waiting = _LATENCY * tile.unroll * min(1, steps / 16)  # short chains overlap with those of the next tile
+    return steps / tile.unroll * (max(computing, loading, waiting) + 0.2 * loading + 0.4) + 4
+
+
+def _epilogue(nest: _Profile, tile: Tile, rows: int, width: int) -> float:
+    count, vectors = min(width, tile.lanes), -(-width // tile.lanes)
+    cycles = nest.work / 2 + sum(x.cost(tile.lane_axis, count) * times for x, times in nest.others)
+    for strides, times in nest.targets:
+        if strides[tile.lane_axis] in (0, 1):
+            cycles += times * (1 if count == tile.lanes else 2)
+        elif strides[tile.row_axis] == 1 and rows > 1:
+            cycles += times * (rows if strides[tile.lane_axis] == rows else count * (0.5 + 1 / rows))
+        else:
+            cycles += times * count * 1.3
+    return rows * vectors * cycles

@@ -1,0 +1,76 @@
+"""Constants as kernels read them: rearranged on first use, and shared by every program that needs the same."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+import numpy as np
+
+from aidge_onnx.core.dtypes import Array, DType
+from aidge_onnx.core.mapped import release_pages
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """What `recipe` makes of `origin`: each step is a function and its further arguments."""
+
+    origin: Array
+    shape: tuple[int, ...]
+    dtype: DType
+    recipe: tuple[tuple[Callable[..., Array], tuple[Hashable, ...]], ...] = ()
+
+    def then(
+        self, function: Callable[..., Array], *arguments: Hashable, shape: tuple[int, ...], dtype: DType | None = None
+    ) -> Weights:
+        return Weights(
+            self.origin, shape, self.dtype if dtype is None else dtype, (*self.recipe, (function, arguments))
+        )
+
+    def compute(self) -> Array:
+        array = self.origin
+        for function, arguments in self.recipe:
+            array = function(array, *arguments)
+        assert (array.shape, array.dtype) == (self.shape, self.dtype)
+        return array
+
+    def resident(self) -> Resident:
+        origin = self.origin
+        key = origin.ctypes.data, origin.shape, origin.strides, origin.dtype, self.recipe
+        if (found := _resident.get(key)) is None:
+            found = _resident[key] = Resident(_aligned(self.compute()) if self.recipe else origin, origin)
+            if self.recipe:
+                release_pages(origin)
+        return found
+
+
+class Resident:
+    def __init__(self, array: Array, origin: Array) -> None:
+        self.array = np.require(array, requirements="C")
+        self.address: int = self.array.ctypes.data
+        self._origin = origin  # while it lives, its address names no other data
+
+
+_resident: weakref.WeakValueDictionary[Hashable, Resident] = weakref.WeakValueDictionary()
+
+
+def _aligned(array: Array) -> Array:
+    raw = np.empty(array.nbytes + 64, np.uint8)
+    copy = raw[-raw.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def window(array: Array, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Array:
+    size, raw = array.itemsize, np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    return np.ndarray(shape, array.dtype, raw, offset * size, [stride * size for stride in strides])
+
+
+def panels(array: Array, shape: tuple[int, ...], axis: int, order: tuple[int, ...], width: int) -> Array:
+    """Cut `axis` into panels of `width`, filling up the last. The axes come in `order`, and then that of a panel."""
+    array, size = array.reshape(shape), shape[axis]
+    if size % width:
+        array = array.take(np.minimum(np.arange(size + -size % width), size - 1), axis)
+    cut = array.reshape(*shape[:axis], -1, width, *shape[axis + 1 :])
+    return np.moveaxis(cut, axis + 1, -1).transpose(*order, len(shape))

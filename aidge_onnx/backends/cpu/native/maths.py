@@ -1,0 +1,128 @@
+"""Functions of registers. NaN and infinity come out as they do in NumPy.
+
+The transcendental ones take float32. Their coefficients are minimax fits, good to 6 units in the last place.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from aidge_onnx.backends.cpu.native.code import Operand, Reg, where
+from aidge_onnx.core.dtypes import FLOAT32, INT32
+
+_LN2_HIGH, _LN2_LOW = 0.693145751953125, math.log(2) - 0.693145751953125
+_ROUNDER = 1.5 * 2**23
+_EXP = 1, 1, 0.5, 0.16666578, 0.04166685, 0.008363155, 0.0013901787
+_TANH = (
+    (1, 0.13381027, 0.0034955896, 2.0609106e-05, 1.3354692e-08),
+    (1, 0.46714342, 0.025876988, 0.00032856374, 7.7765714e-07),
+)
+_ERF = (
+    (1.1283791, 0.19025572, 0.051564425, 0.0036019573, 0.00023058783),
+    (1, 0.50194216, 0.11301674, 0.014469588, 0.0010582216, 2.3120203e-05, -1.1159106e-07),
+)
+
+
+def multiply_add(x: Reg, y: Operand, z: Operand) -> Reg:
+    """x * y + z, rounded once where the processor can."""
+    return x.intrinsic("fmuladd", y, z) if x.dtype.kind == "f" else x * y + z
+
+
+def is_nan(x: Reg) -> Reg:
+    return ~x.equals(x)
+
+
+def at_least(x: Reg, low: Operand) -> Reg:
+    """NaN in `x` stays; NaN in `low` is ignored."""
+    return where(x < low, low, x)
+
+
+def at_most(x: Reg, high: Operand) -> Reg:
+    return where(x > high, high, x)
+
+
+def clip(x: Reg, low: Operand, high: Operand) -> Reg:
+    return at_most(at_least(x, low), high)
+
+
+def maximum(x: Reg, y: Reg) -> Reg:
+    return where(is_nan(y), y, at_least(x, y))
+
+
+def minimum(x: Reg, y: Reg) -> Reg:
+    return where(is_nan(y), y, at_most(x, y))
+
+
+def sqrt(x: Reg) -> Reg:
+    return x.intrinsic("sqrt")
+
+
+def rint(x: Reg) -> Reg:
+    return x.intrinsic("rint")
+
+
+def polynomial(x: Reg, coefficients: Sequence[float]) -> Reg:
+    result = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        result = multiply_add(result, x, coefficient)
+    return result
+
+
+def exp(x: Reg) -> Reg:
+    vanishes = x < -104  # computing that zero by underflow is very slow on some processors
+    x = where(vanishes, 0, at_most(x, 89))
+    shifted = multiply_add(x, 1 / math.log(2), _ROUNDER)
+    whole = shifted - _ROUNDER
+    rest = multiply_add(whole, -_LN2_LOW, multiply_add(whole, -_LN2_HIGH, x))
+    power = shifted.convert("bitcast", INT32) - 0x4B400000  # the bits of _ROUNDER
+    half = power >> 1  # two factors reach the subnormals and infinity
+    return where(vanishes, 0, polynomial(rest, _EXP) * _two_to(half) * _two_to(power - half))
+
+
+def _two_to(power: Reg) -> Reg:
+    return (power + 127 << 23).convert("bitcast", FLOAT32)
+
+
+def log(x: Reg) -> Reg:
+    subnormal = x < 2.0**-126
+    bits = where(subnormal, x * 2.0**23, x).convert("bitcast", INT32)
+    power = bits - 0x3F3504F3 >> 23  # leaves a fraction between the square roots of 1/2 and 2
+    fraction = (bits - (power << 23)).convert("bitcast", FLOAT32)
+    whole = where(subnormal, power - 23, power).convert("sitofp", FLOAT32)
+    ratio = (fraction - 1) / (fraction + 1)
+    series = ratio * polynomial(ratio * ratio, [2 / n for n in (1, 3, 5, 7, 9)])
+    result = multiply_add(whole, _LN2_HIGH, multiply_add(whole, _LN2_LOW, series))
+    return where(x > 0, where(x < math.inf, result, x), where(x.equals(0), x.like(-math.inf), math.nan))
+
+
+def _saturating(x: Reg, end: float, numerator: Sequence[float], denominator: Sequence[float]) -> Reg:
+    """An odd rational function that reaches 1 at `end`."""
+    inner = clip(x, -end, end)
+    square = inner * inner
+    ratio = inner * polynomial(square, numerator) / polynomial(square, denominator)
+    return clip(where(abs(x) >= end, x, ratio), -1, 1)
+
+
+def tanh(x: Reg) -> Reg:
+    return _saturating(x, 9, *_TANH)
+
+
+def erf(x: Reg) -> Reg:
+    return _saturating(x, 3.93, *_ERF)
+
+
+def sigmoid(x: Reg) -> Reg:
+    small = exp(-abs(x))
+    return where(x >= 0, 1, small) / (small + 1)
+
+
+def softplus(x: Reg) -> Reg:
+    small = exp(-abs(x))
+    rounded = small + 1
+    return at_least(x, 0) + where(rounded.equals(1), small, log(rounded) * (small / (rounded - 1)))
+
+
+def expm1_of_negative(x: Reg) -> Reg:
+    half = tanh(x * 0.5)
+    return (half + half) / (1 - half)

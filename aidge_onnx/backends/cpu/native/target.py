@@ -1,0 +1,73 @@
+"""The processor that code is generated for."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from aidge_onnx.core.errors import InputError
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: str
+    vector_bytes: int
+    registers: int
+    has_float16: bool
+    """It converts float16 in hardware."""
+    rounds: bool
+    """It rounds floats to whole numbers in hardware."""
+    l2_bytes: int = 1 << 19
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def lanes(self) -> int:
+        """The float32 numbers in a vector."""
+        return self.vector_bytes // 4
+
+
+def current() -> Target:
+    """This machine, or the narrower one that AIDGE_ONNX_TARGET names."""
+    name, choices = os.environ.get("AIDGE_ONNX_TARGET"), runnable()
+    if name and name not in choices:
+        raise InputError(f"AIDGE_ONNX_TARGET is {name!r}, but this machine runs only {', '.join(choices)}.")
+    return choices[name] if name else next(iter(choices.values()))
+
+
+@cache
+def runnable() -> dict[str, Target]:
+    """The targets whose code this machine executes, widest first."""
+    triple, l2 = llvm.get_process_triple(), _l2_bytes()
+    try:
+        features = llvm.get_host_cpu_features()
+    except RuntimeError:
+        features = llvm.FeatureMap()
+    host = triple, llvm.get_host_cpu_name(), features.flatten()
+    if not triple.startswith("x86_64"):
+        is_arm = triple.startswith(("aarch64", "arm64"))
+        return {"neon" if is_arm else "generic": Target(*host, 16, 32 if is_arm else 16, is_arm, is_arm, l2)}
+    targets = {}
+    if all(features.get(name) for name in ("avx512f", "avx512vl", "avx512bw", "avx512dq")):
+        targets["avx512"] = Target(*host, 64, 32, True, True, l2)
+    if all(features.get(name) for name in ("avx2", "fma", "f16c")):
+        targets["avx2"] = Target(*((triple, "x86-64-v3", "") if targets else host), 32, 16, True, True, l2)
+    if features.get("sse4.2"):
+        targets["sse4"] = Target(triple, "x86-64-v2", "", 16, 16, False, True, l2)
+    return targets or {"generic": Target(*host, 16, 16, False, False, l2)}
+
+
+def _l2_bytes() -> int:
+    try:
+        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text(encoding="ascii").strip()
+        return min(max(int(size.removesuffix("K")) << 10, 1 << 18), 1 << 21)
+    except (OSError, ValueError):
+        return Target.l2_bytes

@@ -1,0 +1,65 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from aidge_onnx.backends.cpu.builder import Builder, Declined
+from aidge_onnx.backends.cpu.loops.reducing import dot_last
+from aidge_onnx.backends.cpu.loops.tensor import Tensor
+from aidge_onnx.backends.cpu.rulebook import rule
+from aidge_onnx.core.dtypes import FLOAT32, FLOATS, HALVES, INT32, INT64
+from aidge_onnx.ops.matrix import Gemm, MatMul
+
+_ROWS_WORTH_A_COPY = 8
+
+
+def operand(b: Builder, x: Tensor) -> Tensor:
+    """`x` in memory, as a reduction can read it again and again: halves are widened once."""
+    if x.dtype in HALVES and x.weights:
+        return Tensor.of(x.weights.then(np.ndarray.astype, FLOAT32, shape=x.shape, dtype=FLOAT32))
+    return b.stored(x.widened())
+
+
+def swapped(x: Tensor) -> Tensor:
+    return x.transposed([*range(x.rank - 2), x.rank - 1, x.rank - 2])
+
+
+def product(b: Builder, left: Tensor, right: Tensor) -> Tensor:
+    """As `numpy.matmul`."""
+    left, right = operand(b, left), operand(b, right)
+    if not (left.rank and right.rank) or left.shape[-1] != right.shape[-min(right.rank, 2)]:
+        raise Declined
+    if right.rank == 1:
+        return dot_last(1, left, right)
+    if left.rank == 1:
+        return dot_last(1, left, swapped(right))
+    (*batch, rows, depth), columns = left.shape, right.shape[-1]
+    if left.weights and not right.weights and rows > columns:  # the lanes run along the weights, which are packed
+        order = [*range(max(left.rank, right.rank))]
+        order[-2:] = order[:-3:-1]
+    else:
+        order = None
+        assert right.memory
+        if not right.weights and right.memory.strides[-1] > 1 and rows >= _ROWS_WORTH_A_COPY:
+            right = b.place(right, b.scratch(right.shape, right.dtype))
+    left, right = left.reshaped(*batch, rows, 1, depth), swapped(right).reshaped(*right.shape[:-2], 1, columns, depth)
+    return dot_last(1, left, right, order)
+
+
+@rule(MatMul, dtypes=FLOATS | {INT32, INT64})
+def matmul(b: Builder, op: MatMul, left: Tensor, right: Tensor) -> Tensor:
+    return product(b, left, right)
+
+
+@rule(Gemm, dtypes=FLOATS)
+def gemm(b: Builder, op: Gemm, left: Tensor, right: Tensor, addend: Tensor | None = None) -> Tensor:
+    if (left.rank, right.rank) != (2, 2):
+        raise Declined
+    left, right = (swapped(b.viewable(x)) if flip else x for x, flip in ((left, op.transA), (right, op.transB)))
+    y = product(b, left, right)
+    y = y if op.alpha == 1 else y * op.alpha
+    if addend is None:
+        return y
+    addend = b.stored(addend).broadcast(y.shape)
+    return y + (addend if op.beta == 1 else addend * op.beta) if op.beta else y

@@ -1,0 +1,64 @@
+"""Sliding windows as views, and the pools."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+
+from aidge_onnx.backends.cpu.builder import Builder, Declined
+from aidge_onnx.backends.cpu.loops.reducing import MAXIMUM, SUM, reduce_last
+from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor, filled
+from aidge_onnx.backends.cpu.rulebook import rule
+from aidge_onnx.backends.cpu.rules.joining import Margins, padded
+from aidge_onnx.core.dtypes import FLOATS, INT8, UINT8
+from aidge_onnx.ops.pooling import AveragePool, MaxPool, average_counts, pool_window
+from aidge_onnx.ops.window import Window
+
+
+def channels_last(rank: int) -> tuple[int, ...]:
+    return 0, *range(2, rank), 1
+
+
+def innermost(x: Tensor) -> int:
+    return next((axis for axis in reversed(x.order) if x.shape[axis] > 1), 0)
+
+
+def window_margins(x: Tensor, window: Window, positions: Sequence[int] | None = None) -> Margins:
+    """The padding that the windows at that many positions reach into."""
+    axes = zip(x.shape[2:], window.before, window.reach(positions or window.output), strict=True)
+    return [(head, max(0, reach - head - size)) for size, head, reach in axes]
+
+
+def staged(b: Builder, x: Tensor, spatial: Margins, order: Sequence[int] | None, fill: float = 0) -> Tensor:
+    """`x` in memory, padded, widened, and with the innermost axis that `order` has, if that is given."""
+    suits = order is None or innermost(x) == next((axis for axis in reversed(order) if x.shape[axis] > 1), 0)
+    dtype = x.widened().dtype
+    if suits and dtype == x.dtype and not any(map(any, spatial)):
+        return b.stored(x)
+    return padded(b, x, [(0, 0), (0, 0), *spatial], filled(fill, dtype), order or x.order)
+
+
+def patches(x: Tensor, window: Window) -> Tensor:
+    """[batch, channel, *position, *tap] of a padded tensor."""
+    positions = map(Axis, window.output, range(2, x.rank), window.strides)
+    taps = map(Axis, window.kernel, range(2, x.rank), window.dilations)
+    return x.view([Axis(x.shape[0], 0), Axis(x.shape[1], 1), *positions, *taps])
+
+
+@rule(MaxPool, dtypes=FLOATS | {INT8, UINT8})
+def max_pool(b: Builder, op: MaxPool, x: Tensor) -> Tensor:
+    if any(b.node.outputs[1:]):
+        raise Declined
+    window = pool_window(op, x.shape)
+    x = staged(b, x, window_margins(x, window), None, MAXIMUM.identity(x.widened().dtype))
+    return reduce_last(x.rank - 2, MAXIMUM, patches(x, window), order=x.order)
+
+
+@rule(AveragePool, dtypes=FLOATS)
+def average_pool(b: Builder, op: AveragePool, x: Tensor) -> Tensor:
+    window, counts = pool_window(op, x.shape), reduce(np.multiply.outer, average_counts(op, x.shape))
+    x = staged(b, x, window_margins(x, window), None)
+    total = reduce_last(x.rank - 2, SUM, patches(x, window), order=x.order)
+    return total / (float(counts.max()) if counts.min() == counts.max() else Tensor.of(counts.astype(x.dtype)))

@@ -1,0 +1,235 @@
+"""Winograd's convolution: tiles of the input and the kernel are evaluated at a few points, multiplied, interpolated.
+
+A tile of m outputs of a kernel of r taps takes m + r - 1 multiplications instead of m * r, along each axis.
+A NaN or an infinity would spread over its whole tile, so one in the result abandons the run to the plain kernels.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from aidge_onnx.backends.cpu.builder import Builder
+from aidge_onnx.backends.cpu.loops.expressions import Part
+from aidge_onnx.backends.cpu.loops.reducing import dot_last
+from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor, apply
+from aidge_onnx.backends.cpu.native.code import Reg
+from aidge_onnx.backends.cpu.native.maths import multiply_add
+from aidge_onnx.backends.cpu.native.target import Target
+from aidge_onnx.backends.cpu.rules.sliding import channels_last, staged, window_margins
+from aidge_onnx.core.dtypes import FLOAT32, Array
+from aidge_onnx.ops.window import Window
+
+# By the size of a tile: the points are 0, plus and minus each of these, and infinity. They keep the rounding low.
+_POINTS = {4: (1.0,), 6: (0.625, 1.5), 8: (0.5, 1.0, 2.0)}
+_MOST_POINTS = 36
+_MOST_WEIGHT_BYTES = 20 << 20
+_BAND_BYTES = 3 << 20
+Grid = dict[tuple[int, ...], Tensor]
+
+
+class Tiling(NamedTuple):
+    """Along one axis. With a dilation, that many tiles are interleaved."""
+
+    outputs: int
+    taps: int
+    dilation: int
+    size: int
+
+    @property
+    def points(self) -> int:
+        return self.outputs + self.taps - 1
+
+    @property
+    def span(self) -> int:
+        return self.outputs * self.dilation
+
+    @property
+    def tiles(self) -> int:
+        return -(-self.size // self.span)
+
+
+def plan(target: Target, x: Tensor, w: Tensor, window: Window) -> tuple[Tiling, ...] | None:
+    """The tiling that is expected to be the fastest, if that clearly beats the plain sum."""
+    outputs, inputs = w.shape[:2]
+    if w.weights is None or w.dtype != FLOAT32 or max(window.strides) > 1 or min(outputs, inputs) < 16:
+        return None
+
+    def cycles(tilings: Sequence[Tiling]) -> float:
+        points, tiles = (
+            math.prod(t.points for t in tilings),
+            x.shape[0] * math.prod(t.tiles * t.dilation for t in tilings),
+        )
+        weight_bytes = 4 * points * inputs * outputs
+        if (
+            not 1 < points <= _MOST_POINTS
+            or weight_bytes > _MOST_WEIGHT_BYTES
+            or (points > 8 and max(t.points for t in tilings) > 6)
+        ):
+            return math.inf
+        products = max(tiles * points * inputs * outputs / (2 * target.lanes), weight_bytes / 5)
+        return products + tiles * points * (inputs + outputs) * (3.5 / target.lanes + 0.2)
+
+    choices = [
+        [Tiling(points - taps + 1, taps, dilation, size) for points in _POINTS if points > taps]
+        if taps > 1
+        else [Tiling(1, 1, 1, size)]
+        for taps, dilation, size in zip(window.kernel, window.dilations, window.output, strict=True)
+    ]
+    best = min(product(*choices), key=cycles, default=None)
+    plain = x.shape[0] * math.prod(window.output) * w.size / (2 * target.lanes)
+    return best if best and cycles(best) < 0.85 * plain and plain > 200_000 else None
+
+
+def convolve(b: Builder, x: Tensor, w: Tensor, window: Window, tilings: Sequence[Tiling]) -> Tensor:
+    assert w.weights
+    (outputs, inputs), batch, order = w.shape[:2], x.shape[0], channels_last(x.rank)
+    x = staged(b, x, window_margins(x, window, [t.tiles * t.span for t in tilings]), order)
+    points = list(product(*(range(t.points) for t in tilings)))
+    sizes = tuple((t.points, t.taps) for t in tilings)
+    kernel = Tensor.of(w.weights.then(_evaluated_kernel, sizes, shape=(len(points), inputs, outputs))).transposed(
+        (0, 2, 1)
+    )
+
+    def parts() -> Iterator[Part]:
+        for band in _bands(tilings, 4 * batch * len(points) * (inputs + outputs)):
+            rows = batch, *(size for t, tiles in zip(tilings, band, strict=True) for size in (len(tiles), t.dilation))
+            every = [range(t.dilation) for t in tilings]
+            grid = _along_axes({p: _element(tilings, band, every, p, x) for p in points}, tilings, _evaluate)
+            evaluated, products = (_planes(b, len(points), rows, channels) for channels in (inputs, outputs))
+            b.store([(evaluated.at(0, i), grid[p]) for i, p in enumerate(points)])
+            left = evaluated.reshaped(len(points), math.prod(rows), 1, inputs)
+            sums = dot_last(1, left, kernel.reshaped(len(points), 1, outputs, inputs))
+            b.store([(products.reshaped(*sums.shape), sums)])
+            yield from _interpolated(products, points, tilings, band)
+
+    return Tensor.deferred((batch, outputs, *window.output), FLOAT32, order, parts)
+
+
+def _bands(tilings: Sequence[Tiling], tile_bytes: int) -> Iterator[list[range]]:
+    """Ranges of tiles whose evaluations stay in the cache."""
+    whole = [range(t.tiles) for t in tilings]
+    axis = next((axis for axis, tiles in enumerate(whole) if len(tiles) > 1), 0)
+    count = min(-(-tile_bytes * math.prod(t.tiles * t.dilation for t in tilings) // _BAND_BYTES), 32)
+    step = -(-len(whole[axis]) // count)
+    for start in whole[axis][::step]:
+        yield [tiles[start : start + step] if i == axis else tiles for i, tiles in enumerate(whole)]
+
+
+def _planes(b: Builder, count: int, rows: Sequence[int], channels: int) -> Tensor:
+    """[count, *rows, channels], spaced so that the planes do not compete for the same cache sets."""
+    size = math.prod(rows) * channels
+    return (
+        b.scratch((count, (-(-size // 16) | 1) * 16), FLOAT32).sliced({1: range(size)}).reshaped(count, *rows, channels)
+    )
+
+
+def _element(
+    tilings: Sequence[Tiling], tiles: Sequence[range], phases: Sequence[range], place: Sequence[int], image: Tensor
+) -> Tensor:
+    """[batch, tile, phase, tile, phase, ..., channel]: the element at `place` in each of these tiles of `image`."""
+    axes, start = [Axis(image.shape[0], 0)], {}
+    for axis, (t, own, interleaved, i) in enumerate(zip(tilings, tiles, phases, place, strict=True), 2):
+        axes += [Axis(len(own), axis, t.span), Axis(len(interleaved), axis)]
+        start[axis] = own.start * t.span + interleaved.start + i * t.dilation
+    return image.view([*axes, Axis(image.shape[1], 1)], start)
+
+
+def _interpolated(
+    products: Tensor, points: Sequence[tuple[int, ...]], tilings: Sequence[Tiling], band: Sequence[range]
+) -> Iterator[Part]:
+    for chosen in product(*map(_alike, tilings, band)):
+        tiles, phases, counts = zip(*chosen, strict=True)
+        ranges = {2 * i + 2: range(own.start - band[i].start, own.stop - band[i].start) for i, own in enumerate(tiles)}
+        region = products.sliced(ranges | {2 * i + 3: own for i, own in enumerate(phases)})
+        grid = _along_axes({p: region.at(0, i) for i, p in enumerate(points)}, tilings, _interpolate)
+        places = product(*map(range, counts))
+        yield [(partial(_element, tilings, tiles, phases, place), apply(_finite, grid[place])) for place in places]
+
+
+def _alike(t: Tiling, tiles: range) -> list[tuple[range, range, int]]:
+    """Tiles and phases, by how many of their outputs lie within the result."""
+    whole, (count, longer) = t.size // t.span, divmod(t.size % t.span, t.dilation)
+    last = range(max(whole, tiles.start), tiles.stop)
+    groups = [
+        (range(tiles.start, min(whole, tiles.stop)), range(t.dilation), t.outputs),
+        (last, range(longer), count + 1),
+        (last, range(longer, t.dilation), count),
+    ]
+    return [group for group in groups if all(group)]
+
+
+def _finite(x: Reg) -> Reg:
+    x.code.require(abs(x) < math.inf)
+    return x
+
+
+def _along_axes(
+    grid: Grid, tilings: Sequence[Tiling], transform: Callable[[Tiling, list[Tensor]], list[Tensor]]
+) -> Grid:
+    for axis, t in enumerate(tilings):
+        lines = [(place[:axis], place[axis + 1 :]) for place in grid if place[axis] == 0 and t.points > 1]
+        results = {line: transform(t, [grid[*line[0], i, *line[1]] for i in range(t.points)]) for line in lines}
+        grid = {(*head, i, *tail): x for (head, tail), line in results.items() for i, x in enumerate(line)} or grid
+    return grid
+
+
+def _evaluate(t: Tiling, line: list[Tensor]) -> list[Tensor]:
+    """Opposite points differ only in the sign of their odd part."""
+    rows = _matrices(t.points, t.taps)[0]
+    result = [_combination(rows[0], line)]
+    for row in rows[1:-1:2]:
+        even, odd = _combination(row[::2], line[::2]), _combination(row[1::2], line[1::2])
+        result += [even + odd, even - odd]
+    return [*result, _combination(rows[-1], line)]
+
+
+def _interpolate(t: Tiling, line: list[Tensor]) -> list[Tensor]:
+    pairs = list(zip(line[1:-1:2], line[2:-1:2], strict=True))
+    parity = [plus + minus for plus, minus in pairs], [plus - minus for plus, minus in pairs]
+    return [
+        _combination(
+            [i == 0, *(point**i for point in _POINTS[t.points]), i == t.outputs - 1],
+            [line[0], *parity[i % 2], line[-1]],
+        )
+        for i in range(t.outputs)
+    ]
+
+
+def _combination(factors: Sequence[float] | Array, terms: Sequence[Tensor]) -> Tensor:
+    used = sorted(((float(f), x) for f, x in zip(factors, terms, strict=True) if f), key=lambda pair: pair[0] != 1)
+
+    def combine(first: Reg, *others: Reg) -> Reg:
+        total = first if used[0][0] == 1 else first * used[0][0]
+        for (factor, _), x in zip(used[1:], others, strict=True):
+            total = total + x if factor == 1 else multiply_add(x, factor, total)
+        return total
+
+    return apply(combine, *(x for _, x in used))
+
+
+@cache
+def _matrices(size: int, taps: int) -> tuple[Array, Array]:
+    """What evaluates a tile of the input, and what evaluates the kernel, by Lagrange's formula."""
+    if size == 1:
+        return np.ones((1, 1)), np.ones((1, 1))
+    points = np.array([0, *(sign * point for point in _POINTS[size] for sign in (1, -1))])
+    others = [np.delete(points, i) for i in range(size - 1)]
+    for_input = [np.append(np.poly(roots)[::-1], 0) for roots in others] + [np.poly(points)[::-1]]
+    for_kernel = [p ** np.arange(taps) / np.prod(p - roots) for p, roots in zip(points, others, strict=True)]
+    return np.array(for_input), np.array([*for_kernel, np.eye(taps)[-1]])
+
+
+def _evaluated_kernel(w: Array, sizes: tuple[tuple[int, int], ...]) -> Array:
+    """[point, in channel, out channel]"""
+    matrix = np.ones((1, 1))
+    for size, taps in sizes:
+        matrix = np.kron(matrix, _matrices(size, taps)[1])
+    by_tap = w.reshape(*w.shape[:2], -1).T
+    with np.errstate(all="ignore"):
+        return np.asarray(matrix.astype(FLOAT32) @ by_tap.reshape(len(by_tap), -1)).reshape(-1, *by_tap.shape[1:])
