@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-import mmap
 from pathlib import Path, PureWindowsPath
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 from onnx import TensorProto
 
 from aidge_onnx.core.dtypes import STRING, Array, as_dtype
 from aidge_onnx.core.errors import ModelError
+from aidge_onnx.core.mapped import release_pages
 from aidge_onnx.protos.tensors import read_tensor, stored_bits, to_bytes
 
 _MAPPED_FILES = 128
@@ -95,17 +95,8 @@ class DataWriter:
         offset, flat, step = self.file.tell(), array.reshape(-1), _CHUNK // array.itemsize
         for start in range(0, flat.size, step):
             self.file.write(to_bytes(flat[start : start + step]))
-            _release(array)
+            release_pages(array)
         tensor.data_location = TensorProto.EXTERNAL
         for key, value in ("location", self.location), ("offset", offset), ("length", self.file.tell() - offset):
             tensor.external_data.add(key=key, value=str(value))
         return True
-
-
-def _release(array: Array) -> None:
-    """Give back the pages of a mapped array, so that copying it does not make all of it resident."""
-    owner: Any = array
-    while isinstance(owner, np.ndarray):
-        owner = owner.base
-    if isinstance(owner, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED") and memoryview(owner).readonly:
-        owner.madvise(mmap.MADV_DONTNEED)

@@ -221,5 +221,15 @@ class TreeEnsembleClassifier(NumberedTrees):
     def forest(self) -> Forest:
         return self._forest("class", len(self.labels))
 
+    @cached_property
+    def shares_one_score(self) -> bool:
+        """ONNX is silent here. For the converters and for onnxruntime, the one score is that of the second class."""
+        return self.forest.width == 2 and len(np.unique(self.forest.targets)) == 1
+
+    @cached_property
+    def scores_probability(self) -> bool:
+        """A shared score is a probability if no weight is negative, and otherwise a margin."""
+        return self.post_transform in ("NONE", "PROBIT") and bool((self.forest.weights >= 0).all())
+
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type]:
         return classifier_types(inputs, self.labels, self.forest.width)

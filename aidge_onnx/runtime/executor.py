@@ -66,6 +66,11 @@ class Executor:
                     del data[value]
         return [data[value] if value in data else _weight(value) for value in self.outputs]
 
+    def only_stage(self) -> Stage | None:
+        """The stage that ran last, if it does all the work."""
+        stages = self._stages[0]
+        return stages[0] if stages and stages[0].stretch.end == len(self.nodes) else None
+
     def stage(self, position: int, state: State) -> Stage:
         """The stage that starts at this node, for the shapes in `state`."""
         stages = self._stages[position]

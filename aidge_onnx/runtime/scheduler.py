@@ -22,6 +22,7 @@ from aidge_onnx.runtime.feeds import check_feeds
 from aidge_onnx.runtime.ledger import Ledger
 from aidge_onnx.runtime.plan import MemoryPlan, make_plan, stand_ins
 from aidge_onnx.runtime.profile import Profile, Stopwatch, summarise
+from aidge_onnx.runtime.shortcut import Shortcut
 from aidge_onnx.runtime.specialise import State
 from aidge_onnx.runtime.support import require_support
 from aidge_onnx.runtime.tape import Tape
@@ -64,12 +65,17 @@ class Scheduler:
         self._options = Options(backend, threads or usable_cores(), inplace and not trains, trains, provider, device)
         self._ledger = Ledger()
         self._tape: Tape | None = None
+        self._shortcut: Shortcut | None = None
         self._prepare()
 
     def forward(self, inputs: Mapping[str, Any]) -> dict[str, Data]:
         """The outputs by name, in the graph's order. The caller owns them."""
+        if (shortcut := self._shortcut) and (outputs := shortcut.run(inputs)):
+            return outputs
         if self._training is None:
-            return self._run(inputs, None)
+            outputs = self._run(inputs, None)
+            self._shortcut = Shortcut.after(self._executor(inputs), inputs)
+            return outputs
         executor, state = self._begin(inputs)
         # The caller may change its arrays before backward reads them.
         state.data |= {self._inputs[name]: _owned(state.data[self._inputs[name]], set()) for name in inputs}

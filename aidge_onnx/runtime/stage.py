@@ -8,7 +8,7 @@ from itertools import groupby
 
 import numpy as np
 
-from aidge_onnx.backends.layout import Layout
+from aidge_onnx.backends.layout import Layout, is_plannable
 from aidge_onnx.backends.lowering import Lowering
 from aidge_onnx.backends.steps import Abandoned, Memory, Step, ViewStep, Watch
 from aidge_onnx.backends.transfers import move
@@ -22,7 +22,8 @@ from aidge_onnx.runtime.memory import ALIGNMENT, allocate
 from aidge_onnx.runtime.observer import Observer
 from aidge_onnx.runtime.specialise import State, Stretch
 
-_WORTH_WRITING_DIRECTLY = 1 << 15
+_WORTH_ADDRESSING = 1 << 14
+"""Below this many bytes, copying an input or an output is quicker than handing its address to generated code."""
 
 
 class Stage:
@@ -37,9 +38,13 @@ class Stage:
             for value in dict.fromkeys(self.outputs)
             if value in written
             and lowering.layout(value) == Layout.dense(value)
-            and value.tensor.nbytes >= _WORTH_WRITING_DIRECTLY
+            and value.tensor.nbytes >= _WORTH_ADDRESSING
         ]
         """Large outputs, which are written straight into the caller's arrays instead of being copied there."""
+        self.is_native = all(step.native or isinstance(step, ViewStep) for step in self.steps) and all(
+            is_plannable(value) and lowering.layout(value).base in self.allocation.buffers for value in self.outputs
+        )
+        """It is one call of generated code, and each of its results is a new array."""
         self.traffic = Traffic(stretch.operands)
         self._idle: list[_Frame] = []
         self._options = lowering.options
@@ -57,19 +62,22 @@ class Stage:
 
     def run(self, state: State, watch: Watch | None) -> None:
         stretch = self.stretch
+        results = self.call([state.data[value] for value in stretch.inputs], watch)
+        state.data.update(zip(stretch.outputs, results, strict=True))
+        state.data.update(stretch.folded)
+        state.fixed.update(stretch.folded)
+
+    def call(self, inputs: Sequence[Data], watch: Watch | None = None) -> list[Data]:
         try:
             frame = self._idle.pop()  # each call in flight has its own
         except IndexError:
             frame = _Frame(self)
         try:
-            results = frame.run([state.data[value] for value in stretch.inputs], watch)
+            results = frame.run(inputs, watch)
         except Abandoned:
-            return self._plain.run(state, watch)
+            results = [np.array(x, order="C") if self.is_native else x for x in self._plain.call(inputs, watch)]
         self._idle.append(frame)
-        state.data.update(zip(stretch.outputs, results, strict=True))
-        state.data.update(stretch.folded)
-        state.fixed.update(stretch.folded)
-        return None
+        return results
 
     def release(self) -> None:
         """Give back the arenas that no call is using."""
@@ -100,6 +108,9 @@ class _Frame:
                 planned.add(value)
             elif layout and base is not value:
                 self.borrowed[value] = layout
+        small = (v for v in stage.inputs if stage.is_native and is_plannable(v) and v.tensor.nbytes < _WORTH_ADDRESSING)
+        self.copied = {value: np.empty(value.tensor.dims, value.tensor.dtype) for value in small}
+        data |= self.copied
         self.memory = Memory(arena, stage.layouts, data, frozenset(planned))
         self.transient = [value for value in dict.fromkeys((*used, *stage.inputs)) if value not in data]
         work = [step for step in stage.steps if not isinstance(step, ViewStep)]
@@ -112,7 +123,10 @@ class _Frame:
         memory = self.memory
         data = memory.data
         for value, x in zip(self.inputs, inputs, strict=True):
-            data[value] = _ready(x) if isinstance(x, np.ndarray) else x
+            if value in self.copied:
+                data[value][...] = x
+            else:
+                data[value] = _ready(x) if isinstance(x, np.ndarray) else x
         for value in self.direct:
             data[value] = np.empty(value.tensor.dims, value.tensor.dtype)
         for value, layout in (self.borrowed if watch else self.borrowed_and_seen).items():

@@ -35,7 +35,9 @@ def test_a_loop_counts_its_body_apart_and_encloses_it_in_the_trace(backend):
     assert (calls["loop"], calls["inner"]) == (1, 3)
     outer, *inner = json.loads(json.dumps(profile.chrome_trace()))["traceEvents"]
     assert (outer["name"], outer["ph"], outer["args"]["shapes"]) == ("loop", "X", [[2, 6]])
-    assert all(outer["ts"] <= event["ts"] <= event["ts"] + event["dur"] <= outer["ts"] + outer["dur"] for event in inner)
+    assert all(
+        outer["ts"] <= event["ts"] <= event["ts"] + event["dur"] <= outer["ts"] + outer["dur"] for event in inner
+    )
     assert profile.seconds * 1e6 == pytest.approx(outer["dur"])
 
 

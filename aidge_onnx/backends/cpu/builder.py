@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from aidge_onnx.backends.cpu.loops.expressions import Expr, Load, loads, rewrite
 from aidge_onnx.backends.cpu.loops.nest import Nest
 from aidge_onnx.backends.cpu.loops.schedule import Schedule, schedule
-from aidge_onnx.backends.cpu.loops.tensor import Tensor
+from aidge_onnx.backends.cpu.loops.tensor import Tensor, dense_strides
 from aidge_onnx.backends.cpu.native.target import Target
 from aidge_onnx.backends.cpu.steps import Launch, NativeStep
 from aidge_onnx.backends.layout import Layout
@@ -43,6 +43,11 @@ class Builder:
         self._tensors: dict[Value, Tensor] = {}
         self._values: dict[Tensor, Value] = {}
         self._launches: list[Launch] = []
+
+    @property
+    def wants_more(self) -> bool:
+        """Whether any output of the node but its first is read."""
+        return any(value and value.is_used for value in self.node.outputs[1:])
 
     @property
     def result(self) -> TensorType:
@@ -142,7 +147,7 @@ def _window(layout: Layout) -> Tensor:
 
 def _needs_copy(output: Tensor) -> bool:
     """Generated code gathers a strided output faster than NumPy would."""
-    return not output.can_reshape([output.size]) or output.reshaped(output.size).expr.strides not in ((0,), (1,))
+    return output.memory is not None and output.memory.strides != dense_strides(output.shape)
 
 
 def _substituted(x: Tensor, stand_in: Load, content: Tensor) -> Tensor:

@@ -31,13 +31,12 @@ class CpuCompiler:
         builder, inlined = Builder(lowering, backend, current()), _computed_once(nodes, claimed)
         for node in nodes:
             if node in claimed and _apply(claimed[node], node, builder):
-                for value in node.results:
-                    if value not in inlined or len(builder.unstored.get(value, ())) > _MOST_FUSED:
+                for value in filter(builder.unstored.__contains__, node.results):
+                    if value not in inlined or len(builder.unstored[value]) > _MOST_FUSED:
                         builder.stored(builder.tensor(value))
             else:
-                for value in node.inputs:
-                    if value in builder.unstored:
-                        builder.stored(builder.tensor(value))
+                for value in filter(builder.unstored.__contains__, node.reads()):
+                    builder.stored(builder.tensor(value))
                 lowering.add_kernel(node)
 
     def _compiles(self, node: Node, lowering: Lowering, backend: str) -> bool:
@@ -73,8 +72,8 @@ def _apply(rule: Rule, node: Node, builder: Builder) -> bool:
     try:
         found = rule.function(builder, node.op, *inputs)
         offered = found if isinstance(found, tuple) else (found,)
-        results = {value: x for value, x in zip(node.outputs, offered, strict=False) if value}
-        if [x.shape for x in results.values()] != [value.shape for value in node.results]:
+        results = {value: x for value, x in zip(node.outputs, offered, strict=False) if value and value.is_used}
+        if [x.shape for x in results.values()] != [value.shape for value in node.results if value.is_used]:
             raise Declined
     except ValueError:
         return False

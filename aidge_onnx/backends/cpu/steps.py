@@ -88,7 +88,7 @@ class _Program:
         self._rows, cells = np.array(rows, np.int64), np.zeros(_ABSOLUTE + 1 + len(self._moving), np.int64)
         self._cells, where = cells.data, (self._rows.ctypes.data, len(rows), cells.ctypes.data)
         if threads > 1 and sum(launch.shared_cycles for launch in launches) > _CYCLES_WORTH_WAKING:
-            self._call = lambda: team(threads).run(*where)
+            self._call: Callable[[], int] = lambda: team(threads).run(*where)
         else:
             self._call = partial(run_program(), *where, None)
 

@@ -26,12 +26,9 @@ def tree_ensemble_regressor(op: TreeEnsembleRegressor, x: Array) -> Array:
 def tree_ensemble_classifier(op: TreeEnsembleClassifier, x: Array) -> tuple[Array, Array]:
     forest = op.forest
     scores = _scores(forest, x, "SUM")
-    if forest.width == 2 and len(np.unique(forest.targets)) == 1:
-        # ONNX is silent here. For the converters and for onnxruntime, the one score is that of the second class:
-        # its probability if no weight is negative, and otherwise a margin.
+    if op.shares_one_score:
         score = _based(scores[:, forest.targets[:1]], op.base[-1:])
-        is_probability = op.post_transform in ("NONE", "PROBIT") and (forest.weights >= 0).all()
-        scores = np.hstack([1 - score, score]) if is_probability else both_classes(score)
+        scores = np.hstack([1 - score, score]) if op.scores_probability else both_classes(score)
     else:
         scores = _based(scores, op.base)
     return op.labels[scores.argmax(1)], transformed(op.post_transform, scores)

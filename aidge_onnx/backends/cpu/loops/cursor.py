@@ -24,11 +24,11 @@ def stream_of(load: Load) -> Stream:
 
 
 class Cell(NamedTuple):
-    """`count` positions in a vector of `lanes`: along `axis` from `start`, and displaced by `shifts` along others."""
+    """`length` positions in a vector of `lanes`: along `axis` from `start`, and displaced by `shifts` along others."""
 
     axis: int
     start: int
-    count: int
+    length: int
     lanes: int
     shifts: tuple[tuple[int, int], ...] = ()
 
@@ -67,7 +67,7 @@ class Cursor:
     def value(self, expr: Expr, cell: Cell) -> Reg:
         key: Hashable = expr, cell
         if isinstance(expr, Load) and expr.shift is None:  # other cells may hold the same elements
-            key = expr, cell.offset(expr), cell.lanes, cell.stride(expr) and cell.count
+            key = expr, cell.offset(expr), cell.lanes, cell.stride(expr) and cell.length
         if key not in self.known:
             if isinstance(expr, Apply):
                 self.known[key] = expr.function(*(self.value(operand, cell) for operand in expr.operands))
@@ -82,10 +82,10 @@ class Cursor:
         if load.shift and any(inner.strides[cell.axis] for inner in loads([load.shift])):
             shifts = self.value(load.shift, cell)
             pointers = [
-                code.advance(pointer, shifts.lane(i) + i * stride, load.dtype.itemsize) for i in range(cell.count)
+                code.advance(pointer, shifts.lane(i) + i * stride, load.dtype.itemsize) for i in range(cell.length)
             ]
             return access.gather(code, pointers, load.dtype, cell.lanes)
         if load.shift:
-            shift = self.value(load.shift, cell._replace(start=0, count=1, lanes=1))
+            shift = self.value(load.shift, cell._replace(start=0, length=1, lanes=1))
             pointer = code.advance(pointer, shift.lane(0), load.dtype.itemsize)
-        return access.load(code, pointer, load.dtype, stride, cell.lanes if load.in_panels else cell.count, cell.lanes)
+        return access.load(code, pointer, load.dtype, stride, cell.lanes if load.in_panels else cell.length, cell.lanes)

@@ -17,7 +17,7 @@ from aidge_onnx.core.dtypes import INT64
 
 
 def arguments(schedules: Sequence[Schedule]) -> dict[Stream, Load]:
-    """A kernel takes one address for all the loads that move alike: that of the first. Equal kernels then share code."""
+    """A kernel takes one address for all the loads that move alike: that of the first. So more kernels are equal."""
     first: dict[Stream, Load] = {}
     for schedule in schedules:
         for load in (*schedule.nest.targets, *schedule.nest.loads):

@@ -50,6 +50,8 @@ class Reducer:
     combine: Callable[[Reg, Reg], Reg]
     identity: Callable[[DType], float]
     cost: int = 1
+    in_order: bool = False
+    """The elements must be combined one after another, so that equal sums round alike."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -55,7 +55,7 @@ def emit_tile(cursor: Cursor, nest: Nest, tile: Tile, rows: int, width: int, pre
 
 
 def _store(cursor: Cursor, target: Load, cells: Sequence[Cell], vectors: Sequence[Reg]) -> None:
-    offsets = [[cell.offset(target) + lane * cell.stride(target) for lane in range(cell.count)] for cell in cells]
+    offsets = [[cell.offset(target) + lane * cell.stride(target) for lane in range(cell.length)] for cell in cells]
     access.store(cursor.code, cursor.address(target, 0), vectors, offsets)
 
 

@@ -66,6 +66,7 @@ class _Profile:
     registers: int
     terms: tuple[_Access, ...]
     term_work: int
+    in_order: bool
     others: tuple[tuple[_Access, int], ...]
     targets: tuple[tuple[tuple[int, ...], int], ...]
     work: int
@@ -90,6 +91,7 @@ def best_tile(nest: Nest, target: Target) -> tuple[Tile, float]:
             target.registers,
             tuple(access(expr) for expr in inner if isinstance(expr, Load)),
             sum(isinstance(expr, Apply) for expr in inner) + (nest.reduce.reducer.cost if nest.reduce else 0),
+            bool(nest.reduce and nest.reduce.reducer.in_order),
             tuple(Counter(access(expr) for expr in outer if isinstance(expr, Load)).items()),
             tuple(Counter(load.strides for load in nest.targets).items()),
             2 * sum(isinstance(expr, Apply) for expr in outer),
@@ -119,7 +121,7 @@ def _candidates(nest: _Profile) -> Iterator[Tile]:
                 if _registers(nest, tile) > nest.registers:
                     break
                 yield tile
-        for width in {min(size, 4), min(size, 2)} if nest.reduced[-1] >= nest.lanes else ():
+        for width in {min(size, 4), min(size, 2)} if nest.reduced[-1] >= nest.lanes and not nest.in_order else ():
             vectors = min(8 // width, 4, nest.reduced[-1] // nest.lanes)
             yield Tile(lane_axis, width, 1 << (width - 1).bit_length(), others[0], horizontal=vectors)
 

@@ -18,10 +18,8 @@ _TANH = (
     (1, 0.13381027, 0.0034955896, 2.0609106e-05, 1.3354692e-08),
     (1, 0.46714342, 0.025876988, 0.00032856374, 7.7765714e-07),
 )
-_ERF = (
-    (1.1283791, 0.19025572, 0.051564425, 0.0036019573, 0.00023058783),
-    (1, 0.50194216, 0.11301674, 0.014469588, 0.0010582216, 2.3120203e-05, -1.1159106e-07),
-)
+_ERF_NEAR_ZERO = 1.1283791, -0.37612525, 0.11282141, -0.026778905, 0.0050119553, -0.00060903176
+_LOG_ERFC = -1.5940974, -2.471621, -0.83015716, -0.045273863, 0.010308274, -0.0016340207, 0.00012479821
 
 
 def multiply_add(x: Reg, y: Operand, z: Operand) -> Reg:
@@ -71,13 +69,17 @@ def polynomial(x: Reg, coefficients: Sequence[float]) -> Reg:
 
 def exp(x: Reg) -> Reg:
     vanishes = x < -104  # computing that zero by underflow is very slow on some processors
-    x = where(vanishes, 0, at_most(x, 89))
+    fraction, power = _exp_apart(where(vanishes, 0, at_most(x, 89)))
+    half = power >> 1  # two factors reach the subnormals and infinity
+    return where(vanishes, 0, fraction * _two_to(half) * _two_to(power - half))
+
+
+def _exp_apart(x: Reg) -> tuple[Reg, Reg]:
+    """exp(x) as a number near 1 and a power of two."""
     shifted = multiply_add(x, 1 / math.log(2), _ROUNDER)
     whole = shifted - _ROUNDER
     rest = multiply_add(whole, -_LN2_LOW, multiply_add(whole, -_LN2_HIGH, x))
-    power = shifted.convert("bitcast", INT32) - 0x4B400000  # the bits of _ROUNDER
-    half = power >> 1  # two factors reach the subnormals and infinity
-    return where(vanishes, 0, polynomial(rest, _EXP) * _two_to(half) * _two_to(power - half))
+    return polynomial(rest, _EXP), shifted.convert("bitcast", INT32) - 0x4B400000  # the bits of _ROUNDER
 
 
 def _two_to(power: Reg) -> Reg:
@@ -96,20 +98,18 @@ def log(x: Reg) -> Reg:
     return where(x > 0, where(x < math.inf, result, x), where(x.equals(0), x.like(-math.inf), math.nan))
 
 
-def _saturating(x: Reg, end: float, numerator: Sequence[float], denominator: Sequence[float]) -> Reg:
-    """An odd rational function that reaches 1 at `end`."""
-    inner = clip(x, -end, end)
-    square = inner * inner
-    ratio = inner * polynomial(square, numerator) / polynomial(square, denominator)
-    return clip(where(abs(x) >= end, x, ratio), -1, 1)
-
-
 def tanh(x: Reg) -> Reg:
-    return _saturating(x, 9, *_TANH)
+    inner = clip(x, -9, 9)
+    square = inner * inner
+    ratio = inner * polynomial(square, _TANH[0]) / polynomial(square, _TANH[1])
+    return clip(where(abs(x) >= 9, x, ratio), -1, 1)
 
 
 def erf(x: Reg) -> Reg:
-    return _saturating(x, 3.93, *_ERF)
+    """Away from 0 it is 1 - erfc, so that the tail of Gelu, which is 1 + erf, has the right last bit."""
+    fraction, power = _exp_apart(polynomial(at_most(abs(x), 4) - 0.9, _LOG_ERFC))
+    far = multiply_add(-fraction, _two_to(power), 1).intrinsic("copysign", x)
+    return where(abs(x) < 0.9, x * polynomial(x * x, _ERF_NEAR_ZERO), far)
 
 
 def sigmoid(x: Reg) -> Reg:

@@ -51,15 +51,18 @@ def runnable() -> dict[str, Target]:
         features = llvm.get_host_cpu_features()
     except RuntimeError:
         features = llvm.FeatureMap()
-    host = triple, llvm.get_host_cpu_name(), features.flatten()
+    host: tuple[str, str, str] = triple, llvm.get_host_cpu_name(), features.flatten()
     if not triple.startswith("x86_64"):
         is_arm = triple.startswith(("aarch64", "arm64"))
-        return {"neon" if is_arm else "generic": Target(*host, 16, 32 if is_arm else 16, is_arm, is_arm, l2)}
+        if is_arm:
+            return {"neon": Target(*host, 16, 32, True, True, l2)}
+        return {"generic": Target(*host, 16, 16, False, False, l2)}
     targets = {}
     if all(features.get(name) for name in ("avx512f", "avx512vl", "avx512bw", "avx512dq")):
         targets["avx512"] = Target(*host, 64, 32, True, True, l2)
     if all(features.get(name) for name in ("avx2", "fma", "f16c")):
-        targets["avx2"] = Target(*((triple, "x86-64-v3", "") if targets else host), 32, 16, True, True, l2)
+        processor = (triple, "x86-64-v3", "") if targets else host
+        targets["avx2"] = Target(*processor, 32, 16, True, True, l2)
     if features.get("sse4.2"):
         targets["sse4"] = Target(triple, "x86-64-v2", "", 16, 16, False, True, l2)
     return targets or {"generic": Target(*host, 16, 16, False, False, l2)}

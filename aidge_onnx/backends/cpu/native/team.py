@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from ctypes import CFUNCTYPE, c_int64, c_void_p
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -41,13 +41,18 @@ def _work() -> Callable[[int, int], None]:
     return CFUNCTYPE(None, c_void_p, c_int64)(address)
 
 
+def _give_way() -> Any:
+    if sys.platform == "win32":
+        return ctypes.windll.kernel32.SwitchToThread
+    return ctypes.CDLL(None).sched_yield
+
+
 class Team:
     """The calling thread and `size - 1` workers. It serves one call at a time; the others run alone meanwhile."""
 
     def __init__(self, size: int) -> None:
-        give_way = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
         board = _immortal(np.zeros(runner.COUNTERS + size * runner.LINE, np.int64))
-        board[[runner.THREADS, runner.YIELD]] = size, ctypes.cast(give_way, c_void_p).value
+        board[runner.THREADS], board[runner.YIELD] = size, ctypes.cast(_give_way(), c_void_p).value or 0
         self._board, self._busy = board.ctypes.data, threading.Lock()
         self._bells = [threading.Lock() for _ in range(1, size)]
         for thread, bell in enumerate(self._bells, 1):

@@ -51,7 +51,7 @@ def _spacing(indices: Array) -> tuple[int, list[int]] | None:
     """The first index and the step along each axis, if they give all the others."""
     first = int(indices.flat[0])
     steps = [int(indices.take(1, axis).flat[0]) - first if n > 1 else 0 for axis, n in enumerate(indices.shape)]
-    grid = sum((i * step for i, step in zip(np.indices(indices.shape, sparse=True), steps, strict=True)), first)
+    grid = first + np.tensordot(np.array(steps, INT64), np.indices(indices.shape), 1)
     return (first, steps) if np.array_equal(indices, grid) else None
 
 

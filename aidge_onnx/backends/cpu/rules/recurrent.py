@@ -130,6 +130,6 @@ def recurrent(
         before, after = (own.sliced({0: range(i, i + steps)}).over_time() for i in (0, 1))
         step = _Step(b, functions[d], projected.over_time(), r.at(0, d), r_bias, before, after, cells.at(0, d))
         b.recur(steps, {RNN: _rnn, GRU: _gru, LSTM: _lstm}[type(op)](op, step))
-        if any(b.node.outputs[1:2]):
+        if b.wants_more:
             b.store([(last.at(0, d), own.at(0, steps))])
     return states.sliced({0: range(1, steps + 1)}), last, cells

@@ -14,9 +14,10 @@ from aidge_onnx.backends.cpu.loops.expressions import Reducer
 from aidge_onnx.backends.cpu.loops.reducing import MAXIMUM, MINIMUM, PRODUCT, SUM, reduce_last
 from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor, apply
 from aidge_onnx.backends.cpu.native import maths as m
+from aidge_onnx.backends.cpu.native.code import Reg, where
 from aidge_onnx.backends.cpu.rulebook import SINGLES, rule
 from aidge_onnx.backends.cpu.rules.views import reshape
-from aidge_onnx.core.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, INT64, Array
+from aidge_onnx.core.dtypes import FLOAT16, FLOAT32, FLOAT64, FLOATS, INT32, INT64, Array
 from aidge_onnx.ops.axes import axis_of
 from aidge_onnx.ops.reduction import Reduction
 
@@ -83,10 +84,39 @@ def global_max_pool(b: Builder, op: Any, x: Tensor) -> Tensor:
     return reduced(b, MAXIMUM, x, range(2, x.rank))
 
 
+def first_extreme(b: Builder, reducer: Reducer, x: Tensor, axis: int, keepdims: bool) -> Tensor:
+    """The index of the first maximum or minimum, or of the first NaN."""
+    x, size = b.stored(x), x.shape[axis]
+    if size >= 2**31:
+        raise Declined
+    places = Tensor.of(np.arange(size, dtype=INT32).reshape(-1, *[1] * (x.rank - axis - 1)))
+    extreme = b.stored(reduced(b, reducer, x, [axis]))
+    found = apply(lambda place, x, extreme: where(x.equals(extreme) | m.is_nan(x), place, size), places, x, extreme)
+    return reduced(b, MINIMUM, found, [axis], keepdims).cast(INT64)
+
+
+@rule(ops.ArgMax, ops.ArgMin, dtypes=FLOATS | {INT32, INT64})
+def arg_extreme(b: Builder, op: Any, x: Tensor) -> Tensor:
+    if op.select_last_index:
+        raise Declined
+    return first_extreme(
+        b, MAXIMUM if isinstance(op, ops.ArgMax) else MINIMUM, x, axis_of(op.axis, x.rank), op.keepdims
+    )
+
+
 def softmax_over(b: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
+    def held(y: Tensor) -> Tensor:
+        return b.stored(apply(_with_11_bits, y) if x.dtype == FLOAT16 else y)
+
     x = b.stored(x)
-    weights = b.stored(apply(m.exp, x - b.stored(reduced(b, MAXIMUM, x, axes))))
-    return weights / b.stored(reduced(b, SUM, weights, axes))
+    weights = held(apply(m.exp, x - b.stored(reduced(b, MAXIMUM, x, axes))))
+    return weights / held(reduced(b, SUM, weights, axes))
+
+
+def _with_11_bits(x: Reg) -> Reg:
+    """For float16, the definition of Softmax holds the exponentials and their sum at that precision."""
+    bits = x.convert("bitcast", INT32)
+    return where(m.is_nan(x), x, (bits + 0xFFF + (bits >> 13 & 1) & -0x2000).convert("bitcast", FLOAT32))
 
 
 @rule(ops.Softmax, dtypes=SINGLES)
@@ -117,12 +147,12 @@ def per_channel(b: Builder, x: Tensor, vector: Tensor) -> Tensor:
 
 @rule(ops.LayerNormalization, dtypes=FLOATS)
 def layer_normalization(b: Builder, op: Any, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> Tensor:
-    if any(b.node.outputs[1:]):
+    if b.wants_more:
         raise Declined
     return _scaled(b, standardised(b, x, range(axis_of(op.axis, x.rank), x.rank), op.epsilon), scale, bias)
 
 
-@rule(ops.RMSNormalization, ops.SimplifiedLayerNormalization, dtypes=FLOATS)
+@rule(ops.RMSNormalization, dtypes=FLOATS)
 def rms_normalization(b: Builder, op: Any, x: Tensor, scale: Tensor) -> Tensor:
     if x.dtype != scale.dtype:
         raise Declined
@@ -160,4 +190,4 @@ def batch_normalization(b: Builder, op: Any, x: Tensor, *parameters: Tensor) -> 
 def image_scaler(b: Builder, op: Any, x: Tensor) -> Tensor:
     if x.rank != 4:
         raise Declined
-    return x * op.scale + per_channel(b, x, Tensor.of(np.array(op.bias or [0] * x.shape[1], FLOAT32)))
+    return x * float(op.scale) + per_channel(b, x, Tensor.of(np.array(op.bias or [0] * x.shape[1], FLOAT32)))

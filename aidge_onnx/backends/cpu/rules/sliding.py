@@ -49,7 +49,7 @@ def patches(x: Tensor, window: Window) -> Tensor:
 
 @rule(MaxPool, dtypes=FLOATS | {INT8, UINT8})
 def max_pool(b: Builder, op: MaxPool, x: Tensor) -> Tensor:
-    if any(b.node.outputs[1:]):
+    if b.wants_more:
         raise Declined
     window = pool_window(op, x.shape)
     x = staged(b, x, window_margins(x, window), None, MAXIMUM.identity(x.widened().dtype))

@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import Any
 
 from aidge_onnx import ops
-from aidge_onnx.backends.cpu.builder import Builder, constant
+from aidge_onnx.backends.cpu.builder import Builder, Declined, constant
 from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor
 from aidge_onnx.backends.cpu.rulebook import MOVABLE, rule
 from aidge_onnx.ops.axes import axis_of
@@ -46,8 +46,10 @@ def identity(b: Builder, op: Any, x: Tensor) -> Tensor:
 
 
 @rule(ops.Dropout, dtypes=MOVABLE, elementwise=True)
-def dropout(b: Builder, op: Any, x: Tensor, *settings: Tensor | None) -> Tensor | tuple[()]:
-    return () if op.is_random(b.node.inputs) else x
+def dropout(b: Builder, op: Any, x: Tensor, *settings: Tensor | None) -> Tensor:
+    if op.is_random(b.node.inputs):
+        raise Declined
+    return x
 
 
 @rule(ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze, dtypes=MOVABLE)

@@ -227,7 +227,7 @@ def _matrices(size: int, taps: int) -> tuple[Array, Array]:
 
 def _evaluated_kernel(w: Array, sizes: tuple[tuple[int, int], ...]) -> Array:
     """[point, in channel, out channel]"""
-    matrix = np.ones((1, 1))
+    matrix: Array = np.ones((1, 1))
     for size, taps in sizes:
         matrix = np.kron(matrix, _matrices(size, taps)[1])
     by_tap = w.reshape(*w.shape[:2], -1).T
