@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from aidge_onnx.core.dtypes import INT64
 from aidge_onnx.core.errors import InputError
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.types import Data
@@ -81,11 +82,15 @@ class Against:
         theirs = _like(self.other[match := self.matches[name]], ours)
         self.other.settle([match])
         self.other.release(match)
-        return theirs if name in self.outputs or not measure(name, ours, theirs).mismatch else None
+        difference = measure(name, ours, theirs)
+        # Optimisers respell shapes under their old names. If that matters, it shows in what is made with them.
+        respelled = difference.differing and dense(ours).dtype == INT64 and dense(ours).ndim <= 1
+        return None if name not in self.outputs and (difference.mismatch or respelled) else theirs
 
     def _finding(self, evaluation: Evaluation, difference: Difference, theirs: Data) -> Finding:
         if not difference.beyond:
-            return Finding(verdict=Verdict.ROUNDING if difference.differing else Verdict.AGREED, isolated=difference)
+            finding = Finding(verdict=Verdict.ROUNDING if difference.differing else Verdict.AGREED, isolated=difference)
+            return as_tie(finding) if difference.differing and not is_float(dense(theirs)) else finding
         fault = Finding(verdict=Verdict.FAULT, isolated=difference, reason="the files part here")
         if is_one_step(evaluation.op_type, evaluation.outputs[difference.output], theirs, difference):
             return as_tie(fault)
@@ -100,7 +105,12 @@ def _capped(evaluation: Evaluation, bounds: Mapping[str, Bound]) -> dict[str, Bo
     capped: dict[str, Bound] = {}
     for name, bound in bounds.items():
         y = dense(evaluation.outputs[name])
-        capped[name] = np.minimum(bound, max(FLIP, 16 * epsilon(y)) * peak(y)) if is_float(y) else 0.0
+        if not is_float(y):  # a quantized number may be one step off
+            capped[name] = np.minimum(np.ceil(bound), float(y.dtype.kind in "iu" and y.itemsize <= 2))
+        elif evaluation.op_type == "DequantizeLinear":
+            capped[name] = bound
+        else:
+            capped[name] = np.minimum(bound, max(FLIP, 16 * epsilon(y)) * peak(y))
     return capped
 
 

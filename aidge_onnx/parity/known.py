@@ -161,3 +161,58 @@ def _short_inverse(evaluation: Evaluation, ours: Data, theirs: Data) -> Array | 
     axis = evaluation.attribute("axis", -2) if axis is None else axis.item()
     affected = evaluation.attribute("inverse") and evaluation.attribute("onesided") and length is not None
     return bool(affected and length.item() // 2 + 1 < x.shape[axis])
+
+
+@_known("MeanVarianceNormalization", "onnxruntime leaves out the epsilon, and so gives NaN where nothing varies")
+def _no_variance(evaluation: Evaluation, ours: Data, theirs: Data) -> Array | bool:
+    return ours.shape == theirs.shape and np.asarray(np.isnan(theirs) & (ours == 0))
+
+
+@_known("Gather", "onnxruntime copies only the first string of each slice")
+def _first_string(evaluation: Evaluation, ours: Data, theirs: Data) -> Array | bool:
+    return theirs.dtype == STRING and ours.shape == theirs.shape and np.asarray(theirs == "")
+
+
+@_known("Squeeze", "onnxruntime reads an empty list of axes as all of them")
+def _no_axes(evaluation: Evaluation, ours: Data, theirs: Data) -> Array | bool:
+    axes = evaluation.input(1)
+    return axes is not None and axes.size == 0 and np.array_equal(ours, evaluation.input(0))
+
+
+@_known("NonZero", "onnxruntime gives a scalar one index, where it has none")
+def _scalar_index(evaluation: Evaluation, ours: Data, theirs: Data) -> Array | bool:
+    return bool(evaluation.input(0).ndim == 0 and ours.shape == (0, theirs.shape[1]))
+
+
+@_known("OneHot", "before opset 11 a negative index is out of range, and onnxruntime counts it from the end")
+def _negative_index(evaluation: Evaluation, ours: Data, theirs: Data) -> Array | bool:
+    old = evaluation.original.graph.model.opsets[""] < 11
+    return (
+        old and ours.shape == theirs.shape and np.expand_dims(evaluation.input(0) < 0, evaluation.attribute("axis", -1))
+    )
+
+
+@_known("ArgMax ArgMin Hardmax ReduceMax ReduceMin TopK Unique", "the specification does not say how NaN ranks")
+def _ranked_nan(evaluation: Evaluation, ours: Data, theirs: Data) -> Array | bool:
+    if not (is_float(x := evaluation.input(0)) and np.isnan(x).any()):
+        return False
+    if evaluation.op_type.startswith("Reduce"):
+        return np.asarray(ours.shape == theirs.shape and np.isnan(ours))
+    return True
+
+
+@_known(
+    "Pow ReduceL1 ReduceL2 ReduceMean ReduceProd ReduceSum ReduceSumSquare",
+    "onnxruntime takes integers through float64",
+)
+def _through_float64(evaluation: Evaluation, ours: Data, theirs: Data) -> Array | bool:
+    if theirs.dtype not in INTEGERS or ours.shape != theirs.shape:
+        return False
+    limits, size = np.iinfo(theirs.dtype), np.abs(theirs.astype(FLOAT64))
+    saturated = (theirs == limits.max) | ((theirs == limits.min) & (limits.min < 0))
+    return np.asarray(saturated | ((size >= 2**53) & (errors(ours, theirs) <= size * 2**-48)))
+
+
+@_known("ReduceLogSum ReduceLogSumExp", "the specification does not say how a logarithm is rounded to an integer")
+def _integer_logarithm(evaluation: Evaluation, ours: Data, theirs: Data) -> Array | bool:
+    return theirs.dtype in INTEGERS and ours.shape == theirs.shape and np.asarray(errors(ours, theirs) <= 1)

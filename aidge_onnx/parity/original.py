@@ -17,7 +17,7 @@ from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorPro
 
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node
-from aidge_onnx.core.types import Data, OptionalType, TensorType, Type, type_of
+from aidge_onnx.core.types import Data, OptionalType, Type, type_of
 from aidge_onnx.parity.oracle import Oracle, OrtCannotLoad, OrtOptions
 from aidge_onnx.protos.functions import called_function, function_body
 from aidge_onnx.protos.types import write_type
@@ -68,10 +68,10 @@ class Original:
     def run(self, node: Node, inputs: Mapping[str, Data], proto: NodeProto | None = None) -> dict[str, Data]:
         """The node's results by name. `proto` is a variant of it to run instead."""
         stored, declared = proto or self.protos[node], {value.name: value.type for value in node.reads()}
-        types = tuple(_open_type(data, declared.get(name)) for name, data in inputs.items())
+        types = tuple(_type(data, declared.get(name)) for name, data in inputs.items())
         if node.op.bodies or not inputs:  # bodies read by name, and a session for a Constant serves nobody else
             return self._open_node(stored.SerializeToString(), tuple(inputs), types).run(inputs)
-        # Under plain names, all nodes of a kind share one session.
+        # Under plain names, all nodes of a kind and shape share one session.
         names = {name: f"v{i}" for i, name in enumerate([*inputs, *filter(None, stored.output)])} | {"": ""}
         plain = NodeProto()
         plain.CopyFrom(stored)
@@ -98,7 +98,13 @@ class Original:
         calls = any((f.domain, f.name) == (node.domain, node.op_type) for f in self.model.functions)
         if calls or any(attribute.HasField("g") for attribute in node.attribute):
             model.functions.extend(self.model.functions)
-        return self._open(model)
+        try:
+            return self._open(model)
+        except OrtCannotLoad:  # a branch that is not taken, say, may not suit these shapes
+            for info in model.graph.input:
+                if info.type.HasField("tensor_type"):
+                    info.type.tensor_type.ClearField("shape")
+            return self._open(model)
 
     def _open(self, model: ModelProto) -> Oracle:
         return Oracle(model, self.options, base_dir=self.base_dir)
@@ -146,8 +152,6 @@ def nodes_within(node: Node) -> list[Node]:
     return nodes
 
 
-def _open_type(data: Data, declared: Type | None) -> Type | None:
-    """A type that admits `data`, whatever its sizes."""
-    if isinstance(data, np.ndarray) and not isinstance(declared, OptionalType):
-        return TensorType(data.dtype, (None,) * data.ndim)
-    return declared or type_of(data)
+def _type(data: Data, declared: Type | None) -> Type | None:
+    is_tensor = isinstance(data, np.ndarray) and not isinstance(declared, OptionalType)
+    return type_of(data) if is_tensor else declared or type_of(data)

@@ -17,6 +17,7 @@ from aidge_onnx.parity.probing import shaken, sum_of_magnitudes
 
 Rule: TypeAlias = Callable[[Evaluation, str], Bound]
 """The error that one output may have, in units of the machine epsilon."""
+_FLOAT32_EPSILON = float(np.finfo(FLOAT32).eps)
 
 
 def _names(text: str) -> frozenset[str]:
@@ -55,7 +56,7 @@ def is_exact(evaluation: Evaluation) -> bool:
     op_type, op = evaluation.op_type, evaluation.node.op
     if op_type in ("Resize", "Upsample"):
         return bool(evaluation.attribute("mode", "nearest") == "nearest")
-    adds = evaluation.attribute("reduction") in ("add", "mul") or op_type in ("Col2Im", "Range")
+    adds = evaluation.attribute("reduction") in ("add", "mean", "mul") or op_type in ("Col2Im", "Range")
     return op_type in SELECTING or (op.exact and not (op.bodies or adds or op_type in _RULES))
 
 
@@ -73,7 +74,7 @@ def _bound(evaluation: Evaluation, name: str, y: Array) -> Bound:
     if y.itemsize >= 4:  # a kernel may flush what is below the smallest normal number to zero
         return float(own.eps) * units + float(own.tiny)
     # Narrow floats are calculated in float32, and then rounded once.
-    return float(np.finfo(FLOAT32).eps) * units + float(own.eps) * magnitude(y) + float(own.smallest_subnormal)
+    return _FLOAT32_EPSILON * units + float(own.eps) * magnitude(y) + float(own.smallest_subnormal)
 
 
 def _elementwise(units: float, floor: float = 0) -> Rule:
@@ -117,7 +118,9 @@ def _growth(length: float) -> float:
 def _softmax(evaluation: Evaluation, name: str) -> Bound:
     y = magnitude(evaluation.outputs[name])
     length = y.size / max(1.0, float(y.sum()))  # each row sums to 1
-    bound: Bound = y * (8 + _growth(length) + magnitude(np.log(y)))
+    # ONNX's definition rounds the exponentials and their sum to the element type, however narrow that is.
+    stored = max(1.0, epsilon(evaluation.outputs[name]) / _FLOAT32_EPSILON)
+    bound: Bound = y * (7 + stored + _growth(length) + magnitude(np.log(y)))
     return bound
 
 
@@ -133,15 +136,16 @@ def _interpolation(evaluation: Evaluation, name: str) -> Bound:
     return (16 + 2 * max(x.shape[2:] or x.shape)) * peak(x)
 
 
-def _recurrent(evaluation: Evaluation, name: str) -> Bound:
-    return _composite(evaluation, name) + 16  # the gates are calculated by way of numbers near 1
+def _composite_near_one(evaluation: Evaluation, name: str) -> Bound:
+    """Gates and logarithms are calculated by way of numbers near 1, however small their results."""
+    return _composite(evaluation, name) + 16
 
 
 def _quantizing(evaluation: Evaluation, name: str) -> Bound:
     """It quantizes to 8 bits on the way, where one step may flip."""
     if evaluation.op_type == "MatMulNBits" and evaluation.attribute("accuracy_level") != 4:
         return _composite(evaluation, name)
-    return peak(evaluation.outputs[name]) / 128 / float(np.finfo(FLOAT32).eps)
+    return peak(evaluation.outputs[name]) / 128 / _FLOAT32_EPSILON
 
 
 def _composite(evaluation: Evaluation, name: str) -> Bound:
@@ -149,7 +153,7 @@ def _composite(evaluation: Evaluation, name: str) -> Bound:
     y = dense(evaluation.outputs[name])
     floats: Mapping[str, Array] = {key: x for key, x in evaluation.inputs.items() if is_float(x)}
     length = min(max((x.size for x in floats.values()), default=0), 1 << 18)
-    unit = min(epsilon(y), float(np.finfo(FLOAT32).eps))
+    unit = min(epsilon(y), _FLOAT32_EPSILON)
     stages = math.sqrt(len(nodes_within(evaluation.node)))
     moved = shaken(evaluation, {key: epsilon(x) * magnitude(x) for key, x in floats.items()})[name]
     return stages * ((32 + math.sqrt(length) + 2 * epsilon(y) / unit) * peak(y) + 4 * moved / unit)
@@ -163,7 +167,8 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(PRODUCTS, _product),
     **dict.fromkeys(SUMS, _sum),
     **dict.fromkeys(_names("GridSample Resize RoiAlign Upsample"), _interpolation),
-    **dict.fromkeys(_names("GRU LSTM RNN"), _recurrent),
+    **dict.fromkeys(_names("GRU LSTM RNN"), _composite_near_one),
+    **dict.fromkeys(_names("LogSoftmax ReduceLogSum ReduceLogSumExp SoftmaxCrossEntropyLoss"), _composite_near_one),
     **dict.fromkeys(_names("DynamicQuantizeLSTM DynamicQuantizeMatMul MatMulNBits"), _quantizing),
     "BatchNormalization": _batch_normalization,
     "Softmax": _softmax,

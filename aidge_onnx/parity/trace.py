@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias
@@ -14,6 +15,7 @@ from aidge_onnx.parity.original import Evaluation, Original, is_random
 
 StandIn: TypeAlias = Callable[[Node, Mapping[str, Data]], dict[str, Data]]
 """Gives the results of a node that onnxruntime cannot run, from its inputs."""
+_NO_KERNEL = re.compile("Could not find an implementation|Failed to find kernel|No Op registered|is not a registered")
 
 
 class Trace:
@@ -113,7 +115,7 @@ class Trace:
         except (OrtCannotLoad, OrtCannotRun) as error:
             if self.stand_in is None:
                 raise
-            lacks = "Could not find an implementation" in str(error) or "is not a registered" in str(error)
+            lacks = _NO_KERNEL.search(str(error))
             self.unchecked[node] = "onnxruntime has no kernel for it" if lacks else str(error).rstrip(".")
             results = self.stand_in(node, inputs)
         if random:

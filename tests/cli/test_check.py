@@ -1,0 +1,139 @@
+"""The commands check, run and reduce."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import onnx
+import pytest
+
+import aidge_onnx as ax
+from aidge_onnx import cli
+from aidge_onnx.core import plugins
+from tests.support.faults import WRONG_SLOPE, chain
+from tests.support.models import assert_same, parse, run_ort
+
+ENDLESS = """g (float x) => (float y) { y = Loop("", yes, x) <body = b (int64 i, bool c, float a) => (bool d, float z)
+    { d = Identity(c)  z = Neg(a) }> }"""
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys, scratch_registry):
+    """Runs a command in a folder that has chain.onnx, and gives its status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+    onnx.save(chain(), "chain.onnx")
+    for backend in ("cpu", "reference"):
+        Path(f"wrong_{backend}.py").write_text(WRONG_SLOPE.format(backend=backend))
+    yield lambda line: (cli.run(line.split()), *capsys.readouterr())
+    plugins.IMPORTED.clear()
+
+
+def test_check_passes_and_says_which_inputs_it_chose(command):
+    status, out, err = command("check chain.onnx")
+    assert status == 0 and out.startswith("PASS  chain.onnx: 6 nodes") and "'x': uint8[1,64]" in err
+
+
+def test_a_wrong_kernel_from_a_plugin_is_named(command, backend):
+    status, out, _ = command(f"check chain.onnx --backend {backend} --plugin wrong_{backend}.py --html report.html")
+    assert status == 1 and "First fault: leaky" in out and "negative_slope=0.1" in out and "wrong_slope" in out
+    assert "First fault: leaky" in Path("report.html").read_text("utf-8")
+
+
+def test_saved_inputs_replay_the_same_check(command):
+    first = command("check chain.onnx --json --seed 3 --shape n=2 --save-inputs in.npz")[1]
+    assert json.loads(first)["inputs"] == {"x": "uint8[2,64]"}
+    assert command("check chain.onnx --json --inputs in.npz")[1] == first
+
+
+def test_strict_and_nothing_compared(command):
+    onnx.save(parse("g (float[2] x) => (float[2] y) { r = RandomNormalLike(x)  y = Neg(r) }"), "partly.onnx")
+    onnx.save(parse("g (float[2] x) => (float[2] y) { y = RandomNormalLike(x) }"), "random.onnx")
+    lines = "check partly.onnx", "check partly.onnx --strict", "check random.onnx"
+    assert [command(line)[0] for line in lines] == [0, 1, 2]
+
+
+def test_against_another_file(command):
+    other = chain()
+    other.graph.node[3].attribute[0].f = 0.2
+    onnx.save(other, "other.onnx")
+    status, out, _ = command("check chain.onnx --against other.onnx")
+    assert status == 1 and "First fault: leaky" in out and "the files part here" in out
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("check missing.onnx", "missing.onnx"),
+        ("check empty", "a folder with no .onnx file"),
+        ("check chain.onnx --inputs missing.npz", "Cannot read the inputs in 'missing.npz'"),
+        ("check chain.onnx --rtol -1", "not negative"),
+        ("check chain.onnx --backend gpu", "no backend named 'gpu'"),
+        ("check chain.onnx chain.onnx --html page.html", "for one model"),
+        ("check unknown.onnx --inputs missing.npz", "unsupported operators"),
+        ("run unknown.onnx --inputs missing.npz", "unsupported operators"),
+        ("run chain.onnx --shape x=1,63", "must be uint8[n,64]"),
+        ("reduce chain.onnx -o case", "nothing to reduce"),
+        ("reduce chain.onnx -o .", "not an empty folder"),
+    ],
+)
+def test_what_cannot_be_done_gets_a_message_and_status_2(command, line, message):
+    Path("empty").mkdir()
+    onnx.save(parse("g (float[2] x) => (float[2] y) { y = mine.Odd(x) }", domains={"mine": 1}), "unknown.onnx")
+    status, out, err = command(line)
+    assert (status, out) == (2, "") and message in err
+
+
+def test_run_shows_and_saves_the_outputs(command):
+    status, out, _ = command("run chain.onnx --save-inputs in.npz -o out.npz")
+    assert status == 0 and "float16[1,30]" in out
+    assert_same([np.load("out.npz")["y"]], run_ort("chain.onnx", dict(np.load("in.npz"))), 1e-3)
+
+
+def test_a_time_limit_ends_an_endless_loop(command):
+    onnx.save(parse(ENDLESS, yes=True), "endless.onnx")
+    status, _, err = command("run endless.onnx --timeout 1.5")
+    assert status == 2 and "did not end within 1.5 s" in err
+
+
+def test_reduce_writes_a_script_that_shows_the_fault(command):
+    status, out, _ = command("reduce chain.onnx --backend reference --plugin wrong_reference.py -o case")
+    assert status == 0 and "1 node (1 fault)" in out
+    environment = os.environ | {"PYTHONPATH": str(Path(ax.__file__).parents[1])}
+    shown = subprocess.run(
+        [sys.executable, "reproduce.py"], cwd="case", env=environment, capture_output=True, text=True
+    )
+    assert shown.returncode == 1 and "First fault: leaky" in shown.stdout
+
+
+def test_in_a_folder_of_models_a_crash_costs_one_row(command):
+    Path("zoo").mkdir()
+    shutil.copy("chain.onnx", "zoo/faulty.onnx")
+    for name, op_type in (("crashing", "Abs"), ("right", "Neg")):
+        onnx.save(parse(f"g (float[2] x) => (float[2] y) {{ y = {op_type}(x) }}"), f"zoo/{name}.onnx")
+    kernel = "ax.register_forward(ax.ops.Abs, 'reference')(lambda op, x: os._exit(9))"
+    Path("crash.py").write_text(f"import os, aidge_onnx as ax\nprint('chatter')\n{kernel}")
+    status, out, _ = command(
+        "check zoo --backend reference --plugin crash.py --plugin wrong_reference.py --junit r.xml"
+    )
+    assert status == 1 and "1 passed, 1 failed, 1 could not be done" in out and "first at leaky" in out
+    cases = ElementTree.parse("r.xml").findall("testsuite/testcase")
+    assert [case[0].tag for case in cases] == ["error", "failure", "system-out"]
+    assert "crashed (exit status 9)" in cases[0][0].get("message")
+
+
+def test_a_folder_of_samples_on_a_dask_cluster(command):
+    distributed = pytest.importorskip("distributed")
+    Path("samples").mkdir()
+    np.save("samples/bright.npy", np.full((1, 64), 200, np.uint8))
+    np.save("samples/dark.npy", np.full((1, 64), 120, np.uint8))
+    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=2, processes=False, **local) as cluster:
+        line = "check chain.onnx --inputs samples --backend reference --plugin wrong_reference.py --json --cluster"
+        status, out, _ = command(f"{line} {cluster.scheduler_address}")
+        assert sum(worker.state.executed_count for worker in cluster.workers.values()) == 2
+    assert status == 1 and [check["status"] for check in json.loads(out)["checks"]] == ["PASS", "FAULT"]

@@ -1,0 +1,114 @@
+"""Each kind of node: right kernels pass, and the smallest fault that its arithmetic lets one see does not."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import aidge_onnx as ax
+from aidge_onnx.core.operator import OPERATORS
+from tests.support.faults import next_float, noise, spoil
+from tests.support.models import one_node
+from tests.support.shared import trap_cases
+
+pytestmark = pytest.mark.usefixtures("scratch_registry")
+
+X, POSITIVE = noise(2, 16, 12, 12), np.abs(noise(16)) + np.float32(0.1)
+ROUNDED = {
+    "Add": ([X, X[0]], {}),
+    "Sigmoid": ([X * 8], {}),
+    "Tanh": ([X], {}),
+    "Gelu": ([X * 3], {}),
+    "Conv": ([X, noise(8, 16, 3, 3), noise(8)], {"pads": [1, 1, 1, 1]}),
+    "MatMul": ([noise(8, 4096), noise(4096, 8, seed=1)], {}),
+    "Gemm": ([noise(8, 64), noise(64, 8, seed=1), noise(8)], {"alpha": -1.0}),
+    "ReduceMean": ([X, np.array([2, 3])], {}),
+    "AveragePool": ([X], {"kernel_shape": [3, 3]}),
+    "Softmax": ([X * 10], {}),
+    "BatchNormalization": ([X, noise(16), noise(16), noise(16), POSITIVE], {}),
+    "LayerNormalization": ([X + 10, noise(12)], {}),
+    "Resize": ([X, None, np.array([1, 1, 1.7, 1.7], np.float32)], {"mode": "linear"}),
+}
+
+
+def check(op_type, inputs, change=None, backend="mine", **attributes):
+    if change:
+        spoil(OPERATORS["", op_type], backend, change)
+    return ax.compare(*one_node(op_type, inputs, **attributes), backend).nodes[0]
+
+
+@pytest.mark.parametrize("op_type", ROUNDED)
+def test_rounding_passes_and_a_pass_through_float16_does_not(op_type, backend):
+    inputs, attributes = ROUNDED[op_type]
+    assert check(op_type, inputs, backend=backend, **attributes).verdict in ("agreed", "rounding")
+    assert check(op_type, inputs, next_float, **attributes).verdict == "rounding"
+    assert check(op_type, inputs, lambda y, *_: y.astype(np.float16), **attributes).verdict == "fault"
+
+
+def test_a_sum_that_cancels_is_judged_by_the_size_of_its_terms():
+    x = np.concatenate([half := 1e4 * noise(500), -half[::-1]])
+    assert check("ReduceSum", [x], lambda y, x: y + 1).verdict == "rounding"
+    assert check("ReduceSum", [x / 1e4], lambda y, x: y + 1).verdict == "fault"
+
+
+@pytest.mark.parametrize(("op_type", "attributes"), [("Transpose", {}), ("Relu", {}), ("Cast", {"to": 11})])
+def test_moving_and_casting_are_exact(op_type, attributes):
+    assert check(op_type, [X], next_float, **attributes).verdict == "fault"
+
+
+def test_integers_are_exact_beyond_float64():
+    x = np.array([2**62], np.int64)
+    assert check("Add", [x, x // 2], lambda y, *_: y + 1).verdict == "fault"
+
+
+@pytest.mark.parametrize("special", [np.nan, np.inf])
+def test_what_is_not_finite_must_match_by_position(special):
+    x = np.array([special, 1, 2], np.float32)
+    assert check("Exp", [x], backend="reference").verdict in ("agreed", "rounding")
+    assert check("Exp", [x], lambda y, x: y[::-1]).verdict == "fault"
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn])
+def test_narrow_floats_are_compared(dtype):
+    assert check("Cast", [X.astype(dtype)], backend="reference", to=1).verdict == "agreed"
+    assert check("Cast", [X.astype(dtype)], next_float, to=1).verdict == "fault"
+
+
+@pytest.mark.parametrize(("step", "every", "verdict"), [(1, 100, "rounding"), (2, 100, "fault"), (1, 2, "fault")])
+def test_a_quantized_result_may_be_one_step_off_now_and_then(step, every, verdict):
+    offsets = step * (np.arange(X.size) % every == 0).reshape(X.shape)
+    node = check("QuantizeLinear", [X, np.float32(0.1), np.int8(0)], lambda y, *_: y + offsets)
+    assert node.verdict == verdict
+
+
+def test_a_known_difference_is_told_and_does_not_hide_a_fault_beside_it():
+    x = np.array([0.5, 2.5, 3.2], np.float32)
+    node = check("Cast", [x], backend="reference", to=22)
+    assert node.verdict == "known difference" and "away from zero" in node.reason
+    assert check("Cast", [x], lambda y, x: np.array([0, 2, 4]), to=22).verdict == "fault"
+
+
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "attributes"),
+    [
+        ("Cast", [np.array([np.nan, 1e20], np.float32)], {"to": 7}),
+        ("Cast", [np.array([1e-10, 1 / 3], np.float32)], {"to": 8}),
+        ("Slice", [X, *np.array([[3], [2**31 - 1], [1], [-1]])], {}),
+        ("Dropout", [X], {"opset": 10, "outputs": 2}),
+        ("MaxPool", [X], {"kernel_shape": [2, 2], "dilations": [2, 2], "auto_pad": "SAME_UPPER"}),
+        ("MaxPool", [X], {"kernel_shape": [3, 3], "strides": [2, 2], "auto_pad": "VALID", "ceil_mode": 1}),
+        ("Conv", [X, noise(2, 16, 1, 1)], {"strides": [6, 6], "auto_pad": "SAME_UPPER"}),
+        ("Resize", [X, None, np.array([1, 1, 1.05, 1.05], np.float32)], {"mode": "linear"}),
+        ("Gather", [np.array([["a", "b"], ["c", "d"]], object), np.array([1])], {}),
+        ("NonZero", [np.float32(1)], {}),
+        ("ReduceSum", [np.array([2**62, 1])], {}),
+        ("MeanVarianceNormalization", [np.ones(2, np.float32)], {"axes": [0]}),
+    ],
+)
+def test_where_onnxruntime_departs_from_the_specification_there_is_no_false_alarm(op_type, inputs, attributes):
+    # A later onnxruntime may have mended it.
+    assert check(op_type, inputs, backend="reference", **attributes).verdict in ("known difference", "agreed")
+
+
+@pytest.mark.parametrize("folder", trap_cases())
+def test_no_false_alarm_on_the_trap_cases(folder):
+    assert not ax.compare(folder / "model.onnx", folder / "test_data_set_0", "reference").faults
