@@ -97,7 +97,8 @@ class Subject:
         self.is_close_without_fault = self.is_close()
         self.nodes = defaultdict(list)
         for node in self.graph.all_nodes():
-            if len(node.outputs) == 1 and not node.op.bodies and node.op_type != "Constant":
+            plain = len(node.outputs) == 1 and not node.op.bodies and node.op_type != "Constant"
+            if plain and FORWARD.serves(node.op, "reference"):
                 self.nodes[node.op_type].append(node)
 
     def is_close(self):

@@ -38,7 +38,7 @@ def _program() -> None:
     """
 
 
-def run(arguments: list[str] | None = None) -> int:
+def invoke(arguments: list[str] | None = None) -> int:
     """Run a command and return its exit status. A command returns its status, or None for 0."""
     try:
         return int(_program.main(arguments, "aidge-onnx", standalone_mode=False) or 0)
@@ -58,6 +58,9 @@ def run(arguments: list[str] | None = None) -> int:
     return NOT_DONE
 
 
+run = invoke  # until the command of that name is imported
+
+
 def _complain(message: str) -> None:
     click.echo("\n".join(map(printable, f"Error: {message}".split("\n"))), err=True)
 
@@ -66,4 +69,4 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a terminal's code page may lack a name's letters
-    sys.exit(run())
+    sys.exit(invoke())

@@ -29,7 +29,7 @@ def command(tmp_path, monkeypatch, capsys, scratch_registry):
     onnx.save(chain(), "chain.onnx")
     for backend in ("cpu", "reference"):
         Path(f"wrong_{backend}.py").write_text(WRONG_SLOPE.format(backend=backend))
-    yield lambda line: (cli.run(line.split()), *capsys.readouterr())
+    yield lambda line: (cli.invoke(line.split()), *capsys.readouterr())
     plugins.IMPORTED.clear()
 
 

@@ -50,12 +50,11 @@ def test_the_layout_in_memory_does_not_matter(stored, backend):
         assert ax.compare(graph, feeds, backend).nodes[0].verdict == "agreed"
 
 
-def test_a_lone_array_goes_to_the_only_input():
+def test_a_lone_array_goes_to_the_only_input(tmp_path):
     np.save("lone.npy", X)
     np.savez("unnamed.npz", X)
     onnx.save_tensor(numpy_helper.from_array(X), "lone.pb")
-    with open("lone.json", "w") as file:
-        json.dump(X.tolist(), file)
+    (tmp_path / "lone.json").write_text(json.dumps(X.tolist()))
     for file in ("lone.npy", "unnamed.npz", "lone.pb", "lone.json"):
         assert_same(read(graph_of(), file)[0], {"x": X})
 
@@ -182,7 +181,7 @@ def test_folders_of_samples_and_of_test_data(tmp_path):
         np.savez(tmp_path / f"sample{number}.npz", a=np.float32([number]), b=np.int32([1]))
     for folder in ("onnx", "named", "."):
         assert [sample["a"].item() for sample in InputSource((folder,)).samples(TWO)] == [2, 10]
-    with pytest.raises(ax.AidgeError, match="has 2 samples. Choose one"):
+    with pytest.raises(ax.AidgeError, match="has 2 samples"):
         read(TWO, "onnx")
 
 

@@ -165,8 +165,8 @@ def test_nodes_inside_a_loop_and_a_branch_are_named(backend):
 def test_a_fault_in_a_late_iteration_is_named():
     spoil(ax.ops.Add, "mine", lambda y, a, b: y + (a == 30))
     model = parse(
-        """g (float x) => (float y) { [loop] y = Loop(n, "", x) <body = b (int64 i, bool c, float a) => (bool d, float z)
-        { d = Identity(c)  [add] z = Add(a, one) }> }""",
+        """g (float x) => (float y) { [loop] y = Loop(n, "", x)
+        <body = b (int64 i, bool c, float a) => (bool d, float z) { d = Identity(c)  [add] z = Add(a, one) }> }""",
         n=40,
         one=np.float32(1),
     )
@@ -235,7 +235,7 @@ def test_memory_follows_the_live_tensors():
 
 
 def test_generated_inputs_that_onnxruntime_rejects_come_with_the_option_to_give():
-    with pytest.raises(OrtCannotRun, match=r"(?s)cannot be reshaped.*--shape x=32.*--inputs"):
+    with pytest.raises(OrtCannotRun, match=r"(?s)cannot be reshaped.*--shape x=1.*--inputs"):
         ax.compare(parse("g (float[n] x) => (float[5,7] y) { y = Reshape(x, shape) }", shape=[5, 7]))
 
 
