@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from aidge_onnx.backends import gradients
+from aidge_onnx.backends.kernel import keywords_of
 from aidge_onnx.backends.registry import F, Registry, keys_for
 from aidge_onnx.core.discovery import import_families
 from aidge_onnx.core.dtypes import FLOAT32, HALVES, NARROW_FLOATS, Array
@@ -25,12 +24,7 @@ _NARROW = HALVES | NARROW_FLOATS
 @dataclass(frozen=True, eq=False)
 class BackwardKernel:
     function: Callable[..., Any]
-
-    @cached_property
-    def _keywords(self) -> frozenset[str]:
-        return frozenset(
-            p.name for p in inspect.signature(self.function).parameters.values() if p.kind is p.KEYWORD_ONLY
-        )
+    keywords: frozenset[str]
 
     def run(
         self,
@@ -45,9 +39,9 @@ class BackwardKernel:
         full = [np.zeros_like(y) if dy is None and y is not None else dy for dy, y in zip(dys, outputs, strict=True)]
         offered = {"y": outputs[0], "dys": full, "wanted": wanted}
         try:
-            if "dys" not in self._keywords and any(dy is not None for dy in dys[1:]):
+            if "dys" not in self.keywords and any(dy is not None for dy in dys[1:]):
                 raise ValueError("its kernel only takes the gradient of its first output")
-            keywords = {name: x for name, x in offered.items() if name in self._keywords}
+            keywords = {name: x for name, x in offered.items() if name in self.keywords}
             with np.errstate(all="ignore"):
                 result = self.function(node.op, full[0], *inputs, **keywords)
                 results = (*(result if isinstance(result, tuple) else (result,)), *[None] * len(inputs))
@@ -73,7 +67,7 @@ def register_backward(op: type[Operator], backend: str, dtypes: Iterable[Any] | 
     keys = keys_for(dtypes)
 
     def register(function: F) -> F:
-        BACKWARD.add(op, backend, keys, BackwardKernel(function))
+        BACKWARD.add(op, backend, keys, BackwardKernel(function, keywords_of(function)))
         return function
 
     return register

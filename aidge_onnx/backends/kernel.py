@@ -42,7 +42,7 @@ class Kernel:
 
     @cached_property
     def keywords(self) -> frozenset[str]:
-        return frozenset(p.name for p in self._parameters if p.kind is p.KEYWORD_ONLY)
+        return keywords_of(self.function)
 
     @cached_property
     def required(self) -> list[str]:
@@ -85,6 +85,11 @@ class Kernel:
             if bodies and isinstance(error, AidgeError):  # it names a node of the body already
                 raise
             raise NodeError.at(node, error if str(error) else type(error).__name__) from error
+
+
+def keywords_of(function: Callable[..., Any]) -> frozenset[str]:
+    """Its keyword-only parameters, by which it asks for more than its inputs."""
+    return frozenset(p.name for p in inspect.signature(function).parameters.values() if p.kind is p.KEYWORD_ONLY)
 
 
 def _first_half(arguments: Sequence[Data]) -> DType | None:

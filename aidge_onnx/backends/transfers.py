@@ -6,14 +6,13 @@ own, and its kernels take and give whatever its transfers do.
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from aidge_onnx.backends.kernel import keywords_of
 from aidge_onnx.backends.registry import BACKENDS, REFERENCE, F
 from aidge_onnx.core.errors import InputError, UnsupportedError
 from aidge_onnx.core.types import Data
@@ -36,16 +35,11 @@ HOST = Place("cpu")
 @dataclass(frozen=True)
 class Transfer:
     function: Callable[..., Data]
-
-    @cached_property
-    def _keywords(self) -> frozenset[str]:
-        return frozenset(
-            p.name for p in inspect.signature(self.function).parameters.values() if p.kind is p.KEYWORD_ONLY
-        )
+    keywords: frozenset[str]
 
     def __call__(self, data: Data, target: Place, out: Data = None) -> Data:
         offered = {"out": out, "device": target.device, "provider": target.provider}
-        return self.function(data, **{name: value for name, value in offered.items() if name in self._keywords})
+        return self.function(data, **{name: value for name, value in offered.items() if name in self.keywords})
 
 
 TRANSFERS: dict[tuple[str, str], Transfer] = {}
@@ -62,7 +56,7 @@ def register_transfer(source: str, target: str) -> Callable[[F], F]:
 
     def register(function: F) -> F:
         BACKENDS.update((source, target))
-        TRANSFERS[_memory(source), _memory(target)] = Transfer(function)
+        TRANSFERS[_memory(source), _memory(target)] = Transfer(function, keywords_of(function))
         return function
 
     return register

@@ -33,7 +33,7 @@ def checked_samples(graph: Graph, samples: Iterable[Any]) -> list[Sample]:
             f"Samples are an iterable of input dicts, such as [{{name: x}}], not {type(samples).__name__}."
         )
     inputs = {value.name: value for value in graph.required_inputs}
-    checked = []
+    checked: list[Sample] = []
     for number, sample in enumerate(samples):
         try:
             feeds = check_feeds(inputs, inputs, sample)
@@ -64,7 +64,7 @@ def observe(graph: Graph, values: Sequence[Value], samples: Sequence[Sample]) ->
 def as_read(value: Value, x: Array) -> Array:
     """What the readers of a value can tell of it: if they are all ReLU, negative numbers may as well saturate."""
     rectified = not value.is_output and all(isinstance(node.op, ReLU) for node, _ in value.uses)
-    return np.maximum(x.astype(FLOAT64), 0 if rectified else -np.inf)
+    return np.asarray(np.maximum(x.astype(FLOAT64), 0 if rectified else -np.inf))
 
 
 def calibrate(

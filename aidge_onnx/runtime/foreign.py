@@ -89,9 +89,9 @@ class _MoveStep(Step):
                     f"its transfer gives {type_of(result) or type(result)} where {target.type} is expected"
                 )
         if target not in memory.planned:
-            data[target] = result
+            data[target] = memory.detached(result)
             if target.place and target.is_static:
-                staging[target] = result
+                staging[target] = data[target]
         elif result is not out:
             np.copyto(data[target], result)
 

@@ -7,13 +7,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 from aidge_onnx.backends.steps import Step, ViewStep
+from aidge_onnx.core.dtypes import STRING
 from aidge_onnx.core.errors import InputError, UnsupportedError, did_you_mean
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.printing import labels
 from aidge_onnx.core.types import Data, Shape, TensorType
-from aidge_onnx.inference.folding import placeholder
 from aidge_onnx.runtime.executor import Executor
 from aidge_onnx.runtime.memory import ALIGNMENT, Buffer, bytes_alive
 from aidge_onnx.runtime.nested import Nested
@@ -86,7 +88,8 @@ def stand_ins(graph: Graph, shapes: Mapping[str, Any]) -> dict[str, Data]:
         if not isinstance(value.type, TensorType):
             raise UnsupportedError(f"There is no static memory plan, since the input {name!r} is not a tensor.")
         try:
-            feeds[name] = placeholder(TensorType(value.type.dtype, tuple(shapes.get(name, value.shape))))
+            element = np.array("" if value.type.dtype == STRING else 0, value.type.dtype)
+            feeds[name] = np.broadcast_to(element, tuple(shapes.get(name, value.shape)))
         except (TypeError, ValueError) as error:
             given = f"{shapes[name]!r:.60} is no shape" if name in shapes else "none is given"
             raise InputError(f"A memory plan needs the sizes of the input {value!r}, but {given}.") from error
