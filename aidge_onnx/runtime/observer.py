@@ -36,3 +36,14 @@ def introduce(step: Step, labels: Mapping[Node, str]) -> tuple[tuple[Node, ...],
     label = "+".join(labels.get(node, node.name) for node in nodes) or next((v.name for v in step.outputs if v), "")
     op_type = "+".join(node.op_type for node in nodes or step.nodes)
     return nodes, label, op_type, step.name, step.backend
+
+
+def inputs_of(step: Step) -> list[Value | None]:
+    """What its nodes read from outside it, in their order. The step itself may reach these through copies."""
+    inner = {value for node in step.nodes for value in node.results}
+    return [value for node in step.nodes for value in node.inputs if value not in inner]
+
+
+def outputs_of(step: Step) -> list[Value | None]:
+    """Without its scratch."""
+    return [value for value in step.outputs if value is None or value.producer in step.nodes]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -19,9 +19,11 @@ from aidge_onnx.core.types import Data, Shape, TensorType
 from aidge_onnx.runtime.executor import Executor
 from aidge_onnx.runtime.memory import ALIGNMENT, Buffer, bytes_alive
 from aidge_onnx.runtime.nested import Nested
-from aidge_onnx.runtime.observer import StepReport, introduce
+from aidge_onnx.runtime.observer import StepReport, inputs_of, introduce, outputs_of
 from aidge_onnx.runtime.specialise import State
 from aidge_onnx.runtime.stage import Stage
+
+Placement: TypeAlias = Literal["own", "in place", "view", "outside"]
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class PlannedStep(StepReport):
     produces: tuple[int, ...]
     """The elements of each output."""
     shapes: tuple[Shape | None, ...]
-    placement: Literal["own", "in place", "view", "outside"]
+    placement: Placement
     """Its first output has a block of its own, takes an input's, is a window on one, or is not in the arena."""
     live_bytes: int
 
@@ -108,10 +110,10 @@ def make_plan(executor: Executor, state: State) -> MemoryPlan:
     steps = [
         PlannedStep(
             *introduce(step, names),
-            tuple(map(_size, step.inputs)),
-            tuple(_protected(step, i, executor.options.inplace) for i in range(len(step.inputs))),
-            tuple(map(_size, step.outputs)),
-            tuple(value.shape for value in step.outputs if value),
+            tuple(map(_size, inputs_of(step))),
+            tuple(_protected(stage, step, value, executor.options.inplace) for value in inputs_of(step)),
+            tuple(map(_size, outputs_of(step))),
+            tuple(value.shape for value in outputs_of(step) if value),
             _placement(stage, step),
             int(alive[position]),
         )
@@ -141,21 +143,25 @@ def _size(value: Value | None) -> int:
     return value.tensor.size if value and value.is_static else 0
 
 
-def _protected(step: Step, position: int, inplace: bool) -> int:
-    value, output = step.inputs[position], step.outputs[0] if step.outputs else None
+def _protected(stage: Stage, step: Step, value: Value | None, inplace: bool) -> int:
+    output = step.outputs[0] if step.outputs else None
     if isinstance(step, ViewStep) or not (value and value.is_static):
         return 0
     covers = output and output.is_static and (output.shape, output.tensor.nbytes) == (value.shape, value.tensor.nbytes)
-    return 0 if inplace and covers and position in step.overwrites else value.tensor.size
+    read = _base(stage, value) if step.native else value
+    return 0 if inplace and covers and any(step.inputs[i] is read for i in step.overwrites) else value.tensor.size
 
 
-def _placement(stage: Stage, step: Step) -> Literal["own", "in place", "view", "outside"]:
+def _placement(stage: Stage, step: Step) -> Placement:
     def buffer(value: Value | None) -> Buffer | None:
-        layout = stage.layouts.get(value) if value else None
-        return stage.allocation.buffers.get(layout.base if layout else value) if value else None
+        return stage.allocation.buffers.get(_base(stage, value)) if value else None
 
     if isinstance(step, ViewStep):
         return "view"
     if (home := buffer(next(filter(None, step.outputs), None))) is None:
         return "outside"
     return "in place" if any(buffer(step.inputs[position]) is home for position in step.overwrites) else "own"
+
+
+def _base(stage: Stage, value: Value) -> Value:
+    return stage.layouts[value].base if value in stage.layouts else value

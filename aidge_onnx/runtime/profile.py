@@ -14,7 +14,7 @@ from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.printing import labels
 from aidge_onnx.core.types import Shape
-from aidge_onnx.runtime.observer import Observer, StepReport, introduce
+from aidge_onnx.runtime.observer import Observer, StepReport, introduce, outputs_of
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Stopwatch(Observer):
         inner = self._total - before
         self.own_seconds[step], self._total = earlier + seconds - inner, before + seconds
         self.events.append((step, start - self._zero, seconds))
-        self.shapes[step] = tuple(_shape(value, memory) for value in step.outputs if value)
+        self.shapes[step] = tuple(_shape(value, memory) for value in outputs_of(step) if value)
 
 
 def summarise(graph: Graph, runs: Sequence[Stopwatch]) -> Profile:

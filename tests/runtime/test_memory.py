@@ -44,6 +44,14 @@ def test_each_step_says_what_it_requires_protects_and_produces():
     assert (without.peak_bytes, without.steps[1].protected) == (2 * 256 + 128, (64,))
 
 
+def test_a_fused_step_counts_what_its_nodes_read_and_give_and_no_scratch():
+    conv, *_, softmax = ax.Scheduler(ax.load_onnx(DIGITS), "cpu").memory_plan({"image": (2, 1, 8, 8)}).steps
+    assert (conv.required[:3], conv.protected[0], conv.produces) == ((128, 72, 8), 128, (1024,))
+    assert (softmax.required, softmax.shapes) == ((20,), ((2, 10),))
+    (relu,) = plan_of(ax.sequential([ax.ReLU()], shape=X.shape), "cpu").steps
+    assert (relu.required, relu.protected, relu.produces) == ((64,), (0,), (64,))
+
+
 def test_a_broadcast_input_stays_protected():
     graph = ax.load_onnx(parse("g (float[8] x) => (float[8,8] y) { a = Neg(x) y = Add(a, w) }", w=X))
     assert plan_of(graph).steps[1].protected == (8, 64)
