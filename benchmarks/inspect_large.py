@@ -40,6 +40,5 @@ if __name__ == "__main__":
             child = subprocess.Popen([sys.executable, "-m", "aidge_onnx", "inspect", path], stdout=subprocess.DEVNULL)
             _, status, usage = os.wait4(child.pid, 0)
             seconds, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
-            print(
-                f"{size / 1e9:.2f} GB: {seconds:.2f} s, {cpu:.2f} s of CPU, {usage.ru_maxrss / 1e3:.0f} MB, status {status}"
-            )
+            assert status == 0
+            print(f"{size / 1e9:.2f} GB: {seconds:.2f} s, {cpu:.2f} s of CPU, {usage.ru_maxrss / 1e3:.0f} MB")

@@ -81,9 +81,9 @@ def test_scan_axes_and_directions(attributes, backwards, backend):
 
 
 def test_a_scan_of_nothing_keeps_its_state(backend):
-    model = parse(
-        f"g (float[2] s, float[?,2] x) => (float[2] t, float[?,2] y) {{ t, y = Scan<num_scan_inputs = 1, {SUM}>(s, x) }}"
-    )
+    model = parse(f"""g (float[2] s, float[?,2] x) => (float[2] t, float[?,2] y) {{
+        t, y = Scan<num_scan_inputs = 1, {SUM}>(s, x)
+    }}""")
     feeds = {"s": np.float32([1, 2]), "x": np.empty((0, 2), np.float32)}
     assert_same(run(model, feeds, backend), list(feeds.values()))
 
@@ -104,7 +104,7 @@ def test_scan_8_has_batches_and_lengths(backwards, backend):
 def test_a_loop_builds_a_sequence(backend):
     model = parse("""g (float[2,3] x, int64 n) => (seq(float[2,3]) all, float[?,3] joined) {
         empty = SequenceEmpty()
-        all = Loop(n, "", empty) <body = body (int64 i, bool go, seq(float[2,3]) s) => (bool again, seq(float[2,3]) next) {
+        all = Loop(n, "", empty) <body = b (int64 i, bool go, seq(float[2,3]) s) => (bool again, seq(float[2,3]) next) {
             factor = Cast<to = 1>(i)
             scaled = Mul(x, factor)
             next = SequenceInsert(s, scaled)
@@ -116,9 +116,9 @@ def test_a_loop_builds_a_sequence(backend):
 
 
 def test_types_pass_through_a_body_that_declares_none():
-    model = parse(
-        f"g (float[2] s, float[5,2] x) => (t, y) {{ t, y = Scan<num_scan_inputs = 1, {SUM.replace('float[2] ', '')}>(s, x) }}"
-    )
+    model = parse(f"""g (float[2] s, float[5,2] x) => (t, y) {{
+        t, y = Scan<num_scan_inputs = 1, {SUM.replace("float[2] ", "")}>(s, x)
+    }}""")
     assert [str(value.type) for value in ax.load_onnx(model).outputs] == ["float32[2]", "float32[5,2]"]
 
 
