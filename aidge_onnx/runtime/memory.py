@@ -15,7 +15,9 @@ from aidge_onnx.core.node import Value
 
 ALIGNMENT = 64
 _MOST_TO_PACK = 3000
-_CLOSE_ENOUGH, _ATTEMPTS = 1.03, 4
+_CLOSE_ENOUGH = 1.03
+_MOST_ATTEMPTS, _MOST_PLACINGS = 10, 2000
+"""For each priority, so that packing stays a small part of the first call."""
 
 
 @dataclass(eq=False)
@@ -92,8 +94,9 @@ def _donor(
 
 def _pack(buffers: list[Buffer]) -> None:
     """Try orders of placing until one comes close to the lower bound, as largest first mostly does."""
-    alive = bytes_alive(buffers, max((buffer.last for buffer in buffers), default=0) + 1)
-    tolerated, tried = int(alive.max()) * _CLOSE_ENOUGH + ALIGNMENT, []
+    padded = [Buffer(buffer.padded, buffer.first, buffer.last) for buffer in buffers]
+    alive = bytes_alive(padded, max((buffer.last for buffer in buffers), default=0) + 1)
+    tolerated, tried = int(alive.max()) * _CLOSE_ENOUGH, []
     priorities: list[Callable[[Buffer], tuple[int, int]]] = [
         lambda buffer: (-buffer.size, buffer.first),
         lambda buffer: (buffer.first, -buffer.size),
@@ -101,7 +104,7 @@ def _pack(buffers: list[Buffer]) -> None:
     ]
     for priority in priorities:
         order = sorted(buffers, key=priority)
-        for _ in range(_ATTEMPTS):
+        for _ in range(min(_MOST_ATTEMPTS, 1 + _MOST_PLACINGS // (len(buffers) + 1))):
             if (peak := _place(order)) <= tolerated:
                 return
             tried.append((peak, order))

@@ -172,11 +172,11 @@ def test_onnxruntime_is_within_a_step_on_a_real_model(name):
 def test_the_command(tmp_path, capsys):
     samples, output = str(tmp_path / "samples.npz"), tmp_path / "out.onnx"
     np.savez(samples, image=(images := normal(8, 1, 8, 8)))
-    assert cli.run(["quantize", DIGITS, "-o", str(output)]) == 2
+    assert cli.invoke(["quantize", DIGITS, "-o", str(output)]) == 2
     assert "no samples" in capsys.readouterr().err and not output.exists()
-    assert cli.run(["quantize", DIGITS, "--inputs", samples, "-o", str(output)]) == 0
+    assert cli.invoke(["quantize", DIGITS, "--inputs", samples, "-o", str(output)]) == 0
     text = capsys.readouterr().out
     assert "ties to even" in text and "SNR (dB)" in text and "Softmax (no integer kernel)" in text
-    assert cli.run(["quantize", DIGITS, "--inputs", samples, "-o", str(output), "--bits", "16", "--json"]) == 0
+    assert cli.invoke(["quantize", DIGITS, "--inputs", samples, "-o", str(output), "--bits", "16", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["layers"][0]["snr_db"] > 60
     assert_same(run_ort(output, {"image": images}), run_ort(DIGITS, {"image": images}), atol=1e-3)

@@ -159,9 +159,9 @@ def test_names_stay_text_in_the_drawing():
 def test_inspect_prints_and_draws_the_plan(tmp_path, capsys):
     plan = ax.Scheduler(ax.load_onnx(DIGITS), "reference").memory_plan({"image": (4, 1, 8, 8)})
     arguments = ["inspect", DIGITS, "--memory", "--shape", "batch=4", "--backend", "reference"]
-    assert cli.run([*arguments, "--draw", str(tmp_path / "plan.svg")]) == 0
+    assert cli.invoke([*arguments, "--draw", str(tmp_path / "plan.svg")]) == 0
     text = capsys.readouterr().out
     assert "[4,8,8,8]" in text and f"Peak:        {plan.peak_bytes:,} bytes" in text and "Lower bound" in text
     assert (tmp_path / "plan.svg").read_text(encoding="utf-8") == draw_plan(plan)
-    assert cli.run([*arguments, "--json"]) == 0
+    assert cli.invoke([*arguments, "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["memory"]["peak_bytes"] == plan.peak_bytes
