@@ -122,6 +122,8 @@ class _Frame:
     def run(self, inputs: Sequence[Data], watch: Watch | None) -> list[Data]:
         memory = self.memory
         data = memory.data
+        if watch and not self.single_calls:  # before this call's tensors are in `data`, or their addresses would stick
+            self.single_calls = [type(step).bind([step], memory) for step in self.steps]
         for value, x in zip(self.inputs, inputs, strict=True):
             if value in self.copied:
                 data[value][...] = x
@@ -143,7 +145,6 @@ class _Frame:
 
     def _run_watched(self, watch: Watch) -> None:
         memory = self.memory
-        self.single_calls = self.single_calls or [type(step).bind([step], memory) for step in self.steps]
         memory.watch = watch
         for step, call in zip(self.steps, self.single_calls, strict=True):
             if isinstance(watch, Observer):
