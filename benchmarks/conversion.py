@@ -121,6 +121,8 @@ def main():
                 totals[converter if target else "round trip"][outcome] += 1
                 if outcome != "right" and (options.verbose or outcome in ("wrong", "invalid")):
                     print(outcome, converter, name, target, " ".join(cause.split())[:400], flush=True)
+    if pool:
+        pool.shutdown()
     print(f"{options.group:24}", *(f"{outcome:>9}" for outcome in OUTCOMES))
     for row, counts in totals.items():
         print(f"{row:24}", *(f"{counts[outcome]:9}" for outcome in OUTCOMES))

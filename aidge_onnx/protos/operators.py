@@ -103,9 +103,12 @@ def spell(node: Node, opset: int) -> Form:
     if known and moved and (schema is None or schema.onnx.deprecated):
         raise Inexpressible("it is deprecated" if schema else f"it does not exist yet (it came in {known[0].version})")
 
-    for version, changes in reversed(HISTORY.get(type(op), {}).items()):
-        for change in reversed(changes):
-            (change.down if version > opset else change.since)(form, version)
+    try:
+        for version, changes in reversed(HISTORY.get(type(op), {}).items()):
+            for change in reversed(changes):
+                (change.down if version > opset else change.since)(form, version)
+    except (ValueError, IndexError) as error:
+        raise Inexpressible(f"it is not valid: {error}") from error
     schema = schema or (known[0] if known else None)
     if schema:
         _fit_values(form, schema, check_dtypes=moved)
@@ -129,8 +132,9 @@ def _fit_values(form: Form, schema: Schema, *, check_dtypes: bool) -> None:
             raise Inexpressible(f"it has at most {most} {what}{'s' * (most != 1)}")
         del values[most:]
         for position, value in enumerate(values if check_dtypes else ()):
-            if value and value.dtype is not None and not schema.takes(value.dtype, position, output=output):
-                raise Inexpressible(f"its {what} {position} cannot be {dtype_name(value.dtype)}")
+            if value and value.type and not schema.takes(value.type, position, output=output):
+                kind = value.type if value.dtype is None else dtype_name(value.dtype)
+                raise Inexpressible(f"its {what} {position} cannot be {kind}")
     for position, name in schema.required_inputs.items() if check_dtypes else ():
         if form.input(position) is None:
             raise Inexpressible(f"its input {name!r} is required")

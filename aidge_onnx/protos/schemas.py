@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import numpy as np
 import onnx
 from onnx.defs import OpSchema
 
 from aidge_onnx.core.dtypes import DType, onnx_code
+from aidge_onnx.core.types import OptionalType, SequenceType, TensorType, Type
 from aidge_onnx.protos.attributes import read_plain
 
 NEWEST_OPSET = 29
@@ -25,10 +27,23 @@ class Schema:
     defaults: dict[str, Any]
     required_inputs: dict[int, str]
 
-    def takes(self, dtype: DType, position: int, *, output: bool = False) -> bool:
+    def takes(self, type: Type | DType, position: int, *, output: bool = False) -> bool:
+        """A dtype stands for a tensor. What is not known of a type may be anything."""
         formals = self.onnx.outputs if output else self.onnx.inputs
-        wanted = f"tensor({onnx.TensorProto.DataType.Name(onnx_code(dtype)).lower()})"
-        return wanted in formals[min(position, len(formals) - 1)].types
+        start = _spelled(TensorType(type) if isinstance(type, np.dtype) else type)
+        return any(allowed.startswith(start) for allowed in formals[min(position, len(formals) - 1)].types)
+
+
+def _spelled(type: Type | None) -> str:
+    """How the schemas' name for a type starts."""
+    match type:
+        case TensorType(dtype):
+            return f"tensor({onnx.TensorProto.DataType.Name(onnx_code(dtype)).lower()})"
+        case SequenceType(element):
+            return f"seq({_spelled(element)}"
+        case OptionalType(element):
+            return f"optional({_spelled(element)}"
+    return "" if type is None else "map("
 
 
 def canonical(domain: str) -> str:

@@ -184,5 +184,5 @@ def _describe(proto: GraphProto, graph: Graph, spelling: GraphSpelling) -> None:
 
 def _described(graph: Graph) -> Iterator[Value]:
     for value in graph.values:
-        if isinstance(value.spelling, ValueSpelling) and "value_info" in value.spelling.infos:
+        if isinstance(value.spelling, ValueSpelling) and "value_info" in value.spelling.infos and not value.implicit:
             yield value

@@ -12,11 +12,14 @@ from aidge_onnx.core.fields import comparable
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.limits import NESTING
 from aidge_onnx.core.node import Node, Value
+from aidge_onnx.core.types import TensorType
 from aidge_onnx.inference.graph import Inference
 from aidge_onnx.inference.node import SMALL
+from aidge_onnx.ops.control_flow import Scan
 from aidge_onnx.protos.changes import Inexpressible
 from aidge_onnx.protos.functions import called_function, function_body
 from aidge_onnx.protos.operators import spell
+from aidge_onnx.protos.spelling import ValueSpelling
 from aidge_onnx.protos.writer import write_function
 from aidge_onnx.transforms.functions import Functions, fits
 from aidge_onnx.transforms.rules import Builder
@@ -45,6 +48,7 @@ class Lowering:
                     self._call(node, depth)
                     continue
                 released += node.inputs
+                _state_shapes(node, self.opsets)
                 for written in self._spellable(node):
                     kept = spell(written, self.opsets[written.op.domain]).inputs
                     absorbed.update((written, value) for value in written.inputs if value and value not in kept)
@@ -108,6 +112,15 @@ class Lowering:
     def _small(self, value: Value | None) -> Any:
         data = self.inference.folded.get(value, value.fixed) if value else None
         return data if data is not None and data.size <= SMALL else None
+
+
+def _state_shapes(node: Node, opsets: Mapping[str, int]) -> None:
+    """onnxruntime needs the ranks of a Scan's results, and ONNX infers less at older opsets."""
+    if isinstance(node.op, Scan) and opsets[""] < node.graph.model.opsets.get("", 0):
+        for value in node.op.body.outputs:
+            is_stated = isinstance(value.declared, TensorType) and value.declared.shape is not None
+            if isinstance(value.spelling, ValueSpelling) and not is_stated:
+                value.spelling = dataclasses.replace(value.spelling, type=None)
 
 
 def _hide(absorbed: set[tuple[Node, Value]]) -> None:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
+
+from onnx import GraphProto
 
 from aidge_onnx.core.errors import InputError
 from aidge_onnx.core.graph import Graph
@@ -24,4 +27,17 @@ def rename(graph: Graph, names: Mapping[str, str]) -> Graph:
                 raise InputError(f"Cannot rename {old!r} to {new!r}: that name is taken. Rename its holder too.")
             holder.name = graph.fresh_name(new)  # nobody outside sees it, and it would hide the outer value
         value.name = new
+    if graph.spelling:
+        graph.spelling = dataclasses.replace(
+            graph.spelling, residue=_annotations_renamed(graph.spelling.residue, names)
+        )
     return graph
+
+
+def _annotations_renamed(residue: bytes, names: Mapping[str, str]) -> bytes:
+    proto = GraphProto.FromString(residue)
+    for annotation in proto.quantization_annotation:
+        annotation.tensor_name = names.get(annotation.tensor_name, annotation.tensor_name)
+        for entry in annotation.quant_parameter_tensor_names:
+            entry.value = names.get(entry.value, entry.value)
+    return proto.SerializeToString()

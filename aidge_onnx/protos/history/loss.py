@@ -1,7 +1,7 @@
 import numpy as np
 
 from aidge_onnx.ops.loss import Dropout
-from aidge_onnx.protos.changes import BecameInput, Change, Form, Inexpressible, history
+from aidge_onnx.protos.changes import Allowed, BecameInput, Change, Form, Inexpressible, history
 
 
 class _NeverTrains(Change):
@@ -33,11 +33,13 @@ class _GainedTrainingMode(Change):
             form.attributes.pop("seed", None)
 
 
+_DEFINED_MASK = Allowed("a mask that is sure to be all true", lambda form: any(form.outputs[1:]))
+
 history(
     Dropout,
     {
         7: [_NeverTrains()],
         10: [_BooleanMask()],
-        12: [BecameInput("ratio", 1, "float32", scalar=True), _GainedTrainingMode()],
+        12: [BecameInput("ratio", 1, "float32", scalar=True), _GainedTrainingMode(), _DEFINED_MASK],
     },
 )

@@ -1,4 +1,4 @@
-from aidge_onnx.ops.normalization import BatchNormalization, GroupNormalization
+from aidge_onnx.ops.normalization import BatchNormalization, GroupNormalization, MeanVarianceNormalization
 from aidge_onnx.protos.changes import Added, Allowed, Change, Form, Inexpressible, history
 
 
@@ -30,6 +30,14 @@ class _GainedTrainingMode(Change):
             raise Inexpressible("training has five outputs")
 
 
+class _DefaultAxesWork(Change):
+    """ONNX's checker fails on an older MeanVarianceNormalization that leaves its axes out."""
+
+    def down(self, form: Form, version: int) -> None:
+        if (form.source_opset or version) >= version:
+            form.explicit = [*form.explicit, "axes"]
+
+
 def _mixed(*positions: int) -> Allowed:
     def uses(form: Form) -> bool:
         return len({value.dtype for i in positions if (value := form.input(i)) and value.dtype is not None}) > 1
@@ -46,4 +54,7 @@ history(
         15: [_mixed(0, 1, 2)],
     },
 )
+# onnxruntime's older kernel leaves the epsilon out, so a file that was promised one gets the formula.
+_EPSILON = Allowed("an epsilon", lambda form: form.source_opset is not None)
+history(MeanVarianceNormalization, {29: [_DefaultAxesWork(), _EPSILON]})
 history(GroupNormalization, {21: [Added("per_group", True)]})

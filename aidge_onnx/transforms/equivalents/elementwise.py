@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 
 from aidge_onnx.core.builtin import Identity
-from aidge_onnx.core.dtypes import BOOL, FLOAT32, FLOATS, HALVES, INT32, INTEGERS, DType
+from aidge_onnx.core.dtypes import BOOL, FLOAT32, FLOATS, HALVES, INT32, INT64, INTEGERS, DType
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.ops.activation import Clip, ReLU
@@ -106,7 +106,7 @@ def clip_by_max_and_min(op: Clip, node: Node, b: Builder) -> Value:
 @rewrite(Max, Min)
 def integer_extremes(op: Operator, node: Node, b: Builder) -> Value | None:
     beats = Greater() if isinstance(op, Max) else Less()
-    if dtype_of(node.inputs[0]) not in INTEGERS:
+    if dtype_of(node.inputs[0]) not in {INT32, INT64}:
         return None
     return reduce(lambda best, x: b(Where(), b(beats, x, best), x, best), node.inputs)
 

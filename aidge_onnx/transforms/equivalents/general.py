@@ -1,13 +1,16 @@
 """Rules for any operator, which are tried after its own."""
 
-from aidge_onnx.core.builtin import Constant
+from aidge_onnx.core.builtin import Constant, Identity
+from aidge_onnx.core.dtypes import BFLOAT16, FLOAT32, HALVES
 from aidge_onnx.core.errors import AidgeError
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
+from aidge_onnx.core.types import OptionalType
 from aidge_onnx.ops.cast import Cast, CastLike
+from aidge_onnx.ops.sequence import OptionalGetElement
 from aidge_onnx.protos.functions import function_body, has_standard_body
 from aidge_onnx.protos.operators import attributes_of
-from aidge_onnx.protos.schemas import newest_schema
+from aidge_onnx.protos.schemas import newest_schema, schema_at
 from aidge_onnx.transforms.rules import Builder, Results, dtype_of, rewrite
 
 
@@ -23,6 +26,18 @@ def cast_like(op: CastLike, node: Node, b: Builder) -> Value:
     return b(Cast(dtype_of(like), **op.settings()), x)
 
 
+@rewrite(Identity)
+def nothing(op: Identity, node: Node, b: Builder) -> Value | None:
+    """An output would need an Identity again, to have a name of its own."""
+    return None if node.results[0].is_output else node.inputs[0]
+
+
+@rewrite(OptionalGetElement)
+def not_an_optional(op: OptionalGetElement, node: Node, b: Builder) -> Value | None:
+    (x,) = node.inputs
+    return None if not x or isinstance(x.type, OptionalType | None) else b(Identity(), x)
+
+
 @rewrite(Operator)
 def known_results(op: Operator, node: Node, b: Builder) -> Results | None:
     if all(value in b.inference.folded for value in node.results):
@@ -34,6 +49,18 @@ def known_results(op: Operator, node: Node, b: Builder) -> Results | None:
 def known_inputs(op: Operator, node: Node, b: Builder) -> Results | None:
     """An attribute can take the place of an input that is computed from constants."""
     return b.again(node, [b.inference.folded.get(value, value) if value else None for value in node.inputs])
+
+
+@rewrite(Operator)
+def halves_in_float32(op: Operator, node: Node, b: Builder) -> Results | None:
+    """Arithmetic on 16-bit floats is done in float32 and rounded once. Few runtimes have any on bfloat16."""
+    exists = schema_at(op.domain, op.op_type, b.opsets[op.domain]) is not None
+    halves = HALVES if exists else {BFLOAT16}
+    if op.exact or op.bodies or not any(value.dtype in halves for value in node.reads()):
+        return None
+    inputs = [b.cast(value, FLOAT32) if value and value.dtype in HALVES else value for value in node.inputs]
+    pairs = zip(node.outputs, b.several(op, inputs, node.outputs), strict=True)
+    return [old and b.cast(new, dtype_of(old)) for old, new in pairs]
 
 
 @rewrite(Operator)

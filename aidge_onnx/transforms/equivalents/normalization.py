@@ -7,7 +7,13 @@ from aidge_onnx.ops.axes import operands
 from aidge_onnx.ops.experimental import SimplifiedLayerNormalization
 from aidge_onnx.ops.loss import Dropout
 from aidge_onnx.ops.movement import Concat
-from aidge_onnx.ops.normalization import BatchNormalization, GroupNormalization, LayerNormalization, RMSNormalization
+from aidge_onnx.ops.normalization import (
+    BatchNormalization,
+    GroupNormalization,
+    LayerNormalization,
+    MeanVarianceNormalization,
+    RMSNormalization,
+)
 from aidge_onnx.ops.reduction import ReduceMean
 from aidge_onnx.ops.shape import Expand, Reshape, Shape
 from aidge_onnx.ops.unary import Reciprocal, Sqrt
@@ -63,6 +69,14 @@ def group_normalization(op: GroupNormalization, node: Node, b: Builder) -> Value
         y = b(Reshape(), y, b(Concat(0), [0], b.dim(x, 1), [-1]))
     y = b(Add(), b(Mul(), y, b(Reshape(), scale, [-1, 1])), b(Reshape(), bias, [-1, 1]))
     return b(Reshape(), y, b(Shape(), x))
+
+
+@rewrite(MeanVarianceNormalization)
+def mean_variance_normalization(op: MeanVarianceNormalization, node: Node, b: Builder) -> Value:
+    x, axes = b.cast(node.inputs[0], _working_dtype(node.inputs[0], FLOAT32)), op.axes or None
+    centred = b(Sub(), x, b(ReduceMean(), x, axes))
+    deviation = b(Sqrt(), b(ReduceMean(), b(Pow(), centred, 2), axes))
+    return b.cast(b(Div(), centred, b(Add(), deviation, op.epsilon)), dtype_of(node.inputs[0]))
 
 
 @rewrite(BatchNormalization)

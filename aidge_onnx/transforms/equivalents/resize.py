@@ -28,13 +28,16 @@ def resize_as_upsample(op: Resize, node: Node, b: Builder) -> Value | None:
 
 
 @rewrite(Resize)
-def enlarge_then_shrink(op: Resize, node: Node, b: Builder) -> Value | None:
+def shrink_then_enlarge(op: Resize, node: Node, b: Builder) -> Value | None:
     x, _, scales = operands(node.inputs, 3)
     if not op.ceil_when_shrinking or b.opset <= 10:
         return None
     op = op.replace(ceil_when_shrinking=False)
-    smaller = b(op.replace(nearest_mode="ceil"), x, None, b(Min(), scales, 1))
-    return b(op, smaller, None, b(Max(), scales, 1))
+    for rounding, bound in (op.replace(nearest_mode="ceil"), Min()), (op, Max()):
+        part = b(bound, scales, 1)
+        if (data := b.data(part)) is None or (data != 1).any():
+            x = b(rounding, x, None, part)
+    return x
 
 
 @rewrite(Resize)
