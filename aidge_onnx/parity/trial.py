@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeAlias
 
@@ -13,18 +12,12 @@ import numpy as np
 from aidge_onnx.core.errors import AidgeError, UnsupportedError
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
-from aidge_onnx.core.types import Data, Dim, TensorType
+from aidge_onnx.core.types import Data, TensorType
 from aidge_onnx.inputs.fitting import Note
-from aidge_onnx.inputs.source import InputSource, silent
-from aidge_onnx.onnx_io.export import write_files
-from aidge_onnx.onnx_io.files import staging
-from aidge_onnx.onnx_io.load import load_onnx, read_proto
+from aidge_onnx.inputs.source import InputSource
+from aidge_onnx.onnx_io.load import read_proto
 from aidge_onnx.parity.equivalence import Verification
 from aidge_onnx.parity.oracle import Oracle, OrtCannotLoad, OrtCannotRun, OrtTooOld
-from aidge_onnx.transforms import renaming, surgery
-from aidge_onnx.transforms import simplify as simplifying
-from aidge_onnx.transforms.retarget import retarget
-from aidge_onnx.transforms.shapes import set_shapes
 
 Feeds: TypeAlias = dict[str, Data]
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, SparseTensorProto
+from onnx.defs import onnx_ml_opset_version
 
 from aidge_onnx.core.builtin import GenericOperator
 from aidge_onnx.core.dtypes import read_only
@@ -39,11 +40,12 @@ def read_model(proto: ModelProto, fetch: Fetch | None = None) -> Graph:
 
 def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     opsets = {canonical(entry.domain): entry.version for entry in imports}
-    if opsets.get("", 0) > NEWEST_OPSET:
-        raise UnsupportedError(
-            f"The model uses opset {opsets['']}, and the newest that is known is {NEWEST_OPSET}. "
-            "Upgrade this package, or export the model at an older opset."
-        )
+    for domain, newest in ("", NEWEST_OPSET), ("ai.onnx.ml", onnx_ml_opset_version()):
+        if opsets.get(domain, 0) > newest:
+            raise UnsupportedError(
+                f"The model uses opset {opsets[domain]}{domain and f' of {domain}'}, and the newest that is known is "
+                f"{newest}. Upgrade this package, or export the model at an older opset."
+            )
     return opsets
 
 

@@ -60,6 +60,7 @@ class Builder:
         self.origin, self.graph, self.opsets, self.inference = origin, origin.graph, opsets, inference
         self.opset = opsets[""]
         self.nodes: list[Node] = []
+        self._stem = origin.name or next((value.name for value in origin.results), "")
         self._depth = 0
 
     def __call__(self, op: Operator, *inputs: Any) -> Value:
@@ -128,7 +129,7 @@ class Builder:
         return self(Slice(), self(shape.Shape(), value), [axis], [axis + 1 or END])
 
     def constant(self, data: Any, dtype: DType | None = None) -> Value:
-        return self.graph.literal(np.asarray(data, dtype), self._name("Constant"))
+        return self.graph.literal(np.asarray(data, dtype), f"{self._stem}/Constant")
 
     def data(self, value: Value | None) -> Array | None:
         """What a value holds on every call, if that is known."""
@@ -148,8 +149,9 @@ class Builder:
         return self.constant(item, INT64 if isinstance(item, list | tuple) else dtype_of(like))
 
     def _name(self, kind: str) -> str:
-        stem = self.origin.name or next((value.name for value in self.origin.results), "")
-        return self.graph.fresh_name(f"{stem}/{kind}")
+        name = self.graph.fresh_name(f"{self._stem}/{kind}")
+        self.graph.model.names[name] += 0
+        return name
 
 
 def dtype_of(value: Value | None) -> DType:

@@ -9,11 +9,12 @@ from typing import Any
 
 from onnx import ValueInfoProto
 
-from aidge_onnx.core.errors import InputError, did_you_mean
+from aidge_onnx.core.errors import InputError, NodeError, UnsupportedError, did_you_mean
 from aidge_onnx.core.graph import Graph
-from aidge_onnx.core.node import Value
+from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.types import Dim, Shape, TensorType
 from aidge_onnx.inference.graph import infer_types
+from aidge_onnx.inference.node import infer_node
 from aidge_onnx.protos.spelling import ValueSpelling
 from aidge_onnx.protos.types import write_type
 from aidge_onnx.transforms.dims import symbols_of
@@ -44,10 +45,13 @@ def set_shapes(graph: Graph, shapes: Mapping[str, Sequence[Dim] | Dim]) -> Graph
             value.type = None
     with weights_as_constants(graph):
         probed = mend(graph, new) if loosened else {}
+        typed = [node for node in graph.nodes if not _failure(node)]  # a branch that is not taken may fail
         for value, shape in new.items():
             value.type = TensorType(value.tensor.dtype, shape)
             _declare(value, shape)
         infer_types(graph)
+        if failure := next(filter(None, map(_failure, typed)), None):
+            raise UnsupportedError(f"The model cannot take the new shapes. {failure}")
     for value, declared in stated.items():
         if value.is_input and value.graph is graph:
             _declare(value, declared)
@@ -61,6 +65,14 @@ def set_shapes(graph: Graph, shapes: Mapping[str, Sequence[Dim] | Dim]) -> Graph
         if isinstance(value.spelling, ValueSpelling) and (value in stated or value in new):
             value.spelling = dataclasses.replace(value.spelling, type=value.type)
     return graph
+
+
+def _failure(node: Node) -> NodeError | None:
+    try:
+        infer_node(node)
+    except NodeError as error:
+        return error
+    return None
 
 
 def _values(graph: Graph) -> Iterator[Value]:

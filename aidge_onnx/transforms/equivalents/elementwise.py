@@ -5,10 +5,10 @@ from functools import reduce
 import numpy as np
 
 from aidge_onnx.core.builtin import Identity
-from aidge_onnx.core.dtypes import BOOL, FLOAT32, FLOATS, HALVES, INT32, INT64, INTEGERS, DType
+from aidge_onnx.core.dtypes import BFLOAT16, BOOL, FLOAT32, FLOATS, HALVES, INT32, INT64, INTEGERS, DType
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
-from aidge_onnx.ops.activation import Clip, ReLU
+from aidge_onnx.ops.activation import Celu, Clip, Elu, Mish, ReLU, Softplus
 from aidge_onnx.ops.arithmetic import Add, Binary, Div, Max, Min, Mul, Pow, Sub, Sum
 from aidge_onnx.ops.axes import operands
 from aidge_onnx.ops.logic import And, Equal, Greater, IsInf, IsNaN, Less, Or, Where, Xor
@@ -109,6 +109,15 @@ def integer_extremes(op: Operator, node: Node, b: Builder) -> Value | None:
     if dtype_of(node.inputs[0]) not in {INT32, INT64}:
         return None
     return reduce(lambda best, x: b(Where(), b(beats, x, best), x, best), node.inputs)
+
+
+@rewrite(Mish, Celu)
+def by_older_activations(op: Mish | Celu, node: Node, b: Builder) -> Value | None:
+    """ONNX's own bodies for these take a dozen nodes."""
+    (x,) = node.inputs
+    if isinstance(op, Mish):
+        return b(Mul(), x, b(Tanh(), b(Softplus(), x))) if dtype_of(x) != BFLOAT16 else None
+    return b(Mul(), b(Elu(), b(Div(), x, op.alpha)), op.alpha) if op.alpha > 0 and dtype_of(x) == FLOAT32 else None
 
 
 @rewrite(Expm1)
