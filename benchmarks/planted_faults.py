@@ -27,7 +27,14 @@ SMALL = """basic_pitch dtln_2 fastestdet gtcrn magika micro_kws_qdq micro_kws_qo
 ppocr_v4_det silero_vad squeezenet_fp16 tflm_hello_world ultraface_rfb320 yunet_n_dynamic"""
 
 
-def slope(kernel, op, x, *rest):
+def kernel(op, *inputs):
+    """The first result of the reference kernel."""
+    right = FORWARD.own(op, "reference", (inputs[0].dtype, None))
+    result = right.function(op, *inputs, **{key: {"outputs": 1}.get(key) for key in right.keywords})
+    return np.asarray(result[0] if isinstance(result, tuple) else result)
+
+
+def slope(op, x, *rest):
     """The slope where the operator has one, and otherwise a gain."""
     if isinstance(op, ax.LeakyReLU):
         return kernel(op.replace(negative_slope=op.negative_slope * 1.01), x)
@@ -35,7 +42,7 @@ def slope(kernel, op, x, *rest):
     return y * y.dtype.type(1.01) if y.dtype.kind == "f" else y
 
 
-def stale_row(kernel, op, *inputs):
+def stale_row(op, *inputs):
     """The last row still holds the one before it."""
     y = np.array(kernel(op, *inputs))
     if y.ndim >= 2 and y.shape[-2] >= 2 and y.dtype != np.int64:  # int64 is a shape or an index
@@ -43,19 +50,19 @@ def stale_row(kernel, op, *inputs):
     return y
 
 
-def float16(kernel, op, *inputs):
+def float16(op, *inputs):
     y = kernel(op, *inputs)
     return y.astype(np.float16).astype(y.dtype) if y.dtype.kind == "f" else y
 
 
-def one_nan(kernel, op, *inputs):
+def one_nan(op, *inputs):
     y = np.array(kernel(op, *inputs))
     if y.dtype.kind == "f" and y.size:
         y.flat[y.size // 3] = np.nan
     return y
 
 
-def padding(kernel, op, *inputs):
+def padding(op, *inputs):
     """One more at the start of the last axis, and one fewer at its end."""
     if pads := list(getattr(op, "pads", None) or ()):
         pads[len(pads) // 2 - 1] += pads[-1] > 0
@@ -63,12 +70,12 @@ def padding(kernel, op, *inputs):
     return kernel(op.replace(pads=pads) if pads else op, *inputs)
 
 
-def swapped_axis(kernel, op, *inputs):
+def swapped_axis(op, *inputs):
     y = kernel(op, *inputs)
     return y.swapaxes(-1, -2).reshape(y.shape) if y.ndim >= 2 and y.dtype != np.int64 else y
 
 
-def rounding(kernel, op, x, *rest):
+def rounding(op, x, *rest):
     """Rounding where it should truncate, or the other way round."""
     if isinstance(op, ax.ops.QuantizeLinear) and rest[0].size == 1:
         return kernel(op, np.trunc(x / rest[0]) * rest[0], *rest)
@@ -111,15 +118,11 @@ class Subject:
 
 def plant(node, fault):
     """Pin the node to a wrong kernel. The list that is returned fills as that kernel changes results."""
-    right, changes = FORWARD.find(node, "reference"), []
-
-    def kernel(op, *inputs):
-        result = right.function(op, *inputs, **{key: {"outputs": 1}.get(key) for key in right.keywords})
-        return np.asarray(result[0] if isinstance(result, tuple) else result)
+    changes = []
 
     @ax.register_forward(type(node.op), "planted")
     def wrong(op, *inputs):
-        y = fault(kernel, op, *inputs)
+        y = fault(op, *inputs)
         stored = node.results[0].dtype or y.dtype  # float16 is calculated in float32, and rounded afterwards
         if not np.array_equal(y.astype(stored), kernel(op, *inputs).astype(stored), equal_nan=True):
             changes.append(op)
@@ -152,6 +155,7 @@ def main():
     subject_in, draw = cache(lambda folder: Subject(folder, arguments.backend)), random.Random(arguments.seed)
     counts, tried = defaultdict(Counter), set()
     for kind, (fault, operators) in FAULTS.items():
+        print(f"Planting {kind}", file=sys.stderr)
         for _ in range(100 * arguments.each):
             subject = subject_in(folder := draw.choice(arguments.models))
             choices = sorted(subject.nodes.keys() & (operators or subject.nodes.keys()))

@@ -10,7 +10,7 @@ from functools import partial
 
 from aidge_onnx.backends.lowering import Options
 from aidge_onnx.backends.registry import FORWARD, key_of
-from aidge_onnx.backends.steps import Step
+from aidge_onnx.backends.steps import Step, Watch
 from aidge_onnx.core.errors import AidgeError, NodeError
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
@@ -18,18 +18,20 @@ from aidge_onnx.core.types import Data
 from aidge_onnx.parity.alone import run_alone
 from aidge_onnx.parity.difference import measure
 from aidge_onnx.parity.isolated import IsolatedPass, Runner
-from aidge_onnx.parity.judging import Judge, as_tie, may_flip
+from aidge_onnx.parity.judging import FLIP, Judge, as_tie, may_flip
 from aidge_onnx.parity.notebook import Notebook
-from aidge_onnx.parity.original import Original, nodes_within
+from aidge_onnx.parity.original import Original, is_random, nodes_within
 from aidge_onnx.parity.results import Finding, Verdict
 from aidge_onnx.parity.trace import Trace
 from aidge_onnx.runtime.executor import Executor
 from aidge_onnx.runtime.ledger import Ledger
+from aidge_onnx.runtime.scheduler import Scheduler, usable_cores, watched
 from aidge_onnx.runtime.specialise import State
 from aidge_onnx.runtime.support import backend_for
 
 ITERATIONS = 8
 """How many runs of a subgraph are checked node by node, unless the node that holds it differs."""
+_UNSTEADY = Finding(verdict=Verdict.FAULT, reason="two calls on our side differ, here or in a node that leads here")
 
 
 class _Enough(AidgeError):
@@ -45,13 +47,31 @@ class Outcome:
 
 
 class Check:
-    def __init__(self, original: Original, options: Options, judge: Judge) -> None:
-        self.original, self.options, self.judge = original, options, judge
+    def __init__(self, original: Original, backend: str, judge: Judge) -> None:
+        self.original, self.options, self.judge = original, Options(backend, usable_cores()), judge
         self.notebook = Notebook()
         self.scenes: dict[Node, Mapping[str, Data]] = {}
         """For each faulty node, what its graph was given."""
         self._executors: dict[Graph, Executor] = {}
         self._runs: Counter[Graph] = Counter()
+
+    def run_model(self, scheduler: Scheduler, feeds: Mapping[str, Data]) -> Outcome:
+        """Watching runs the steps one at a time, so a plain call must also give what they do."""
+        graph, plain = self.original.graph, {}
+        with suppress(NodeError):  # the watched run will meet it too
+            plain = {} if any(map(is_random, graph.nodes)) else scheduler.forward(feeds)
+
+        def runner(watch: Watch) -> list[Data]:
+            outputs = watched(scheduler, feeds, watch)
+            return [outputs[value.name] for value in graph.outputs]
+
+        outcome = self.run(graph, feeds, runner)
+        for value in graph.outputs if plain and outcome.ours and not self.scenes else ():
+            difference = measure(value.name, plain[value.name], outcome.ours[value.name])
+            if value.producer and difference.relative > FLIP:
+                self.scenes[value.producer] = feeds
+                self.notebook.record(value.producer, replace(_UNSTEADY, isolated=difference))
+        return outcome
 
     def run(self, graph: Graph, given: Mapping[str, Data], runner: Runner) -> Outcome:
         first = self.trace(graph, given)

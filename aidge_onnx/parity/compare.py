@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 
 import onnxruntime
 
-from aidge_onnx.backends.lowering import Options
 from aidge_onnx.core.errors import InputError
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.types import Data, type_of
@@ -28,7 +27,7 @@ from aidge_onnx.parity.oracle import CPU, Oracle, OrtCannotLoad, OrtCannotRun, O
 from aidge_onnx.parity.original import Original, is_random
 from aidge_onnx.parity.report import Report
 from aidge_onnx.parity.results import Verdict
-from aidge_onnx.runtime.scheduler import Scheduler, usable_cores, watched
+from aidge_onnx.runtime.scheduler import Scheduler
 
 Inputs: TypeAlias = Mapping[str, Any] | InputSource | str | os.PathLike[str] | None
 
@@ -69,7 +68,8 @@ def compare(
                 notebook, outcome = _against(original, other, feeds, judge)
             sides = f"{name_of(model)}", f"{name_of(against)}, both on {engine}"
         elif scheduler is not None:
-            check, outcome = check_graph(original, scheduler, backend, feeds, judge)
+            check = Check(original, backend, judge)
+            outcome = check.run_model(scheduler, feeds)
             notebook, sides = check.notebook, (f"the backend {backend!r}", engine)
             outcome = replace(outcome, theirs=whole or outcome.theirs)
             if ort_optimize:
@@ -77,18 +77,6 @@ def compare(
     types = {name: str(type_of(data) or graph.value(name).type) for name, data in feeds.items()}
     outputs = tuple(measure(name, data, outcome.theirs[name]) for name, data in outcome.ours.items())
     return Report(name_of(model), *sides, types, tuple(notebook.results(graph)), outputs, remarks)
-
-
-def check_graph(
-    original: Original, scheduler: Scheduler, backend: str, feeds: Mapping[str, Data], judge: Judge
-) -> tuple[Check, Outcome]:
-    check, graph = Check(original, Options(backend, usable_cores()), judge), original.graph
-
-    def runner(watch: Any) -> list[Data]:
-        outputs = watched(scheduler, feeds, watch)
-        return [outputs[value.name] for value in graph.outputs]
-
-    return check, check.run(graph, feeds, runner)
 
 
 def feeds_for(graph: Graph, inputs: Inputs, note: Note) -> dict[str, Data]:

@@ -48,9 +48,8 @@ def measure(name: str, ours: Data, theirs: Data, allowed: Bound = 0.0, exempt: A
     a, b = dense(ours), dense(theirs)
     if _structure(ours) != _structure(theirs):
         mismatch = f"{_describe(ours)} where {_describe(theirs)} is expected"
-        return Difference(
-            name, b.size, b.size or 1, 0 if exempt is True else b.size or 1, *[np.inf] * 3, None, mismatch
-        )
+        size = b.size or 1
+        return Difference(name, size, size, 0 if exempt is True else size, np.inf, np.inf, np.inf, mismatch=mismatch)
     if np.array_equal(a, b) or not (error := errors(a, b)).any():
         return Difference(name, b.size)
     with np.errstate(all="ignore"):

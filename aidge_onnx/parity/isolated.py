@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -40,7 +40,7 @@ class IsolatedPass:
     def run(self, runner: Runner) -> None:
         failure, faults = None, len(self.check.scenes)
         try:
-            self._judge(dict(zip(self.graph.outputs, runner(self._watch), strict=True)), replaceable=False)
+            self._judge(dict(zip(self.graph.outputs, runner(self._watch), strict=True)), None)
         except NodeError as error:
             failure = error
             if error.node and error.node.graph is self.graph and isinstance(error.__cause__, WrongResult):
@@ -55,13 +55,15 @@ class IsolatedPass:
     def _watch(self, step: Step, results: Mapping[Value, Data]) -> dict[Value, Data]:
         for node in step.origins:
             self.check.notebook.backends[node], self.check.notebook.kernels[node] = step.backend, step.name
-        return self._judge(results, replaceable=not isinstance(step, ViewStep))
+        return self._judge(results, step)
 
-    def _judge(self, results: Mapping[Value, Data], *, replaceable: bool) -> dict[Value, Data]:
+    def _judge(self, results: Mapping[Value, Data], step: Step | None) -> dict[Value, Data]:
+        """`step` is None for the outputs of the graph."""
         trace, replacements = self.trace, {}
+        replaceable, origins = step and not isinstance(step, ViewStep), set(step.origins if step else ())
         shown = {v: x for v, x in results.items() if v.graph is self.graph and not trace.is_settled(v.name)}
         for node in dict.fromkeys(value.producer for value in shown if value.producer):
-            right = self._judge_step({value.name: shown[value] for value in node.results if value in shown})
+            right = self._judge_step({value.name: shown[value] for value in node.results if value in shown}, origins)
             for value in filter(shown.__contains__, node.results):
                 if replaceable and type_of(trace[value.name]) == type_of(shown[value]):
                     replacements[value] = trace[value.name]
@@ -70,7 +72,7 @@ class IsolatedPass:
         trace.settle(value.name for value in shown)
         return replacements
 
-    def _judge_step(self, ours: Mapping[str, Data]) -> bool:
+    def _judge_step(self, ours: Mapping[str, Data], origins: Set[Node]) -> bool:
         """Judge the results of one node, and say whether they are onnxruntime's own."""
         trace = self.trace
         for node in trace.cone(ours)[:-1]:
@@ -85,6 +87,9 @@ class IsolatedPass:
                 self._record(node, self._alone(node))
             return False
         finding = self.check.judge.judge(evaluations, ours)
+        if finding.verdict is Verdict.FAULT and len(wider := trace.cone(ours, origins)) > len(evaluations):
+            # The step calculated a settled value anew instead of reading it, so that rounding counts too.
+            finding = self.check.judge.judge(list(map(trace.evaluation, wider)), ours)
         if len(group) > 1:
             self.check.notebook.groups |= dict.fromkeys(group, group)
         narrow = len(evaluations) > 1 and finding.verdict is Verdict.FAULT

@@ -17,7 +17,7 @@ from aidge_onnx.inputs.fitting import Note
 from aidge_onnx.inputs.source import silent
 from aidge_onnx.parity.case import Case
 from aidge_onnx.parity.checking import Check
-from aidge_onnx.parity.compare import Inputs, check_graph, compare, feeds_for, is_generated, run_whole
+from aidge_onnx.parity.compare import Inputs, compare, feeds_for, is_generated, run_whole
 from aidge_onnx.parity.judging import Judge
 from aidge_onnx.parity.opening import Model, opened
 from aidge_onnx.parity.oracle import CPU, OrtOptions
@@ -45,7 +45,8 @@ def reduce(
         graph, scheduler = original.graph, Scheduler(original.graph, backend)
         feeds = feeds_for(graph, inputs, note)
         run_whole(original, feeds, options, generated=is_generated(inputs))
-        check, _ = check_graph(original, scheduler, backend, feeds, Judge(rtol, atol))
+        check = Check(original, backend, Judge(rtol, atol))
+        check.run_model(scheduler, feeds)
         fault = next((result for result in check.notebook.results(graph) if result.verdict is Verdict.FAULT), None)
         if fault is None:
             raise InputError("There is nothing to reduce: the check finds no fault with these inputs and options.")

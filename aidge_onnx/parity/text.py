@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from aidge_onnx.core.errors import printable
 from aidge_onnx.parity.difference import Difference, worst_of
+from aidge_onnx.parity.judging import FLIP
 from aidge_onnx.parity.results import NodeResult, Verdict
 
 if TYPE_CHECKING:
@@ -54,6 +55,8 @@ def context(report: Report) -> Iterator[str]:
             yield f"The outputs differ by up to {error(worst)} of their largest value, in {worst.output!r}."
         else:
             yield "The outputs are identical."
+        if worst.relative > FLIP and not any(node.tie or node.reason for node in report.nodes) and not report.faults:
+            yield "No node is at fault, so rounding grows on the way; --html shows where."
 
 
 def details(node: NodeResult) -> Iterator[tuple[str, str]]:

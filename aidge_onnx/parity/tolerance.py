@@ -133,7 +133,7 @@ def _batch_normalization(evaluation: Evaluation, name: str) -> Bound:
 def _interpolation(evaluation: Evaluation, name: str) -> Bound:
     """The rounding of a coordinate grows with its size, and moves the result by a share of the whole range."""
     x = evaluation.input(0)
-    return (16 + 2 * max(x.shape[2:] or x.shape)) * peak(x)
+    return (16 + 2 * int(max(x.shape[2:] or x.shape))) * peak(x)
 
 
 def _composite_near_one(evaluation: Evaluation, name: str) -> Bound:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import TypeAlias
 
 from aidge_onnx.core.graph import Graph
@@ -70,9 +70,9 @@ class Trace:
     def is_needed(self, name: str) -> bool:
         return self._readers[name] > 0
 
-    def cone(self, names: Iterable[str]) -> list[Node]:
-        """The nodes between the settled values and these ones, in order."""
-        return self._ancestors(names, self.is_settled)
+    def cone(self, names: Iterable[str], through: Container[Node | None] = ()) -> list[Node]:
+        """The nodes between the settled values and these ones, in order. It does not stop at those in `through`."""
+        return self._ancestors(names, lambda name: self.is_settled(name) and self.producers.get(name) not in through)
 
     def settle(self, names: Iterable[str]) -> None:
         """Declare that nobody will ask how these values came about."""

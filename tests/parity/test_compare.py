@@ -83,6 +83,12 @@ def test_a_kernel_that_raises_is_an_error_that_names_the_node():
         ax.compare(chain(), backend="mine")
 
 
+def test_a_kernel_that_is_wrong_only_on_its_first_call_is_a_fault():
+    calls = iter([2.0])
+    spoil(ax.LeakyReLU, "mine", lambda y, x: y * next(calls, 1.0))
+    assert "two calls on our side differ" in ax.compare(chain(), backend="mine").first_fault.reason
+
+
 FOLDED = "g (float[8] x) => (float[8] y) { [table] t = Exp(w)  [pick] p = Max(x, t)  [negate] y = Neg(p) }"
 
 
