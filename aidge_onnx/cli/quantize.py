@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 import click
 
 from aidge_onnx.cli._shared import json_option, model_argument, note, plugin_option, print_json, print_table
-from aidge_onnx.core.errors import InputError, printable
+from aidge_onnx.core.errors import printable
 
 if TYPE_CHECKING:
     from aidge_onnx.quantization.report import QuantizationReport
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     "files",
     metavar="[NAME=]PATH",
     multiple=True,
-    help="Typical inputs: an .npz, .npy, .pb or .json file, or a folder of samples. Required.",
+    help="Typical inputs: an .npz, .npy, .pb or .json file, which may stack samples, or a folder. Required.",
 )
 @click.option("-o", "--output", metavar="OUT", required=True, help="The quantized model to write.")
 @click.option("--bits", type=click.Choice([8, 16]), default=8, show_default=True, help="The width of the integers.")
@@ -46,18 +46,16 @@ def command(
     Example:
       aidge-onnx quantize models/digits_cnn.onnx --inputs samples.npz -o digits_int8.onnx
     """
-    from aidge_onnx.inputs.source import InputSource
     from aidge_onnx.onnx_io.export import export_onnx
     from aidge_onnx.onnx_io.load import load_onnx
     from aidge_onnx.quantization.quantize import quantize
     from aidge_onnx.quantization.report import measure
+    from aidge_onnx.quantization.samples import read_samples
     from aidge_onnx.runtime.scheduler import Scheduler
 
     graph = load_onnx(model)
     Scheduler(graph)  # the model's own faults come before missing inputs
-    if not files:
-        raise InputError("There are no samples. Give typical inputs with --inputs, from which to learn the ranges.")
-    samples = list(InputSource(files).samples(graph, note))
+    samples = list(read_samples(graph, files, note))
     quantized = quantize(graph, samples, bits, calibration=calibration)
     report = measure(graph, quantized, samples)
     export_onnx(quantized, output)

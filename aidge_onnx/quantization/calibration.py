@@ -3,52 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from collections.abc import Iterator, Sequence
+from typing import Literal, TypeAlias
 
 import numpy as np
 
-from aidge_onnx.core.dtypes import FLOAT64, FLOATS, Array, DType
-from aidge_onnx.core.errors import InputError
+from aidge_onnx.core.dtypes import FLOAT64, Array, DType
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
-from aidge_onnx.core.types import Data
 from aidge_onnx.ops.activation import ReLU
 from aidge_onnx.quantization.arithmetic import to_fixed, to_float
-from aidge_onnx.runtime.feeds import check_feeds
+from aidge_onnx.quantization.samples import Sample
 from aidge_onnx.runtime.scheduler import Scheduler
 
 Method: TypeAlias = Literal["minmax", "mse"]
-Sample: TypeAlias = Mapping[str, Data]
 
 WIDEST_EXPONENT = 60
 """The product of two such scales is still a normal float32."""
 _CANDIDATES = 6
-
-
-def checked_samples(graph: Graph, samples: Iterable[Any]) -> list[Sample]:
-    """Copies, since they are read more than once and an iterator may fill one array again and again."""
-    if isinstance(samples, Mapping | np.ndarray | str) or not isinstance(samples, Iterable):
-        raise InputError(
-            f"Samples are an iterable of input dicts, such as [{{name: x}}], not {type(samples).__name__}."
-        )
-    inputs = {value.name: value for value in graph.required_inputs}
-    checked: list[Sample] = []
-    for number, sample in enumerate(samples):
-        try:
-            feeds = check_feeds(inputs, inputs, sample)
-        except InputError as error:
-            raise InputError(f"In sample {number}: {error}") from error
-        for value, x in feeds.items():
-            if isinstance(x, np.ndarray) and x.dtype in FLOATS and not np.isfinite(x).all():
-                raise InputError(
-                    f"In sample {number}, the input {value.name!r} has NaN or infinity, which no scale can cover. "
-                    "Leave that sample out."
-                )
-        checked.append({value.name: x.copy() if isinstance(x, np.ndarray) else x for value, x in feeds.items()})
-    if all(sample and all(np.size(x) == 0 for x in sample.values()) for sample in checked):
-        raise InputError("There are no samples. Quantizing needs typical inputs, to learn the range of each tensor.")
-    return checked
 
 
 def observe(graph: Graph, values: Sequence[Value], samples: Sequence[Sample]) -> Iterator[list[Array]]:

@@ -21,8 +21,9 @@ from aidge_onnx.ops.convolution import Conv
 from aidge_onnx.ops.matrix import Gemm
 from aidge_onnx.ops.quantize import DequantizeLinear, QuantizeLinear
 from aidge_onnx.quantization.arithmetic import as_multiplier, to_fixed
-from aidge_onnx.quantization.calibration import Method, calibrate, checked_samples, covering_exponent
+from aidge_onnx.quantization.calibration import Method, calibrate, covering_exponent
 from aidge_onnx.quantization.layers import scale_and_zero
+from aidge_onnx.quantization.samples import checked_samples
 from aidge_onnx.quantization.selection import LAYERS, REARRANGING, operands, select
 from aidge_onnx.runtime.scheduler import Scheduler
 from aidge_onnx.transforms.retarget import retarget

@@ -17,8 +17,9 @@ from aidge_onnx.inference.graph import infer_types
 from aidge_onnx.ops.cast import Cast
 from aidge_onnx.ops.quantize import DequantizeLinear
 from aidge_onnx.quantization.arithmetic import ROUNDING, to_float
-from aidge_onnx.quantization.calibration import as_read, checked_samples, observe
+from aidge_onnx.quantization.calibration import as_read, observe
 from aidge_onnx.quantization.layers import FixedPoint
+from aidge_onnx.quantization.samples import checked_samples
 from aidge_onnx.quantization.selection import obstacle, operands
 
 

@@ -180,3 +180,13 @@ def test_the_command(tmp_path, capsys):
     assert cli.invoke(["quantize", DIGITS, "--inputs", samples, "-o", str(output), "--bits", "16", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["layers"][0]["snr_db"] > 60
     assert_same(run_ort(output, {"image": images}), run_ort(DIGITS, {"image": images}), atol=1e-3)
+
+
+@pytest.mark.parametrize(("shape", "status"), [((6, 4), 0), ((3, 2, 4), 0), ((5, 4), 2)])
+def test_a_file_may_stack_samples_for_a_model_of_fixed_batch(shape, status, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ax.export_onnx(ax.sequential([ax.ReLU()], shape=[2, 4]), "model.onnx")
+    np.savez("samples.npz", input=np.arange(np.prod(shape), dtype=np.float32).reshape(shape))
+    assert cli.invoke(["quantize", "model.onnx", "--inputs", "samples.npz", "-o", "out.onnx"]) == status
+    if status == 0:  # the range is that of the last sample
+        assert run_ort("out.onnx", {"input": np.full((2, 4), 23, np.float32)})[0].max() == 23

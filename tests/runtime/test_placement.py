@@ -185,6 +185,11 @@ def test_onnxruntime_runs_what_we_do_not_know():
     assert_same(run(graph, {"x": X}, "cpu"), run_ort(model, {"x": X}), 1e-5, 1e-5)
 
 
+def test_compare_does_not_count_onnxruntime_against_itself():
+    report = ax.compare(chain(ax.ReLU(), ax.ops.Neg(), pins=[None, "onnxruntime"]), {"input": X})
+    assert report.ok and "Not checked at Neg_1" in str(report)
+
+
 def test_what_nothing_runs_is_named():
     model = parse("g (float[2] x) => (float[2] y) { [odd] y = acme.Frobnicate(x) }", domains={"acme": 1})
     with pytest.raises(ax.AidgeError, match=r"cannot run node 'odd' \(Frobnicate\)"):

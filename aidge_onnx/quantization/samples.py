@@ -1,0 +1,68 @@
+"""The typical inputs from which ranges are learnt."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from aidge_onnx.core.dtypes import FLOATS
+from aidge_onnx.core.errors import InputError
+from aidge_onnx.core.graph import Graph
+from aidge_onnx.core.node import Value
+from aidge_onnx.core.types import Data, TensorType
+from aidge_onnx.inputs.fitting import Note
+from aidge_onnx.inputs.source import InputSource
+from aidge_onnx.runtime.feeds import check_feeds
+
+Sample: TypeAlias = Mapping[str, Data]
+
+
+def checked_samples(graph: Graph, samples: Iterable[Any]) -> list[Sample]:
+    """Copies, since they are read more than once and an iterator may fill one array again and again."""
+    if isinstance(samples, Mapping | np.ndarray | str) or not isinstance(samples, Iterable):
+        raise InputError(
+            f"Samples are an iterable of input dicts, such as [{{name: x}}], not {type(samples).__name__}."
+        )
+    inputs = {value.name: value for value in graph.required_inputs}
+    checked: list[Sample] = []
+    for number, sample in enumerate(samples):
+        try:
+            feeds = check_feeds(inputs, inputs, sample)
+        except InputError as error:
+            raise InputError(f"In sample {number}: {error}") from error
+        for value, x in feeds.items():
+            if isinstance(x, np.ndarray) and x.dtype in FLOATS and not np.isfinite(x).all():
+                raise InputError(
+                    f"In sample {number}, the input {value.name!r} has NaN or infinity, which no scale can cover. "
+                    "Leave that sample out."
+                )
+        checked.append({value.name: x.copy() if isinstance(x, np.ndarray) else x for value, x in feeds.items()})
+    if all(sample and all(np.size(x) == 0 for x in sample.values()) for sample in checked):
+        raise InputError("There are no samples. Quantizing needs typical inputs, to learn the range of each tensor.")
+    return checked
+
+
+def read_samples(graph: Graph, files: tuple[str, ...], note: Note) -> Iterator[Sample]:
+    """A file may stack samples, along the first axis where the model fixes that, or along one more."""
+    if not files:
+        raise InputError("There are no samples. Give typical inputs with --inputs, from which to learn the ranges.")
+    any_shapes = graph.clone()
+    for value in any_shapes.required_inputs:
+        value.type = value.type if value.dtype is None else TensorType(value.dtype)
+    for sample in InputSource(files).samples(any_shapes, note):
+        parts = {name: _unstacked(graph.value(name), x) for name, x in sample.items()}
+        if len(set(map(len, parts.values()))) == 1:
+            yield from (dict(zip(parts, data, strict=True)) for data in zip(*parts.values(), strict=True))
+        else:
+            yield sample
+
+
+def _unstacked(value: Value, x: Data) -> list[Data]:
+    if value.shape is None or not isinstance(x, np.ndarray):
+        return [x]
+    if x.ndim == len(value.shape) + 1:
+        return list(x)
+    batch = value.shape[0] if x.ndim == len(value.shape) > 0 else None
+    return np.split(x, len(x) // batch) if isinstance(batch, int) and len(x) and not len(x) % batch else [x]
