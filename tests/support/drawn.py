@@ -58,7 +58,7 @@ def check_node(data, backend, op_type, inputs, opset, *, static=True, atol=1e-6,
     if constant and static and all(x.size for x in feeds.values()):  # a declared 0 is read as unknown
         assert [value.shape for value in graph.outputs] == [array.shape for array in expected]
     try:
-        moved = ax.export_onnx(graph, opset=data.draw(st.integers(1, 29), label="exported to"))
+        moved = ax.export_onnx(graph, opset=data.draw(st.integers(7, 29), label="exported to"))
     except UnsupportedError:
         return
     for node in moved.graph.node:

@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.drawn import (
@@ -60,7 +60,6 @@ def test_activation_attributes(op_type, attributes, backend):
     assert_matches_ort(*one_node(op_type, [tensor(64)], 24, **attributes), backend, rtol=1e-5, atol=1e-6)
 
 
-@settings(max_examples=80)
 @given(st.data(), st.sampled_from(list(BINARY)))
 def test_binary_broadcasting(backend, data, op_type):
     since, dtypes = BINARY[op_type]

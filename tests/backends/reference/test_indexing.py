@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.drawn import COMMON_DTYPES, assert_refused, axes, check_node, int64, opsets, result, shapes, tensor
@@ -30,7 +30,6 @@ def test_gather_takes_whole_slices_of_strings(backend):
     assert result(backend, "Gather", np.array([["a", "b"]], object), np.int64(0)).tolist() == ["a", "b"]
 
 
-@settings(max_examples=80)
 @given(st.data(), st.booleans(), opsets(9), shapes(), st.sampled_from(["float32", "int64"]), index_dtypes)
 def test_gather_and_scatter_elements(backend, data, gathers, opset, shape, dtype, index_dtype):
     axis = data.draw(axes(len(shape), 11))

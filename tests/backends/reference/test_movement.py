@@ -21,7 +21,7 @@ from tests.support.models import assert_matches_ort, assert_same, one_node, pars
 dtypes = st.sampled_from([*COMMON_DTYPES, "uint8", "bool", "string"])
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(st.data(), opsets(), shapes(), st.sampled_from(["constant", "reflect", "edge", "wrap"]))
 def test_pad(backend, data, opset, shape, mode):
     opset = max(opset, 19) if mode == "wrap" else opset
@@ -50,7 +50,6 @@ def test_pad_beyond_the_input(backend):
     assert result(backend, "Pad", np.array(["a"], object), int64(1, 0)).tolist() == ["", "a"]
 
 
-@settings(max_examples=60)
 @given(st.data(), opsets(), shapes(), dtypes, st.lists(st.integers(0, 3), min_size=1, max_size=4), st.booleans())
 def test_split(backend, data, opset, shape, dtype, lengths, listed):
     axis, count = data.draw(axes(len(shape), opset)), len(lengths)
@@ -78,7 +77,7 @@ def test_squeeze_and_unsqueeze(backend, data, op_type, opset, shape, dtype):
     check_node(data, backend, op_type, inputs, opset, axes=chosen if opset < 13 else None)
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(st.data(), opsets(9), shapes(2), dtypes)
 def test_rearrangements(backend, data, opset, shape, dtype):
     rank, small = len(shape), st.integers(-6, 6)

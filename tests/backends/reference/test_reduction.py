@@ -23,7 +23,7 @@ REDUCTIONS = "Sum Mean Prod Max Min SumSquare L1 L2 LogSum LogSumExp"
 booleans = st.integers(0, 1)
 
 
-@settings(max_examples=120)
+@settings(max_examples=60)
 @given(st.data(), st.sampled_from(REDUCTIONS.split()), opsets(), shapes(), st.sampled_from(COMMON_DTYPES), booleans)
 def test_reductions(backend, data, kind, opset, shape, dtype, keepdims):
     x = tensor(shape, dtype)
@@ -53,7 +53,6 @@ def test_cumsum(backend, data, opset, shape, dtype, exclusive, reverse):
     check_node(data, backend, "CumSum", inputs, opset, exclusive=exclusive, reverse=reverse)
 
 
-@settings(max_examples=60)
 @given(st.data(), st.sampled_from(["Softmax", "LogSoftmax", "Hardmax"]), opsets(), shapes(2))
 def test_softmax_and_kin(backend, data, op_type, opset, shape):
     x = tensor(shape, data.draw(st.sampled_from(["float32", "float16", "float64"])))

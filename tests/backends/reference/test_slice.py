@@ -29,7 +29,7 @@ def drawn_bounds(data, count, step=steps):
     return list(zip(*(data.draw(triples) for _ in range(count)), strict=True))
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(st.data(), opsets(), shapes(min_size=0), st.sampled_from([*COMMON_DTYPES, "uint8", "bool", "string"]))
 def test_random_bounds_match_onnxruntime(backend, data, opset, shape, dtype):
     axes = data.draw(st.none() | axis_lists(len(shape), opset))

@@ -54,10 +54,9 @@ def test_a_node_is_written_back_as_it_was(op_type, inputs, opset, attributes):
 @pytest.mark.parametrize(
     ("op_type", "inputs", "opset", "attributes", "target", "written"),
     [
-        ("Add", [X, tensor((3, 4))], 21, {}, 6, {"broadcast": 1}),
         ("Add", [X, tensor(4)], 6, {"broadcast": 1}, 21, {}),
-        ("Selu", [X], 1, {}, 6, {"alpha": np.float32(1.6732), "gamma": np.float32(1.0507)}),
-        ("Clip", [X.astype(np.float64), np.float64(1)], 21, {}, 6, {"min": 1, "max": np.inf}),
+        ("Selu", [X], 1, {}, 7, {"alpha": np.float32(1.6732), "gamma": np.float32(1.0507)}),
+        ("Clip", [X.astype(np.float64), np.float64(1)], 21, {}, 7, {"min": 1, "max": np.inf}),
         ("Softmax", [X], 21, {}, 9, {"axis": 2}),
         ("Softmax", [tensor((2, 5, 1, 1))], 9, {}, 21, {"axis": 1}),
         ("ReduceSum", [X, int64(-1)], 21, {"noop_with_empty_axes": 1}, 9, {"axes": [2]}),
@@ -66,7 +65,7 @@ def test_a_node_is_written_back_as_it_was(op_type, inputs, opset, attributes):
         ("Reshape", [X, int64(6, 4)], 21, {"allowzero": 1}, 13, {}),
         ("Split", [X], 13, {"outputs": 2}, 18, {"num_outputs": 2}),
         ("Split", [X], 18, {"outputs": 2, "axis": -2, "num_outputs": 2}, 9, {"axis": 1, "split": [2, 1]}),
-        ("Pad", [X, int64(1, 2), None, int64(-2)], 21, {}, 1, {"paddings": [0, 1, 0, 0, 2, 0]}),
+        ("Pad", [X, int64(1, 2), None, int64(-2)], 21, {}, 9, {"pads": [0, 1, 0, 0, 2, 0]}),
         ("Gather", [X, int64(-1, 0)], 21, {}, 9, {}),
         ("TopK", [X, int64(2)], 21, {"outputs": 2}, 9, {"k": 2}),
     ],
@@ -109,3 +108,8 @@ def test_what_an_opset_cannot_say_in_one_node_is_not_written(op_type, inputs, op
     graph, _, _ = loaded(op_type, inputs, opset, **attributes)
     with pytest.raises(Inexpressible):
         spell(graph.nodes[0], target)
+
+
+def test_a_node_that_joins_a_graph_of_opset_6_asks_for_broadcasting():
+    graph, _, _ = loaded("Add", [X, tensor((3, 4))], 21)
+    assert spell(graph.nodes[0], 6).attributes == {"broadcast": 1}
