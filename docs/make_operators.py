@@ -28,7 +28,10 @@ We follow the ONNX specification. These differences are known in quantized model
   Quantizing with `reduce_range=True` avoids the overflow.
 - A Loop with a trip count and no condition input runs to the end. onnxruntime stops when the body's condition is false.
 - StringSplit without a delimiter splits at any white space, and onnxruntime only at spaces.
-- The PROBIT transform is exact, and onnxruntime's is an approximation.
+- The PROBIT transform is exact, and onnxruntime's is an approximation. A `post_transform` also applies to a single
+  score, where onnxruntime skips some.
+- A TreeEnsembleClassifier of two classes picks the higher score. onnxruntime compares one score with 0 or 0.5, which
+  is the same for what skl2onnx writes, but not where leaves vote for the second class or there are two base values.
 - TreeEnsembleRegressor adds the base value to a target that no leaf votes for, and onnxruntime does not.
 
 ## What is not supported

@@ -224,7 +224,7 @@ class TreeEnsembleClassifier(NumberedTrees):
     @cached_property
     def shares_one_score(self) -> bool:
         """ONNX is silent here. For the converters and for onnxruntime, the one score is that of the second class."""
-        return self.forest.width == 2 and len(np.unique(self.forest.targets)) == 1
+        return self.forest.width == 2 and not self.forest.targets.any()
 
     @cached_property
     def scores_probability(self) -> bool:

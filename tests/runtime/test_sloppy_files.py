@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
+from onnx.external_data_helper import set_external_data
 
 import aidge_onnx as ax
 from tests.support.models import assert_same, parse, run
@@ -146,3 +147,26 @@ def test_names_may_have_any_punctuation(backend):
 def test_an_optional_input_may_be_an_empty_name(backend):
     model = parse('g (float[2,3] x) => (y) { y = Clip(x, "", top) }', top=np.float32(2))
     assert_same(run(model, {"x": X}, backend), [np.minimum(X, 2)])
+
+
+@pytest.mark.parametrize(
+    ("form", "expected"),
+    [
+        ("value_float = 1.5", np.float32(1.5)),
+        ("value_floats = [1.5]", np.float32([1.5])),
+        ("value_int = 2", np.int64(2)),
+        ("value_ints = [2, 3]", np.int64([2, 3])),
+        ('value_string = "a"', np.array("a", object)),
+        ('value_strings = ["a"]', np.array(["a"], object)),
+    ],
+)
+def test_a_constant_has_many_forms(form, expected, backend):
+    assert_same(run(parse(f"g () => (y) {{ y = Constant<{form}>() }}"), {}, backend), [expected])
+
+
+def test_external_data_may_start_at_any_byte(tmp_path, backend):
+    model = tidy()
+    (tmp_path / "data").write_bytes(b"odd" + W.tobytes() + b"more")
+    set_external_data(model.graph.initializer[0], "data", offset=3, length=W.nbytes)
+    model.graph.initializer[0].ClearField("raw_data")
+    assert_same(run(ax.load_onnx(model, base_dir=tmp_path), {"x": X}, backend), [np.maximum(X, 0) + W])

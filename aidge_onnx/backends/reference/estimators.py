@@ -71,8 +71,10 @@ def linear_regressor(op: LinearRegressor, x: Array) -> Array:
 def linear_classifier(op: LinearClassifier, x: Array) -> tuple[Array, Array]:
     shared = len(op.labels) == 2 and len(op.coefficients) == x.shape[-1]
     scores = _linear(x, op.coefficients, op.intercepts, 1 if shared else len(op.labels))
-    scores = both_classes(scores) if shared else scores
-    return op.labels[scores.argmax(1)], transformed(op.post_transform, scores)
+    margins = both_classes(scores) if shared else scores
+    # ONNX is silent on a shared score. Untransformed, onnxruntime gives the first class 1 less it.
+    scores = np.hstack([1 - scores, scores]) if shared and op.post_transform == "NONE" else margins
+    return op.labels[margins.argmax(1)], transformed(op.post_transform, scores)
 
 
 @register_forward(CDist, "reference", FLOATS)

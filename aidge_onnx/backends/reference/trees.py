@@ -27,7 +27,7 @@ def tree_ensemble_classifier(op: TreeEnsembleClassifier, x: Array) -> tuple[Arra
     forest = op.forest
     scores = _scores(forest, x, "SUM")
     if op.shares_one_score:
-        score = _based(scores[:, forest.targets[:1]], op.base[-1:])
+        score = _based(scores[:, :1], op.base[-1:])
         scores = np.hstack([1 - score, score]) if op.scores_probability else both_classes(score)
     else:
         scores = _based(scores, op.base)

@@ -82,6 +82,18 @@ CASES = [
         )
         for t in TRANSFORMS
     ),
+    *(
+        node(
+            "LinearClassifier",
+            X,
+            coefficients=[1.0, -2, 0.5],
+            intercepts=[0.01],
+            classlabels_ints=[4, 2],
+            post_transform=t,
+        )
+        for t in TRANSFORMS[:2]
+    ),
+    node("TreeEnsembleClassifier", X, classlabels_int64s=[0, 1], **trees("class", [1], [-1, 0.25, 0.5] * 2)),
     *(machine(classes, kernel) for classes in (2, 4) for kernel in ("LINEAR", "POLY", "RBF", "SIGMOID")),
     machine(3, "RBF", prob_a=numbers(3), prob_b=numbers(3)),
     node("SVMRegressor", X, coefficients=numbers(3), rho=[0.5], one_class=1, kernel_params=[0.0] * 3),
