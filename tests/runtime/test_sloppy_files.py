@@ -68,7 +68,7 @@ def initializer_listed_as_input(model):
 
 
 def unused_opset_imports(model):
-    model.opset_import.extend([helper.make_opsetid("com.example", 7), helper.make_opsetid("ai.onnx.ml", 99)])
+    model.opset_import.extend([helper.make_opsetid("com.example", 7), helper.make_opsetid("ai.onnx.ml", 5)])
 
 
 def default_domain_spelled_out(model):
