@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 from aidge_onnx.core.dtypes import DType
 from aidge_onnx.core.fields import Ints, constant_input
+from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import Operator, operator
+from aidge_onnx.ops.axes import operands, sizes
 
 
 @operator()
@@ -69,6 +71,11 @@ class Transpose(Operator):
         if self.perm is not None and sorted(self.perm) != list(range(len(self.perm))):
             raise ValueError(f"perm must name each axis once, but is {list(self.perm)}")
 
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> None:
+        (x,) = operands(inputs, 1)
+        if x and x.shape is not None and self.perm is not None and len(self.perm) != len(x.shape):
+            raise ValueError(f"perm must name all {len(x.shape)} axes")  # ONNX's inference lets this pass
+
 
 @operator()
 class Expand(Operator):
@@ -76,6 +83,11 @@ class Expand(Operator):
 
     exact = True
     shape: Sequence[int] | None = constant_input(1, default=None)
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> None:
+        _, shape = operands(inputs, 2)
+        if shape and shape.fixed is not None:
+            sizes(shape.fixed, "shape")  # ONNX's inference lets a negative size pass
 
 
 @operator()
