@@ -31,6 +31,10 @@ class Memory:
     """The values whose arrays are windows on the arena."""
     watch: Watch | None = None
 
+    def __post_init__(self) -> None:
+        self.resident = frozenset(self.data)
+        """The values whose arrays are the same on every call."""
+
     def detached(self, data: Data) -> Data:
         """`data`, with copies of whatever the arena's next use would overwrite."""
         if isinstance(data, list):
@@ -57,6 +61,10 @@ class Step:
     def origins(self) -> list[Node]:
         """The nodes of the user's graph that this step works for."""
         return list(dict.fromkeys(node.origin for node in self.nodes if node.origin))
+
+    def listing(self) -> str:
+        """Its generated code, if it has any."""
+        return ""
 
     @classmethod
     def bind(cls, steps: Sequence[Self], memory: Memory) -> Callable[[], None]:

@@ -25,6 +25,8 @@ class TimedStep(StepReport):
     """In one call of the model, the median over the repeats. The steps of a subgraph are listed apart."""
     calls: int
     """How often it runs in one call of the model: more than once in a loop."""
+    code: Callable[[], str] = field(repr=False, compare=False)
+    """Gives the assembly that was generated for it, or "" for a registered kernel."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,7 @@ def summarise(graph: Graph, runs: Sequence[Stopwatch]) -> Profile:
             last.shapes[step],
             median(run.own_seconds[step] for run in runs if step in run.own_seconds),
             calls[step],
+            step.listing,
         )
         for step in last.own_seconds
     }

@@ -160,6 +160,10 @@ def watched(scheduler: Scheduler, inputs: Mapping[str, Any], watch: Watch) -> di
     return scheduler._run(inputs, watch)
 
 
+def options_of(scheduler: Scheduler) -> Options:
+    return scheduler._options
+
+
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

@@ -96,7 +96,7 @@ class _Program:
         offset = load.offset * load.dtype.itemsize
         if isinstance(load.source, Weights):
             return _ABSOLUTE, launch.weights[load.source].address + offset
-        if load.source in memory.data:
+        if load.source in memory.resident:
             return _ABSOLUTE, memory.data[load.source].ctypes.data + offset
         return self._moving.setdefault(load.source, _ABSOLUTE + 1 + len(self._moving)), offset
 

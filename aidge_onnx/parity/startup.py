@@ -1,0 +1,92 @@
+"""The time to a first result and the peak memory, each in a new process that imports one runtime only."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from aidge_onnx.core.plugins import IMPORTED, import_plugin
+
+_CALLS = 3
+
+
+@dataclass(frozen=True)
+class Startup:
+    seconds: float
+    """From the start of the interpreter, imports and loading included."""
+    peak_bytes: int | None
+
+
+def startups(model: str | os.PathLike[str], feeds: Mapping[str, Any], backend: str, threads: int) -> dict[str, Startup]:
+    """Ours with an empty kernel cache ("cold") and with a full one ("cached"), and that of "onnxruntime".
+
+    Nothing is measured for inputs that NumPy cannot store.
+    """
+    if not all(isinstance(x, np.ndarray) and x.dtype.isbuiltin == 1 and x.dtype.kind != "O" for x in feeds.values()):
+        return {}
+    found = {}
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(Path(folder, "inputs.npz"), *feeds.values())
+        job = {
+            "model": os.fspath(model),
+            "folder": folder,
+            "names": list(feeds),
+            "threads": threads,
+            "plugins": IMPORTED,
+        }
+        environment = os.environ | {"AIDGE_ONNX_CACHE": folder, "PYTHONPATH": os.pathsep.join(sys.path)}
+        for name in "cold", "cached", "onnxruntime":
+            request = json.dumps(job | {"backend": None if name == "onnxruntime" else backend, "start": time.time()})
+            command = [sys.executable, "-m", __name__]
+            done = subprocess.run(command, input=request, env=environment, capture_output=True, text=True, check=False)
+            if done.returncode == 0:
+                found[name] = Startup(*json.loads(done.stdout.splitlines()[-1]))
+    return found
+
+
+def _measure(
+    model: str, folder: str, names: list[str], threads: int, plugins: list[str], backend: str | None, start: float
+) -> None:
+    feeds = dict(zip(names, np.load(Path(folder, "inputs.npz")).values(), strict=True))
+    if backend is None:
+        import onnxruntime as ort
+
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = threads
+        session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        run, arguments = session.run, [None, feeds]
+    else:
+        import aidge_onnx as ax
+
+        for plugin in plugins:
+            import_plugin(plugin)
+        run, arguments = ax.Scheduler(ax.load_onnx(model), backend, threads).forward, [feeds]
+    run(*arguments)
+    seconds = time.time() - start
+    for _ in range(_CALLS - 1):
+        run(*arguments)
+    print(json.dumps([seconds, _peak_bytes()]))
+
+
+def _peak_bytes() -> int | None:
+    if sys.platform == "linux":  # there, getrusage counts the parent's peak too
+        return int(Path("/proc/self/status").read_bytes().split(b"VmHWM:")[1].split()[0]) << 10
+    if sys.platform == "darwin":
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return None
+
+
+if __name__ == "__main__":
+    _measure(**json.load(sys.stdin))
