@@ -15,7 +15,7 @@ from aidge_onnx.parity.results import NodeResult, Verdict
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 1000, 230, 50, 14, 12, 34
 _LOWEST, _HIGHEST = -10, 0
 """The powers of ten that the plot spans. Zero lies on its floor."""
-_BOX_WIDTH, _BOX_HEIGHT, _ACROSS, _DOWN, _LETTERS = 112, 38, 142, 50, 16
+_BOX_WIDTH, _BOX_HEIGHT, _ACROSS, _DOWN, _LETTERS = 124, 38, 142, 50, 18
 _COLUMNS, _NEIGHBOURS = 7, 20
 
 
@@ -36,7 +36,7 @@ def error_by_depth(nodes: Sequence[NodeResult]) -> str:
 
     parts = []
     for power in range(_LOWEST, _HIGHEST + 1, 2):
-        y, label = _height(10.0**power), "0" if power == _LOWEST else "1+" if power == _HIGHEST else f"1e{power}"
+        y, label = _height(10.0**power * (power > _LOWEST)), {_LOWEST: "0", _HIGHEST: "1+"}.get(power, f"1e{power}")
         parts.append(f'<path class="grid" d="M{_LEFT} {y}H{_WIDTH - _RIGHT}"/>')
         parts.append(f'<text x="{_LEFT - 8}" y="{y}" dy="4" text-anchor="end">{label}</text>')
     for depth in range(0, deepest + 1, _round_step(deepest)):
@@ -74,7 +74,7 @@ def neighbourhood(nodes: Sequence[NodeResult], focus: NodeResult) -> str:
         label = label if len(label) <= _LETTERS else f"…{label[1 - _LETTERS :]}"
         shapes = (
             f'<rect x="{x}" y="{y}" width="{_BOX_WIDTH}" height="{_BOX_HEIGHT}" rx="5"/>'
-            f'<text class="kind" x="{x + 7}" y="{y + 16}">{escaped(node.op_type[:_LETTERS])}</text>'
+            f'<text class="kind" x="{x + 7}" y="{y + 16}">{escaped(node.op_type.replace("Normalization", "Norm")[: _LETTERS - 3])}</text>'
             f'<text x="{x + 7}" y="{y + 31}">{escaped(label)}</text>'
         )
         boxes.append(_linked(positions[node.label], node, shapes))

@@ -97,7 +97,8 @@ def _product(evaluation: Evaluation, name: str) -> Bound:
         if math.prod(w.shape[2:]) > 1:  # Winograd's and Fourier's methods spread rounding over neighbours
             total = total.max(axis=tuple(range(2, y.ndim)), keepdims=True, initial=0)
     activation = 8 * magnitude(y) + 4 if evaluation.attribute("activation") not in (None, "Relu") else 0
-    bound: Bound = (8 + math.sqrt(length)) * total + activation
+    # Each addition rounds a partial sum. Those are largest where little cancels, and then the result is large too.
+    bound: Bound = 8 * total + math.sqrt(length) * (total + 2 * magnitude(y)) + activation
     return bound
 
 
@@ -112,7 +113,7 @@ def _sum(evaluation: Evaluation, name: str) -> Bound:
 
 def _growth(length: float) -> float:
     """Errors of a sum mostly cancel, but those of equal terms add up."""
-    return 4 + math.sqrt(length) + length / 32
+    return 4 + 2 * math.sqrt(length) + length / 32
 
 
 def _softmax(evaluation: Evaluation, name: str) -> Bound:
