@@ -21,7 +21,7 @@ def convert(tmp_path, capsys, monkeypatch):
 
     def run(options="", model=None, status=0):
         onnx.save(model or parse(MODEL, **WEIGHTS), "in.onnx")
-        assert cli.run(["convert", "in.onnx", "-o", "out.onnx", *options.split()]) == status
+        assert cli.invoke(["convert", "in.onnx", "-o", "out.onnx", *options.split()]) == status
         return "".join(capsys.readouterr())
 
     return run

@@ -75,7 +75,7 @@ def test_the_message_names_the_cause_and_the_way_out(kind, tmp_path, capsys):
     for source in path, data:
         with pytest.raises(ax.AidgeError, match=message):
             ax.load_onnx(source)
-    assert cli.run(["convert", str(path), "-o", str(tmp_path / "out.onnx")]) == 2
+    assert cli.invoke(["convert", str(path), "-o", str(tmp_path / "out.onnx")]) == 2
     assert "bug" not in capsys.readouterr().err
     assert list(tmp_path.iterdir()) == [path]
 

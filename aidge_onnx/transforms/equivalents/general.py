@@ -6,6 +6,7 @@ from aidge_onnx.core.errors import AidgeError
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import OptionalType
+from aidge_onnx.ops.arithmetic import Add, Sum
 from aidge_onnx.ops.cast import Cast, CastLike
 from aidge_onnx.ops.sequence import OptionalGetElement
 from aidge_onnx.protos.functions import function_body, has_standard_body
@@ -82,7 +83,10 @@ def standard_body(op: Operator, node: Node, b: Builder) -> Results | None:
     twins |= {value: b.constant(value.constant) for value in body.values if value.constant is not None}
     for inner in body.nodes:
         if not isinstance(inner.op, Constant):
-            results = b.several(inner.op, [twins[value] for value in inner.inputs], inner.outputs)
+            common = (
+                Add() if isinstance(inner.op, Sum) and len(inner.inputs) == 2 else inner.op
+            )  # more runtimes have it
+            results = b.several(common, [twins[value] for value in inner.inputs], inner.outputs)
             twins |= {old: new for old, new in zip(inner.outputs, results, strict=True) if old}
     outputs = iter(body.outputs)
     return [value and twins[next(outputs)] for value in node.outputs]
