@@ -43,9 +43,8 @@ def row(name, results):
 
 
 def main(names):
-    print(
-        "| Model | ms, 1 thread | Speed | ms, 2 threads | Speed | First result, s: cold / cached / ORT | Peak MB: ours / ORT |"
-    )
+    startup = "First result, s: cold / cached / ORT | Peak MB: ours / ORT"
+    print(f"| Model | ms, 1 thread | Speed | ms, 2 threads | Speed | {startup} |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     ratios = []
     for folder in [CORPUS / name for name in names] or sorted(path.parent for path in CORPUS.glob("*/model.onnx")):

@@ -115,15 +115,12 @@ def _print_summary(result: Benchmark) -> None:
     rows = []
     for name, timing in result.timings.items():
         start, cold = result.startups.get("cached" if name == OURS else name), result.startups.get("cold")
-        first = (
-            f"{start.seconds:.2f} s" + (f" cached, {cold.seconds:.2f} s cold" if cold and name == OURS else "")
-            if start
-            else "-"
-        )
+        imports, first = (f"{start.import_seconds:.2f} s", f"{start.seconds:.2f} s") if start else ("-", "-")
+        first += f" cached, {cold.seconds:.2f} s cold" if cold and name == OURS else ""
         memory = f"{start.peak_bytes / 1e6:,.0f} MB" if start and start.peak_bytes else "-"
         spread = f"{timing.low * 1e3:.4g} to {timing.high * 1e3:.4g}"
-        rows.append((name, f"{timing.median * 1e3:.4g}", spread, f"{result.speed(name):.2f}", first, memory))
-    headers = ["runtime", "median ms", "middle half", "speed", "first result", "peak memory"]
+        rows.append((name, f"{timing.median * 1e3:.4g}", spread, f"{result.speed(name):.2f}", imports, first, memory))
+    headers = ["runtime", "median ms", "middle half", "speed", "imports", "first result", "peak memory"]
     print_table(headers, rows, right=["median ms", "speed", "peak memory"])
     click.echo(
         f"\nThreads: {result.threads}. The outputs differ by at most {result.difference:.1e} of their largest value."

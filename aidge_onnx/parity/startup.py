@@ -23,7 +23,9 @@ _CALLS = 3
 @dataclass(frozen=True)
 class Startup:
     seconds: float
-    """From the start of the interpreter, imports and loading included."""
+    """From opening the file to the first outputs. For us, that includes loading LLVM."""
+    import_seconds: float
+    """Before that: starting Python and importing the runtime."""
     peak_bytes: int | None
 
 
@@ -61,21 +63,22 @@ def _measure(
     if backend is None:
         import onnxruntime as ort
 
-        options = ort.SessionOptions()
+        opened, options = time.time(), ort.SessionOptions()
         options.intra_op_num_threads = threads
         session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         run, arguments = session.run, [None, feeds]
     else:
-        import aidge_onnx as ax
+        from aidge_onnx import Scheduler, load_onnx
 
         for plugin in plugins:
             import_plugin(plugin)
-        run, arguments = ax.Scheduler(ax.load_onnx(model), backend, threads).forward, [feeds]
+        opened = time.time()
+        run, arguments = Scheduler(load_onnx(model), backend, threads).forward, [feeds]
     run(*arguments)
-    seconds = time.time() - start
+    seconds = time.time() - opened
     for _ in range(_CALLS - 1):
         run(*arguments)
-    print(json.dumps([seconds, _peak_bytes()]))
+    print(json.dumps([seconds, opened - start, _peak_bytes()]))
 
 
 def _peak_bytes() -> int | None:

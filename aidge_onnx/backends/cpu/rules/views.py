@@ -36,6 +36,13 @@ def reshape(b: Builder, x: Tensor, shape: Sequence[int]) -> Tensor:
     return home
 
 
+def _result_shape(b: Builder, *settings: Tensor | None) -> tuple[int, ...]:
+    """Inference may know the shape without the settings, but only the registered kernel checks those as it runs."""
+    if not all(given is None or given.weights for given in settings):
+        raise Declined
+    return b.result.dims
+
+
 def _sliced(b: Builder, x: Tensor, chosen: Mapping[int, slice]) -> Tensor:
     return b.viewable(x).sliced({axis: range(x.shape[axis])[part] for axis, part in chosen.items()})
 
@@ -54,7 +61,7 @@ def dropout(b: Builder, op: Any, x: Tensor, *settings: Tensor | None) -> Tensor:
 
 @rule(ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze, dtypes=MOVABLE)
 def same_elements(b: Builder, op: Any, x: Tensor, *settings: Tensor | None) -> Tensor:
-    return reshape(b, x, b.result.dims)
+    return reshape(b, x, _result_shape(b, *settings))
 
 
 @rule(ops.Transpose, dtypes=MOVABLE)
@@ -64,7 +71,7 @@ def transpose(b: Builder, op: Any, x: Tensor) -> Tensor:
 
 @rule(ops.Expand, dtypes=MOVABLE)
 def expand(b: Builder, op: Any, x: Tensor, shape: Tensor) -> Tensor:
-    return b.stored(x).broadcast(b.result.dims)
+    return b.stored(x).broadcast(_result_shape(b, shape))
 
 
 @rule(ops.Slice, dtypes=MOVABLE)
@@ -89,7 +96,7 @@ def split(b: Builder, op: Split, x: Tensor, given: Tensor | None = None) -> tupl
 
 @rule(ops.Tile, dtypes=MOVABLE)
 def tile(b: Builder, op: Any, x: Tensor, *repeats: Tensor | None) -> Tensor:
-    pairs = enumerate(zip(x.shape, b.result.dims, strict=True))
+    pairs = enumerate(zip(x.shape, _result_shape(b, *repeats), strict=True))
     repeated = b.stored(x).view([axis for i, (n, full) in pairs for axis in (Axis(full // n), Axis(n, i))])
     return reshape(b, repeated, b.result.dims)
 

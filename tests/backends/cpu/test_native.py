@@ -1,0 +1,170 @@
+"""The kernel cache, the worker threads, and code for other processors."""
+
+import ctypes
+import os
+import re
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import aidge_onnx as ax
+from aidge_onnx.backends.cpu import compiler
+from aidge_onnx.backends.cpu.native import cache, jit
+from aidge_onnx.backends.cpu.native.target import Target, current
+from aidge_onnx.backends.cpu.steps import NativeStep
+from aidge_onnx.runtime.scheduler import watched
+from tests.support.models import assert_same, run
+from tests.support.random_graphs import RandomGraph
+
+TEXT = "define i64 @entry() {\nret i64 42\n}"
+posix = pytest.mark.skipif(sys.platform == "win32", reason="it needs fork and file modes")
+
+
+@pytest.fixture
+def compilations(monkeypatch, tmp_path):
+    """The texts that are compiled, in a process that remembers none and has an empty cache."""
+    texts, optimised = [], jit._optimised
+    monkeypatch.setenv("AIDGE_ONNX_CACHE", str(tmp_path))
+    monkeypatch.setattr(jit, "_alive", {})
+    monkeypatch.setattr(jit, "_optimised", lambda text, target: texts.append(text) or optimised(text, target))
+    return texts
+
+
+def load_anew():
+    jit._alive.clear()
+    library = jit.library(TEXT, current())
+    assert ctypes.CFUNCTYPE(ctypes.c_int64)(library.address)() == 42
+
+
+def test_object_code_is_kept_on_disk(compilations):
+    load_anew()
+    load_anew()
+    assert compilations == [TEXT]
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: b"", lambda data: data[:-9], lambda data: data[:99] + b"?" + data[100:]]
+)
+def test_a_damaged_entry_is_rebuilt(damage, compilations):
+    load_anew()
+    (entry,) = cache.folder().iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    load_anew()
+    load_anew()
+    assert len(compilations) == 2
+
+
+def test_a_cache_that_cannot_be_written_is_bypassed(compilations, tmp_path):
+    (tmp_path / "kernels").write_text("a file is in the way")
+    load_anew()
+    load_anew()
+    assert len(compilations) == 2
+
+
+@posix
+def test_a_cache_that_others_can_write_is_not_read(compilations):
+    load_anew()
+    folder = cache.folder()
+    assert folder.stat().st_mode & 0o777 == 0o700
+    folder.chmod(0o777)
+    load_anew()
+    assert len(compilations) == 2
+
+
+def test_the_cache_drops_what_was_used_longest_ago(compilations):
+    for age, key in enumerate("abc"):
+        cache.write(key, bytes(10_000))
+        os.utime(cache.folder() / key, (age, age))
+    assert cache.read("a")
+    cache.trim(cache.folder(), 25_000)
+    assert sorted(path.name for path in cache.folder().iterdir()) == ["a", "c"]
+
+
+def product(rows):
+    graph = ax.Graph()
+    w = np.random.default_rng(0).standard_normal((256, 256), np.float32)
+    graph.add_output(
+        graph.add(ax.ops.Tanh(), graph.add(ax.ops.MatMul(), graph.add_input("x", "float32", [rows, 256]), w)), "y"
+    )
+    return graph
+
+
+def test_lengths_that_keep_changing_are_not_compiled_for(compilations, monkeypatch):
+    monkeypatch.delenv("AIDGE_ONNX_COMPILE")
+    scheduler = ax.Scheduler(product("length"), threads=1)
+    for length in range(20, 50):
+        scheduler.forward({"x": np.ones((length, 256), np.float32)})
+    assert len([text for text in compilations if "%arguments" in text]) == 2
+    assert scheduler.profile({"x": np.ones((49, 256), np.float32)}).steps[0].backend == "cpu"
+
+
+def test_many_threads_call_one_scheduler():
+    scheduler, random = ax.Scheduler(product(200), threads=3), np.random.default_rng(1)
+    feeds = [{"x": random.standard_normal((200, 256), np.float32)} for _ in range(8)]
+    expected = [ax.Scheduler(scheduler.graph, threads=1).forward(feed) for feed in feeds]
+    with ThreadPoolExecutor(4) as pool:
+        for result, wanted in zip(pool.map(scheduler.forward, feeds * 10), expected * 10, strict=True):
+            assert_same(result, wanted)
+
+
+def test_watched_calls_each_use_their_own_inputs_and_outputs():
+    scheduler = ax.Scheduler(product(200), threads=1)
+    feeds = [{"x": np.full((200, 256), number, np.float32)} for number in (0.01, -0.02)]
+    results = [watched(scheduler, feed, lambda step, results: None) for feed in feeds]
+    assert_same(results, [scheduler.forward(feed) for feed in feeds])
+
+
+def test_idle_workers_sleep():
+    run(product(200), {"x": np.ones((200, 256), np.float32)}, "cpu", threads=4)
+    time.sleep(0.5)
+    before = time.process_time()
+    time.sleep(0.3)
+    assert time.process_time() - before < 0.1
+
+
+@posix
+def test_workers_survive_a_fork_and_do_not_delay_exit():
+    code = f"""
+import os, runpy, threading, numpy as np, aidge_onnx as ax
+scheduler = ax.Scheduler(runpy.run_path({__file__!r})["product"](200), threads=2)
+x = np.ones((200, 256), np.float32)
+y = scheduler.forward({{"x": x}})["y"]
+if os.fork() == 0:
+    os._exit(0 if (scheduler.forward({{"x": x}})["y"] == y).all() and threading.active_count() == 2 else 1)
+assert os.wait()[1] == 0
+scheduler.forward({{"x": x}})
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=120, cwd=Path(__file__).parents[3])
+
+
+@pytest.mark.parametrize(
+    ("other", "multiply_add"),
+    [
+        (Target("x86_64-unknown-linux-gnu", "skylake-avx512", "", 64, 32, True, True), r"vfmadd\d+ps.*zmm"),
+        (Target("x86_64-unknown-linux-gnu", "haswell", "", 32, 16, True, True), r"vfmadd\d+ps.*ymm"),
+        (Target("aarch64-unknown-linux-gnu", "cortex-a76", "", 16, 32, True, True), r"fmla\s+v\d+\.4s"),
+    ],
+    ids=["avx512", "avx2", "neon"],
+)
+def test_code_for_other_processors_is_vectorised_and_calls_nothing(other, multiply_add, monkeypatch):
+    listings = []
+    monkeypatch.setattr(compiler, "current", lambda: other)
+    monkeypatch.setattr(
+        NativeStep, "bind", lambda steps, memory: lambda: listings.extend(map(NativeStep.listing, steps))
+    )
+    for drawn in map(RandomGraph, range(4)):
+        ax.Scheduler(drawn.graph).forward(drawn.feeds)
+    run(product(20), {"x": np.ones((20, 256), np.float32)}, "cpu")
+    assert re.search(multiply_add, listings[-1])
+    assert not re.search(r"^\s+(callq?|bl)\s", "".join(listings), re.MULTILINE)
+
+
+def test_a_target_that_the_machine_cannot_run_is_refused(monkeypatch):
+    monkeypatch.setenv("AIDGE_ONNX_TARGET", "vax")
+    with pytest.raises(ax.AidgeError, match="this machine runs only"):
+        ax.Scheduler(product(1)).forward({"x": np.ones((1, 256), np.float32)})

@@ -1,0 +1,50 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import aidge_onnx as ax
+from aidge_onnx.cli import invoke
+from aidge_onnx.parity import benchmark, timing
+
+MODEL = str(Path(__file__).parents[2] / "models" / "digits_cnn.onnx")
+
+
+@pytest.fixture(autouse=True)
+def no_rest(monkeypatch):
+    monkeypatch.setattr(timing, "_REST", 0)
+
+
+def test_it_reports_times_startups_and_layers(capsys, tmp_path):
+    assert (
+        invoke(["bench", MODEL, "--json", "--threads", "1", "--seconds", "0", "--trace", str(tmp_path / "t.json")]) == 0
+    )
+    result = json.loads(capsys.readouterr().out)
+    ours, theirs = result["seconds"]["aidge-onnx"], result["seconds"]["onnxruntime"]
+    assert (result["version"], result["threads"], result["fallbacks"]) == (1, 1, {})
+    assert result["ratio"] == theirs["median"] / ours["median"]
+    assert 0 < ours["low"] <= ours["median"] <= ours["high"]
+    assert list(result["first_result"]) == ["cold", "cached", "onnxruntime"]
+    assert result["layers"][0]["kernel"] == "Conv+BatchNormalization+LeakyRelu"
+    assert len(json.loads((tmp_path / "t.json").read_text())["traceEvents"]) == len(result["layers"])
+
+
+def test_the_table_names_what_fell_back(capsys, monkeypatch, scratch_registry):
+    monkeypatch.setattr(benchmark, "startups", lambda *arguments: {})
+    ax.register_forward(ax.ops.Flatten, "mine")(lambda op, x: x.reshape(len(x), -1))
+    assert invoke(["bench", MODEL, "--backend", "mine", "--seconds", "0", "--layers"]) == 0
+    text = capsys.readouterr().out
+    assert "Not on mine: 2 Conv" in text and "conv1" in text
+
+
+def test_a_wrong_result_is_not_timed(capsys, scratch_registry):
+    ax.register_forward(ax.LeakyReLU, "cpu")(lambda op, x: abs(x))
+    assert invoke(["bench", MODEL]) == 1
+    output = capsys.readouterr()
+    assert not output.out and "first at 'act1'" in output.err
+
+
+def test_it_prints_the_code_of_a_step(capsys):
+    assert invoke(["bench", MODEL, "--code", "1"]) == 0
+    assert "entry" in capsys.readouterr().out
+    assert invoke(["bench", MODEL, "--code", "99"]) == 2
