@@ -209,10 +209,16 @@ print(json.dumps("onnxruntime" in sys.modules))"""
     assert json.loads(subprocess.check_output([sys.executable, "-c", code])) is False
 
 
-@pytest.mark.parametrize(("to", "expected"), [("float16", ["Cast", "Relu"]), (None, ["Relu"]), ("float32", ["Relu"])])
+@pytest.mark.parametrize(("to", "expected"), [("float16", ["Relu", "Cast"]), (None, ["Relu"]), ("float32", ["Relu"])])
 def test_it_exports_as_cast_or_as_nothing(to, expected):
-    graph = chain(ax.Convert(to, "onnxruntime"), ax.ReLU())
+    graph = chain(ax.ReLU(), ax.Convert(to, "onnxruntime"))
     model = ax.export_onnx(graph)
     assert [node.op_type for node in model.graph.node] == expected
     assert [output.name for output in model.graph.output] == ["output"]
     assert_same(run_ort(model, {"input": X}), run(graph, {"input": X}))
+
+
+def test_a_graph_of_nothing_but_moves_exports():
+    model = ax.export_onnx(chain(ax.Convert(backend="onnxruntime"), ax.Convert(backend="cpu")))
+    assert_same(run_ort(model, {"input": X}), [X])
+    assert [value.name for value in (*model.graph.input, *model.graph.output)] == ["input", "output"]

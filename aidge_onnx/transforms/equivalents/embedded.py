@@ -16,7 +16,11 @@ _CAST_LIKE = 15
 @rewrite(Convert)
 def convert(op: Convert, node: Node, b: Builder) -> Value:
     (x,) = node.reads()
-    return x if op.to is None or op.to == x.dtype else b(Cast(op.to), x)
+    if op.to is not None and op.to != x.dtype:
+        return b(Cast(op.to), x)
+    if x.producer and x.graph is b.graph and not x.is_output:
+        b.graph.replace_uses(node.results[0], x)  # an output hands its name on, so that no Identity is needed
+    return x
 
 
 @definition(QuantizedLeakyReLU)
