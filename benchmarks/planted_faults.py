@@ -3,8 +3,8 @@
 Run `python benchmarks/planted_faults.py [--each N] [--backend B] [MODEL...]`. A model is a folder with `model.onnx`
 and `inputs.npz`; by default they are the small ones in $AIDGE_ONNX_CORPUS. One node, drawn by operator and then by
 position, is pinned to a backend whose kernel is wrong. A draw that changes no element of that node's result plants
-nothing, and is drawn again. The peer is `np.allclose(rtol=1e-3, atol=1e-5)` on the final outputs, which counts as
-noticing if it passes without the fault and fails with it. The exit status is 1 below 99%.
+nothing, and is drawn again. The peer is `np.allclose(rtol=1e-3, atol=1e-5)` on the final outputs of `reference`, which
+counts as noticing if it passes without the fault and fails with it. The exit status is 1 below 99%.
 """
 
 import argparse
@@ -110,7 +110,7 @@ class Subject:
 
     def is_close(self):
         try:
-            outputs = ax.Scheduler(self.graph, self.backend).forward(self.feeds)
+            outputs = ax.Scheduler(self.graph, "reference").forward(self.feeds)
             return all(np.allclose(outputs[name], y, rtol=1e-3, atol=1e-5) for name, y in self.expected.items())
         except (ax.AidgeError, ValueError):
             return False
