@@ -17,7 +17,9 @@ _KEEP_NUMBERS = {"Cast", "Concat", "Expand", "Flatten", "Gather", "Identity", "R
 _KEEP_NUMBERS |= {"Squeeze", "Tile", "Transpose", "Unsqueeze"}
 _NEED_POSITIVE = {"Acosh", "Log", "Reciprocal", "Sqrt"}
 _TAKE_SIZES = {("ConstantOfShape", 0), ("Expand", 1), ("Loop", 0), ("Range", 2), ("Tile", 1), ("TopK", 1)}
-_INDEX = {"Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND"}
+_TABLES = {(name, 1): 0 for name in ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")}
+"""From an operator and its input of indices to its input that they point into."""
+_TABLES |= {(f"{q}EmbedLayerNormalization", ids): table for q in ("", "Q") for ids, table in ((0, 2), (1, 4), (8, 3))}
 
 
 def suitable_range(value: Value, length: int) -> Range:
@@ -58,10 +60,10 @@ def _uses(value: Value) -> Iterator[tuple[Node, int]]:
 
 
 def _table_size(node: Node, position: int) -> int | None:
-    table = node.inputs[0]
-    if node.op_type not in _INDEX or position != 1:
+    place = _TABLES.get((node.op_type, position), len(node.inputs))
+    if place >= len(node.inputs) or (table := node.inputs[place]) is None:
         return None
-    shape, axis = table and table.shape, getattr(node.op, "axis", None)
+    shape, axis = table.shape, None if node.op_type.endswith("ND") else getattr(node.op, "axis", 0)
     sizes = (shape or [None]) if axis is None or not shape else [shape[axis % len(shape)]]
     return min(size if isinstance(size, int) else 1 for size in sizes)
 

@@ -11,7 +11,7 @@ from aidge_onnx.parity.difference import Bound, is_float, magnitude
 from aidge_onnx.parity.oracle import OrtCannotLoad, OrtCannotRun
 from aidge_onnx.parity.original import Evaluation
 from aidge_onnx.parity.probing import pushed, shaken, sum_of_magnitudes
-from aidge_onnx.parity.tolerance import ELEMENTWISE, PRODUCTS, SUMS, is_exact, rounding
+from aidge_onnx.parity.tolerance import ELEMENTWISE, PRODUCTS, SUMS, epsilon, is_exact, rounding
 
 _MONOTONIC = ELEMENTWISE | (SUMS - {"Einsum", "ReduceL1", "ReduceSumSquare"}) | {"BatchNormalization"}
 _RANKING = {"ArgMax", "ArgMin", "Hardmax", "TopK"}
@@ -22,6 +22,9 @@ def bounds_after(evaluation: Evaluation, bounds: Mapping[str, Bound]) -> dict[st
     """How far the node's outputs may be off, where its inputs may be off by `bounds`."""
     own = rounding(evaluation)
     uncertain = {name: bounds[name] for name in evaluation.inputs if name in bounds and np.any(bounds[name])}
+    if evaluation.op_type == "QuantizeLinear" and is_float(x := evaluation.input(0)):
+        name = evaluation.proto.input[0]  # the division rounds too, and so may fall on either side of a tie
+        uncertain[name] = uncertain.get(name, 0.0) + 2 * epsilon(x) * magnitude(x)
     if not uncertain:
         return own
     carried = _carried(evaluation, uncertain)

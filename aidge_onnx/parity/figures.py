@@ -72,9 +72,10 @@ def neighbourhood(nodes: Sequence[NodeResult], focus: NodeResult) -> str:
         edges += [_edge(corners[label], (x, y)) for label in node.sources if label in corners]
         label = printable(node.label)
         label = label if len(label) <= _LETTERS else f"…{label[1 - _LETTERS :]}"
+        kind = node.op_type.replace("Normalization", "Norm")[: _LETTERS - 3]
         shapes = (
             f'<rect x="{x}" y="{y}" width="{_BOX_WIDTH}" height="{_BOX_HEIGHT}" rx="5"/>'
-            f'<text class="kind" x="{x + 7}" y="{y + 16}">{escaped(node.op_type.replace("Normalization", "Norm")[: _LETTERS - 3])}</text>'
+            f'<text class="kind" x="{x + 7}" y="{y + 16}">{escaped(kind)}</text>'
             f'<text x="{x + 7}" y="{y + 31}">{escaped(label)}</text>'
         )
         boxes.append(_linked(positions[node.label], node, shapes))

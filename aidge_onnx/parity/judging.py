@@ -33,7 +33,6 @@ FLIP = 1e-3
 """A relative error that rounding alone does not reach."""
 _ALWAYS_IN_FLOAT64 = 1 << 14
 """The most elements for which mere rounding is worth a second calculation."""
-_RARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -125,9 +124,11 @@ def is_one_step(op_type: str, ours: Data, theirs: Data, difference: Difference) 
     quantized = op_type.startswith("QLinear") or op_type in ("DynamicQuantizeLinear", "QGemm", "QuantizeLinear")
     if not quantized or difference.mismatch or (is_float(theirs) and theirs.itemsize > 1):
         return False
-    return difference.differing <= max(8, _RARE * difference.size) and bool(
-        (errors(ours, theirs) <= _step(theirs)).all()
-    )
+    if op_type == "QuantizeLinear":  # its tolerance covers its ties already
+        rare = difference.beyond <= difference.size // 100
+    else:  # what a ReLU has cut off cannot flip
+        rare = difference.differing <= max(8, np.count_nonzero(theirs != theirs.min()) // 5)
+    return bool(rare and (errors(ours, theirs) <= _step(theirs)).all())
 
 
 def _step(quantized: Array) -> Bound:

@@ -73,11 +73,17 @@ def test_narrow_floats_are_compared(dtype):
     assert check("Cast", [X.astype(dtype)], next_float, to=1).verdict == "fault"
 
 
-@pytest.mark.parametrize(("step", "every", "verdict"), [(1, 100, "rounding"), (2, 100, "fault"), (1, 2, "fault")])
+@pytest.mark.parametrize(("step", "every", "verdict"), [(1, 200, "rounding"), (2, 200, "fault"), (1, 2, "fault")])
 def test_a_quantized_result_may_be_one_step_off_now_and_then(step, every, verdict):
     offsets = step * (np.arange(X.size) % every == 0).reshape(X.shape)
     node = check("QuantizeLinear", [X, np.float32(0.1), np.int8(0)], lambda y, *_: y + offsets)
     assert node.verdict == verdict
+
+
+def test_quantizing_may_flip_any_number_of_ties_but_may_not_truncate():
+    ties, sparse = np.arange(100, dtype=np.float32) + 0.5, np.maximum(X - 1, 0) * 10
+    assert check("QuantizeLinear", [ties, np.float32(1)], lambda y, x, scale: np.ceil(x)).verdict == "rounding"
+    assert check("QuantizeLinear", [sparse, np.float32(1)], lambda y, x, scale: np.trunc(x)).verdict == "fault"
 
 
 def test_a_known_difference_is_told_and_does_not_hide_a_fault_beside_it():
