@@ -19,6 +19,7 @@ from aidge_onnx.core.limits import TENSOR_BYTES
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.types import TensorType
 
+_LINE = 16
 Stores = Sequence[tuple[Tensor, Tensor]]
 """Pairs of a place and its content, all of one shape."""
 
@@ -94,6 +95,11 @@ class Builder:
         if math.prod(shape) * dtype.itemsize > TENSOR_BYTES.value:
             raise Declined
         return _window(Layout.dense(Value(self.lowering.graph, "scratch", TensorType(dtype, tuple(shape))), order))
+
+    def spaced(self, shape: Sequence[int], dtype: DType) -> Tensor:
+        """Scratch whose rows are an odd number of cache lines apart, so that they do not compete for cache sets."""
+        lines = -(-shape[-1] // _LINE) | 1
+        return self.scratch((*shape[:-1], lines * _LINE), dtype).sliced({len(shape) - 1: range(shape[-1])})
 
     def stored(self, x: Tensor, order: Sequence[int] | None = None) -> Tensor:
         """`x` in memory: where it is, or if it has yet to be computed, laid out in `order`."""

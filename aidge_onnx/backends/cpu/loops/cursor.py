@@ -64,13 +64,16 @@ class Cursor:
             self.pointers[stream], load.offset - self.firsts[stream].offset + offset, stream.itemsize
         )
 
-    def value(self, expr: Expr, cell: Cell) -> Reg:
-        key: Hashable = expr, cell
+    def value(self, expr: Expr, *cells: Cell) -> Reg:
+        """The cells joined in one vector. LLVM splits it again, and so interleaves their chains of arithmetic."""
+        if not isinstance(expr, Apply) and len(cells) > 1:
+            return access.join([self.value(expr, cell) for cell in cells])
+        key, cell = (expr, *cells), cells[0]
         if isinstance(expr, Load) and expr.shift is None:  # other cells may hold the same elements
-            key = expr, cell.offset(expr), cell.lanes, cell.stride(expr) and cell.length
+            key = expr, Cell(0, cell.offset(expr), cell.length if cell.stride(expr) else 1, cell.lanes)
         if key not in self.known:
             if isinstance(expr, Apply):
-                self.known[key] = expr.function(*(self.value(operand, cell) for operand in expr.operands))
+                self.known[key] = expr.function(*(self.value(operand, *cells) for operand in expr.operands))
                 assert self.known[key].dtype == expr.dtype
             else:
                 assert isinstance(expr, Load)

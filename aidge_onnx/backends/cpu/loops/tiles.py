@@ -6,13 +6,15 @@ from collections.abc import Iterator, Sequence
 from functools import reduce as fold
 
 from aidge_onnx.backends.cpu.loops.cursor import Cell, Cursor
-from aidge_onnx.backends.cpu.loops.expressions import Load, Reduce
+from aidge_onnx.backends.cpu.loops.expressions import Reduce
 from aidge_onnx.backends.cpu.loops.nest import Nest
 from aidge_onnx.backends.cpu.loops.tiling import Tile
 from aidge_onnx.backends.cpu.native import access
 from aidge_onnx.backends.cpu.native.code import Code, Reg, Variable, where
 from aidge_onnx.backends.cpu.native.maths import multiply_add
 from aidge_onnx.core.dtypes import BOOL
+
+_INTERLEAVED = 4
 
 
 class Prefetcher:
@@ -47,16 +49,15 @@ def emit_tile(cursor: Cursor, nest: Nest, tile: Tile, rows: int, width: int, pre
     elif nest.reduce:
         totals = _reduce_down(cursor, nest, nest.reduce, tile, cells, prefetcher)
         cursor.known |= {(nest.reduce, cell): total for cell, total in zip(cells, totals, strict=True)}
-    first = nest.targets[0]
-    one_by_one = first.strides[tile.lane_axis] == 1 and first.dtype.itemsize >= 4
-    for group in [[cell] for cell in cells] if one_by_one else [cells]:
+    together = _INTERLEAVED if nest.targets[0].strides[tile.lane_axis] == 1 else len(cells)
+    for group in (cells[start : start + together] for start in range(0, len(cells), together)):
         for target, expr in zip(nest.targets, nest.exprs, strict=True):
-            _store(cursor, target, group, [cursor.value(expr, cell) for cell in group])
-
-
-def _store(cursor: Cursor, target: Load, cells: Sequence[Cell], vectors: Sequence[Reg]) -> None:
-    offsets = [[cell.offset(target) + lane * cell.stride(target) for lane in range(cell.length)] for cell in cells]
-    access.store(cursor.code, cursor.address(target, 0), vectors, offsets)
+            lanes = {
+                cell.offset(target) + lane * cell.stride(target): position * tile.lanes + lane
+                for position, cell in enumerate(group)
+                for lane in range(cell.length)
+            }
+            access.store(cursor.code, cursor.address(target, 0), cursor.value(expr, *group), lanes)
 
 
 def _loops(cursor: Cursor, nest: Nest, axes: range) -> Iterator[Cursor]:

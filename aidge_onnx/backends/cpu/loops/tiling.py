@@ -16,6 +16,10 @@ from aidge_onnx.backends.cpu.native.access import DENSE_STRIDE
 from aidge_onnx.backends.cpu.native.target import Target
 
 _LATENCY = 4
+_L1_ELEMENTS = 4096
+"""A larger panel comes from the second cache, more slowly."""
+_L1_WAYS = 7
+"""More rows than this evict each other if their stride is a multiple of a large power of two."""
 _LONGEST_UNROLL = 7
 
 
@@ -128,7 +132,7 @@ def _candidates(nest: _Profile) -> Iterator[Tile]:
 
 def _plain_tiles(nest: _Profile, lane_axis: int, lanes: int, widths: list[int], others: list[int]) -> Iterator[Tile]:
     for width in widths:
-        if width == widths[0] or (width <= 4 * lanes and nest.work * width <= 32 * lanes):
+        if width == widths[0] or (width <= 4 * lanes and len(nest.targets) == nest.targets[0][1] == 1):
             yield Tile(lane_axis, width, lanes, others[0])
     if len(nest.targets) == 1 and nest.targets[0][0][others[0]] == 1:  # a tile that is transposed as it is stored
         yield Tile(lane_axis, widths[0], lanes, others[0], min(nest.shape[others[0]], 8))
@@ -166,9 +170,10 @@ def _reduction(nest: _Profile, tile: Tile, rows: int, width: int) -> float:
     for x in nest.terms:
         down, along = x.strides[tile.row_axis] or (tile.row_axis in x.shifting) * 1e9, x.strides[last]
         distinct = len({row * down + i * along for row in range(rows) for i in range(tile.unroll)})
-        loading += (
-            distinct * (vectors if x.varies(tile.lane_axis) else 1) * x.cost(tile.lane_axis, min(width, tile.lanes))
-        )
+        cost = x.cost(tile.lane_axis, min(width, tile.lanes))
+        if x.varies(tile.lane_axis):
+            cost *= vectors * (1.6 if not down and steps * width > _L1_ELEMENTS else 1)
+        loading += distinct * cost * (3 if rows > _L1_WAYS and down and down % 512 == 0 else 1)
     computing = rows * vectors * tile.unroll * nest.term_work / 2
     waiting = _LATENCY * tile.unroll * min(1, steps / 16)  # short chains overlap with those of the next tile
     return steps / tile.unroll * (max(computing, loading, waiting) + 0.2 * loading + 0.4) + 4

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from aidge_onnx.backends.cpu.native.code import Code, Reg, type_name
 from aidge_onnx.core.dtypes import BOOL, UINT8, DType
@@ -32,16 +32,14 @@ def gather(code: Code, pointers: Sequence[str], dtype: DType, lanes: int) -> Reg
     return vector.shuffle([min(lane, len(pointers) - 1) for lane in range(lanes)])
 
 
-def store(code: Code, pointer: str, vectors: Sequence[Reg], offsets: Sequence[Sequence[int]]) -> None:
-    """Write the first lanes of each vector at its offsets. Neighbours go together, whichever vectors they are in."""
-    whole, width = join(vectors), vectors[0].lanes
-    lane_at = {offset: i * width + lane for i, own in enumerate(offsets) for lane, offset in enumerate(own)}
-    size, pending = whole.dtype.itemsize, sorted(lane_at, reverse=True)
+def store(code: Code, pointer: str, vector: Reg, lanes: Mapping[int, int]) -> None:
+    """Write a lane at each offset. Neighbours in memory go together, wherever they are in the vector."""
+    size, pending = vector.dtype.itemsize, sorted(lanes, reverse=True)
     while pending:
         run = [pending.pop()]
-        while pending and pending[-1] == run[-1] + 1 and len(run) < max(width, code.target.vector_bytes // size):
+        while pending and pending[-1] == run[-1] + 1 and len(run) < code.target.vector_bytes // size:
             run.append(pending.pop())
-        piece = whole.shuffle([lane_at[offset] for offset in run])
+        piece = vector.shuffle([lanes[offset] for offset in run])
         piece = piece.convert("zext", UINT8) if piece.dtype == BOOL else piece
         code.do(f"store {piece}, ptr {code.advance(pointer, run[0], size)}, align 1")
 

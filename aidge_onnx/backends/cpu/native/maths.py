@@ -18,8 +18,7 @@ _TANH = (
     (1, 0.13381027, 0.0034955896, 2.0609106e-05, 1.3354692e-08),
     (1, 0.46714342, 0.025876988, 0.00032856374, 7.7765714e-07),
 )
-_ERF_NEAR_ZERO = 1.1283791, -0.37612525, 0.11282141, -0.026778905, 0.0050119553, -0.00060903176
-_LOG_ERFC = -1.5940974, -2.471621, -0.83015716, -0.045273863, 0.010308274, -0.0016340207, 0.00012479821
+_ERF = 0.070523694, 0.042275425, 0.009290532, 0.00013432084, 0.0002650463, 7.073192e-05, -1.5327736e-05, 2.752369e-06
 
 
 def multiply_add(x: Reg, y: Operand, z: Operand) -> Reg:
@@ -106,21 +105,28 @@ def tanh(x: Reg) -> Reg:
 
 
 def erf(x: Reg) -> Reg:
-    """Away from 0 it is 1 - erfc, so that the tail of Gelu, which is 1 + erf, has the right last bit."""
-    fraction, power = _exp_apart(polynomial(at_most(abs(x), 4) - 0.9, _LOG_ERFC))
-    far = multiply_add(-fraction, _two_to(power), 1).intrinsic("copysign", x)
-    return where(abs(x) < 0.9, x * polynomial(x * x, _ERF_NEAR_ZERO), far)
+    """By way of the odds erf / erfc = (1 + t)**16 - 1, which keep the last bits both near 0 and in Gelu's tail."""
+    size = at_most(abs(x), 4.5)
+    odds = size * polynomial(size, _ERF)
+    for _ in range(4):
+        odds = multiply_add(odds, odds, odds + odds)
+    return (odds / (odds + 1)).intrinsic("copysign", x)
 
 
 def sigmoid(x: Reg) -> Reg:
-    small = exp(-abs(x))
-    return where(x >= 0, 1, small) / (small + 1)
+    """What would be subnormal may be 0."""
+    fraction, power = _exp_apart(clip(-x, -87, 89))
+    return 1 / multiply_add(fraction, _two_to(power), 1)
+
+
+def log1p(x: Reg) -> Reg:
+    """For finite `x`."""
+    rounded = x + 1
+    return where(rounded.equals(1), x, log(rounded) * (x / (rounded - 1)))
 
 
 def softplus(x: Reg) -> Reg:
-    small = exp(-abs(x))
-    rounded = small + 1
-    return at_least(x, 0) + where(rounded.equals(1), small, log(rounded) * (small / (rounded - 1)))
+    return at_least(x, 0) + log1p(exp(-abs(x)))
 
 
 def expm1_of_negative(x: Reg) -> Reg:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
 
 from aidge_onnx.backends.cpu.builder import Builder, Declined, constant
@@ -19,10 +20,19 @@ def concat(b: Builder, op: Concat, *inputs: Tensor) -> Tensor:
     if None in inputs:
         raise Declined
     shape, axis, pieces = b.result.dims, axis_of(op.axis, inputs[0].rank), [x for x in inputs if x.size]
-    largest = max(pieces, key=lambda x: (x.pending is not None, x.size))
-    whole = b.scratch(shape, b.result.dtype, None if b.node.results[0].is_output else largest.order)
-    for x, end in zip(pieces, accumulate(x.shape[axis] for x in pieces), strict=True):
-        b.place(x, whole.sliced({axis: range(end - x.shape[axis], end)}))
+    order = max(pieces, key=lambda x: (x.pending is not None, x.size)).order
+    ends = accumulate(x.shape[axis] for x in pieces)
+    places = [
+        partial(Tensor.sliced, ranges={axis: range(end - x.shape[axis], end)})
+        for x, end in zip(pieces, ends, strict=True)
+    ]
+    if not any(x.pending for x in pieces):  # all have to be copied, so what follows may as well join the copying
+        return Tensor.deferred(
+            shape, b.result.dtype, order, lambda: [[part] for part in zip(places, pieces, strict=True)]
+        )
+    whole = b.scratch(shape, b.result.dtype, None if b.node.results[0].is_output else order)
+    for place, x in zip(places, pieces, strict=True):
+        b.place(x, place(whole))
     return whole
 
 

@@ -25,6 +25,15 @@ def swapped(x: Tensor) -> Tensor:
     return x.transposed([*range(x.rank - 2), x.rank - 1, x.rank - 2])
 
 
+def _readable(b: Builder, right: Tensor, rows: int) -> Tensor:
+    """With enough rows to pay for it, a copy whose columns are neighbours and whose rows do not evict each other."""
+    assert right.memory
+    down, across = right.memory.strides[-2:]
+    if right.weights or rows < _ROWS_WORTH_A_COPY or (across <= 1 and (down % 128 or rows < 8 * _ROWS_WORTH_A_COPY)):
+        return right
+    return b.place(right, b.spaced(right.shape, right.dtype))
+
+
 def product(b: Builder, left: Tensor, right: Tensor) -> Tensor:
     """As `numpy.matmul`."""
     left, right = operand(b, left), operand(b, right)
@@ -40,9 +49,7 @@ def product(b: Builder, left: Tensor, right: Tensor) -> Tensor:
         order[-2:] = order[:-3:-1]
     else:
         order = None
-        assert right.memory
-        if not right.weights and right.memory.strides[-1] > 1 and rows >= _ROWS_WORTH_A_COPY:
-            right = b.place(right, b.scratch(right.shape, right.dtype))
+        right = _readable(b, right, rows)
     left, right = left.reshaped(*batch, rows, 1, depth), swapped(right).reshaped(*right.shape[:-2], 1, columns, depth)
     return dot_last(1, left, right, order)
 

@@ -124,6 +124,16 @@ def softmax(b: Builder, op: Any, x: Tensor) -> Tensor:
     return softmax_over(b, x, op.row_axes(x.rank))
 
 
+@rule(ops.LogSoftmax, dtypes=SINGLES)
+def log_softmax(b: Builder, op: Any, x: Tensor) -> Tensor:
+    """The largest element adds 1 to the sum. Leaving that to log1p keeps what the small ones add."""
+    x, axes = b.stored(x), op.row_axes(x.rank)
+    shifted = x - b.stored(reduced(b, MAXIMUM, x, axes))
+    ties = b.stored(reduced(b, SUM, apply(lambda x: where(x.equals(0), x.like(1), 0), shifted), axes) - 1)
+    others = reduced(b, SUM, apply(lambda x: where(x.equals(0), 0, m.exp(x)), shifted), axes)
+    return shifted - b.stored(apply(m.log1p, others + ties))
+
+
 def _inverse_deviation(b: Builder, centred: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
     return b.stored(apply(lambda variance: 1 / m.sqrt(variance + epsilon), mean(b, _squared(centred), axes)))
 

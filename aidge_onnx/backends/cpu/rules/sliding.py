@@ -37,6 +37,7 @@ def staged(b: Builder, x: Tensor, spatial: Margins, order: Sequence[int] | None,
     dtype = x.widened().dtype
     if suits and dtype == x.dtype and not any(map(any, spatial)):
         return b.stored(x)
+    x = x if suits else b.viewable(x)  # a transposing copy is quicker than an epilogue that scatters
     return padded(b, x, [(0, 0), (0, 0), *spatial], filled(fill, dtype), order or x.order)
 
 

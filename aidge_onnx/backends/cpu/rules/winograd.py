@@ -122,11 +122,7 @@ def _bands(tilings: Sequence[Tiling], tile_bytes: int) -> Iterator[list[range]]:
 
 
 def _planes(b: Builder, count: int, rows: Sequence[int], channels: int) -> Tensor:
-    """[count, *rows, channels], spaced so that the planes do not compete for the same cache sets."""
-    size = math.prod(rows) * channels
-    return (
-        b.scratch((count, (-(-size // 16) | 1) * 16), FLOAT32).sliced({1: range(size)}).reshaped(count, *rows, channels)
-    )
+    return b.spaced((count, math.prod(rows) * channels), FLOAT32).reshaped(count, *rows, channels)
 
 
 def _element(
