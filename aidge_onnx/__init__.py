@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from aidge_onnx.ops.convert import Convert as Convert
     from aidge_onnx.ops.fixed_point import QuantizedLeakyReLU as QuantizedLeakyReLU
     from aidge_onnx.ops.slice import Slice as Slice
+    from aidge_onnx.parity.compare import compare as compare
     from aidge_onnx.parity.conversion import convert_onnx as convert_onnx
     from aidge_onnx.quantization.quantize import quantize as quantize
     from aidge_onnx.runtime.scheduler import Scheduler as Scheduler
@@ -38,7 +39,9 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _MODULES = {
+    "backends.backward": ["register_backward"],
     "backends.registry": ["register_forward"],
+    "backends.transfers": ["register_transfer"],
     "building": ["sequential"],
     "core.builtin": ["GenericOperator"],
     "core.errors": ["AidgeError"],
@@ -52,19 +55,16 @@ _MODULES = {
     "onnx_io.load": ["load_onnx"],
     "ops.activation": ["LeakyReLU", "ReLU"],
     "ops.cast": ["Cast"],
+    "ops.convert": ["Convert"],
+    "ops.fixed_point": ["QuantizedLeakyReLU"],
     "ops.slice": ["Slice"],
+    "parity.compare": ["compare"],
     "parity.conversion": ["convert_onnx"],
+    "quantization.quantize": ["quantize"],
     "runtime.scheduler": ["Scheduler"],
     "transforms.renaming": ["rename"],
     "transforms.shapes": ["set_shapes"],
     "transforms.simplify": ["simplify"],
-    # Fixed by the design, and defined by modules that are imported on first use like the rest.
-    "parity.compare": ["compare"],
-    "ops.convert": ["Convert"],
-    "ops.fixed_point": ["QuantizedLeakyReLU"],
-    "backends.backward": ["register_backward"],
-    "backends.transfers": ["register_transfer"],
-    "quantization.quantize": ["quantize"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted([*_HOMES, "ops"])

@@ -1,0 +1,51 @@
+"""Imports point down the list of layers only."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+PACKAGE = Path(__file__).parents[1] / "aidge_onnx"
+LAYERS = [
+    *("cli", "onnx_backend", "parity", "quantization", "inputs", "building", "onnx_io", "transforms"),
+    *("runtime", "inference", "backends", "protos", "ops", "core"),
+]
+CPU_LAYERS = ["compiler", "rules", "rulebook", "builder", "steps", "loops", "native"]
+FILES = [path for path in sorted(PACKAGE.rglob("*.py")) if path.parent != PACKAGE or not path.stem.startswith("__")]
+
+
+def module(path):
+    return ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+
+
+def imported(path):
+    for statement in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(statement, ast.Import):
+            yield from (alias.name for alias in statement.names)
+        elif isinstance(statement, ast.ImportFrom):
+            assert not statement.level
+            yield from (f"{statement.module}.{alias.name}" for alias in statement.names)
+
+
+@pytest.mark.parametrize(("root", "layers"), [("aidge_onnx.", LAYERS), ("aidge_onnx.backends.cpu.", CPU_LAYERS)])
+def test_imports_point_down(root, layers):
+    def depth(name):
+        layer = name.removeprefix(root).split(".")[0]
+        return layers.index(layer) if name.startswith(root) and layer in layers else None
+
+    pairs = [(module(path), name) for path in FILES for name in imported(path)]
+    ranked = [(own, other) for own, other in pairs if None not in (depth(own), depth(other))]
+    assert len(ranked) > 50
+    assert [(own, other) for own, other in ranked if depth(other) < depth(own)] == []
+
+
+def test_every_file_is_in_a_layer():
+    assert {module(path).split(".")[1] for path in FILES} == set(LAYERS)
+
+
+def test_only_the_oracle_and_its_own_backend_use_onnxruntime_and_nothing_uses_onnx_reference():
+    allowed = "aidge_onnx.parity.", "aidge_onnx.backends.onnxruntime."
+    for path in FILES:
+        for name in imported(path):
+            assert not name.startswith("onnx.reference"), path
+            assert not name.startswith("onnxruntime") or module(path).startswith(allowed), path
