@@ -41,14 +41,19 @@ def generate(folder, layers):
 
 
 def measure(label, folder, *arguments):
-    start, environment = time.perf_counter(), os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    # With bytecode kept between runs, as in an installed package.
+    cached = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
+    start, environment = time.perf_counter(), os.environ | cached | {"PYTHONPATH": str(Path(__file__).parents[1])}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen([sys.executable, *arguments], cwd=folder, env=environment, **pipes) as process:
         said = process.stdout.read().strip().splitlines()
         _, status, usage = os.wait4(process.pid, 0)
     wall, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
     figures = f"{wall:6.1f} s {cpu:6.1f} s CPU {usage.ru_maxrss * 1024 / 1e6:6.0f} MB"
-    print(f"{label:36} {figures}  exit {os.waitstatus_to_exitcode(status)}  {' '.join(said[-2:])[:150]}", flush=True)
+    print(
+        f"{label:36} {figures}  exit {os.waitstatus_to_exitcode(status)}  {' '.join(said[:1] if 'check' in label else said[-2:])[:150]}",
+        flush=True,
+    )
 
 
 def main():
@@ -59,6 +64,7 @@ def main():
     with tempfile.TemporaryDirectory(dir=options.folder) as name:
         generate(folder := Path(name), options.layers)
         print(f"{(folder / 'model.onnx.data').stat().st_size / 1e9:.2f} GB of weights")
+        measure("inspect, compiling the bytecode", folder, "-m", "aidge_onnx", "inspect", "model.onnx")
         for command in (
             "inspect model.onnx",
             "convert model.onnx -o out.onnx --opset 17 --no-verify",

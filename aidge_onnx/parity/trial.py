@@ -68,11 +68,13 @@ class Trial:
             oracle = Oracle(proto, base_dir=self.source.parent)
         else:
             oracle = Oracle(self.source)
-        runs = []
-        for feeds in self._samples(inputs, note):
+        runs, given = [], {value.name for value in self.edited.inputs}
+        frozen = {value.name for value in self.original.inputs if value.constant is not None} - given
+        for sample in self._samples(inputs, note):
+            feeds = {name: data for name, data in sample.items() if name not in frozen}
             seen = feeds | oracle.run(feeds)
-            kept = [value.name for value in self.edited.inputs if value.name in seen and value.constant is None]
-            runs.append(({name: seen[name] for name in kept}, {v.name: seen[v.name] for v in self.edited.outputs}))
+            outputs = {value.name: seen[value.name] for value in self.edited.outputs}
+            runs.append(({name: seen[name] for name in given & seen.keys()}, outputs))
             if len(runs) == 1 and self._may_be_random():
                 random = self._unrepeatable(oracle, feeds, runs[0][1])
                 self.report.gaps += [f"the output {name!r}: it is random." for name in random]
@@ -125,6 +127,8 @@ class Trial:
             self.report.gaps.append(f"the new sizes of {changed[0].name!r}: the source does not take them.")
             if not self.report.compared:  # at least it must run
                 run(InputSource().one(self.edited))
+        elif not (self.report.compared or self.report.gaps):
+            self.report.gaps.append("the result: on these inputs the source gives nothing to compare it with.")
 
     def _loosened(self) -> list[Value]:
         """The inputs that take sizes which the source does not."""

@@ -50,7 +50,7 @@ class Lowering:
                 released += node.inputs
                 _state_shapes(node, self.opsets)
                 for written in self._spellable(node):
-                    kept = spell(written, self.opsets[written.op.domain]).inputs
+                    kept = set(spell(written, self.opsets[written.op.domain]).inputs)
                     absorbed.update((written, value) for value in written.inputs if value and value not in kept)
             except Inexpressible as reason:
                 self.blockers.append(f"{node.describe()}{within}: {reason}")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from onnx import ModelProto
+
 from aidge_onnx.core.errors import UnsupportedError
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.inference.graph import Inference
@@ -42,6 +44,8 @@ def _attempt(source: Graph, opset: int | None, ir_version: int | None) -> tuple[
     functions = Functions(model, opsets[""]) if moved and model.functions else None
     lowering = Lowering({"": versions.DEFAULT_OPSET} | opsets, inference, functions)
     lowering.graph(graph)
+    if moved and any(info.algorithm.node for info in ModelProto.FromString(model.spelling or b"").training_info):
+        lowering.blockers.append("the model's training algorithm: it is kept as it is, and cannot be converted")
     model.opsets = opsets
     model.opsets = versions.choose_opsets(graph, None)  # an equivalent may bring in the default domain
     if functions:
