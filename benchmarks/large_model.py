@@ -5,6 +5,7 @@ python -m benchmarks.large_model [--layers 48] [--folder DIR]
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,13 @@ import numpy as np
 from onnx import TensorProto, helper
 
 WIDTH = 4096
+COMMANDS = {
+    "inspect, compiling the bytecode": "inspect model.onnx",
+    "inspect": "inspect model.onnx",
+    "convert --no-verify": "convert model.onnx -o out.onnx --opset 17 --no-verify",
+    "convert onto itself, verified": "convert out.onnx -o out.onnx --opset 13",
+    "check": "check out.onnx",
+}
 PEER = """import onnx, onnx.version_converter
 model = onnx.version_converter.convert_version(onnx.load("model.onnx", load_external_data={}), 17)
 onnx.save(model, "peer.onnx")"""
@@ -50,10 +58,8 @@ def measure(label, folder, *arguments):
         _, status, usage = os.wait4(process.pid, 0)
     wall, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
     figures = f"{wall:6.1f} s {cpu:6.1f} s CPU {usage.ru_maxrss * 1024 / 1e6:6.0f} MB"
-    print(
-        f"{label:36} {figures}  exit {os.waitstatus_to_exitcode(status)}  {' '.join(said[:1] if 'check' in label else said[-2:])[:150]}",
-        flush=True,
-    )
+    gist = next((line for line in said if re.match(r"Verified|PASS|FAIL|\S*Error", line)), "")
+    print(f"{label:36} {figures}  exit {os.waitstatus_to_exitcode(status)}  {gist}", flush=True)
 
 
 def main():
@@ -64,20 +70,8 @@ def main():
     with tempfile.TemporaryDirectory(dir=options.folder) as name:
         generate(folder := Path(name), options.layers)
         print(f"{(folder / 'model.onnx.data').stat().st_size / 1e9:.2f} GB of weights")
-        measure("inspect, compiling the bytecode", folder, "-m", "aidge_onnx", "inspect", "model.onnx")
-        for command in (
-            "inspect model.onnx",
-            "convert model.onnx -o out.onnx --opset 17 --no-verify",
-            "convert out.onnx -o out.onnx --opset 13",
-            "check out.onnx",
-        ):
-            measure(
-                command.replace("model.onnx", "").replace("-o out.onnx ", ""),
-                folder,
-                "-m",
-                "aidge_onnx",
-                *command.split(),
-            )
+        for label, command in COMMANDS.items():
+            measure(label, folder, "-m", "aidge_onnx", *command.split())
         measure("version_converter", folder, "-c", PEER.format(True))
         measure("version_converter, without the data", folder, "-c", PEER.format(False))
 

@@ -7,6 +7,7 @@ from onnx import ModelProto
 from aidge_onnx.core.errors import UnsupportedError
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.inference.graph import Inference
+from aidge_onnx.inference.node import infer_node
 from aidge_onnx.transforms import versions
 from aidge_onnx.transforms.functions import Functions, key_of
 from aidge_onnx.transforms.lowering import Lowering
@@ -20,6 +21,9 @@ def retarget(graph: Graph, opset: int | None = None, ir_version: int | None = No
     versions.check_version("IR version", ir_version, graph.model.ir_version, versions.IR_VERSIONS)
     result, blockers = _attempt(graph, opset, ir_version)
     if not blockers:
+        if not all(value.type or value.declared or value.spelling for value in result.outputs):
+            for node in result.nodes:  # a node that cannot take its inputs says why an output has no type
+                infer_node(node)
         if ir_version not in (None, graph.model.ir_version):
             versions.check_ir_version(result, result.model.ir_version or 0)
         return result

@@ -101,6 +101,11 @@ def test_a_new_node_is_written_at_the_source_s_opset():
     assert run_ort(model, {"x": np.float32([-3, 3])})[0].tolist() == [3, 0]
 
 
+def test_a_node_that_cannot_take_its_inputs_is_named():
+    with pytest.raises(ax.AidgeError, match=r"'Transpose_0'.*cannot take float32\[2\]"):
+        ax.export_onnx(ax.sequential([ax.ops.Transpose(perm=[1, 0]), ax.ReLU()], shape=[2]))
+
+
 def test_an_operator_of_one_s_own_needs_a_domain(scratch_registry):
     def define(**where):
         @ax.operator(**where)

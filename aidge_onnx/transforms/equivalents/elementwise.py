@@ -117,7 +117,7 @@ def by_older_activations(op: Mish | Celu, node: Node, b: Builder) -> Value | Non
     (x,) = node.inputs
     if isinstance(op, Mish):
         return b(Mul(), x, b(Tanh(), b(Softplus(), x))) if dtype_of(x) != BFLOAT16 else None
-    return b(Mul(), b(Elu(), b(Div(), x, op.alpha)), op.alpha) if op.alpha > 0 and dtype_of(x) == FLOAT32 else None
+    return b(Mul(), b(Elu(), b(Div(), x, op.alpha)), op.alpha) if op.alpha > 0 and dtype_of(x) != BFLOAT16 else None
 
 
 @rewrite(Expm1)

@@ -1,7 +1,7 @@
 """Rules for any operator, which are tried after its own."""
 
 from aidge_onnx.core.builtin import Constant, Identity
-from aidge_onnx.core.dtypes import BFLOAT16, FLOAT32, HALVES
+from aidge_onnx.core.dtypes import FLOAT32, HALVES
 from aidge_onnx.core.errors import AidgeError
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
@@ -54,10 +54,9 @@ def known_inputs(op: Operator, node: Node, b: Builder) -> Results | None:
 
 @rewrite(Operator)
 def halves_in_float32(op: Operator, node: Node, b: Builder) -> Results | None:
-    """Arithmetic on 16-bit floats is done in float32 and rounded once. Few runtimes have any on bfloat16."""
+    """Arithmetic on 16-bit floats is done in float32 and rounded once."""
     exists = schema_at(op.domain, op.op_type, b.opsets[op.domain]) is not None
-    halves = HALVES if exists else {BFLOAT16}
-    if op.exact or op.bodies or not any(value.dtype in halves for value in node.reads()):
+    if not exists or op.exact or op.bodies or not any(value.dtype in HALVES for value in node.reads()):
         return None
     inputs = [b.cast(value, FLOAT32) if value and value.dtype in HALVES else value for value in node.inputs]
     pairs = zip(node.outputs, b.several(op, inputs, node.outputs), strict=True)

@@ -62,6 +62,8 @@ def shorter_last_part(op: Split, node: Node, b: Builder) -> Results | None:
     size = b.dim(x, op.axis)
     part = b(Div(), b(Add(), size, count - 1), count)
     last = b(Sub(), size, b(Mul(), part, count - 1))
+    if (length := b.data(last)) is not None and length < 0:
+        return None
     return b.again(node, [x, b(Concat(0), *[part] * (count - 1), last)], num_outputs=None)
 
 

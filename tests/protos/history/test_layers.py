@@ -3,6 +3,7 @@ import onnx
 import pytest
 
 import aidge_onnx as ax
+from aidge_onnx.protos.writer import write_model
 from aidge_onnx.protos.changes import Inexpressible
 from aidge_onnx.protos.operators import spell
 from tests.support.layers import (
@@ -44,13 +45,20 @@ SPELLINGS = [
 ]
 
 
+def before_opset_7(graph, opset):
+    """Export does not go that far down, but files of that age must be written back."""
+    graph = graph.clone()
+    graph.model.opsets[""] = opset
+    return write_model(graph)
+
+
 @pytest.mark.parametrize(("op_type", "inputs", "attributes", "source", "targets"), SPELLINGS)
 def test_other_opsets_say_the_same(op_type, inputs, attributes, source, targets):
     model, feeds = fixed_node(op_type, inputs, source, **attributes)
     graph, expected = ax.load_onnx(model), run_ort(model, feeds)
     assert ax.export_onnx(graph).graph.node == model.graph.node
     for target in targets:
-        written = ax.export_onnx(graph, opset=target)
+        written = ax.export_onnx(graph, opset=target) if target >= 7 else before_opset_7(graph, target)
         (node,) = (node for node in written.graph.node if node.op_type != "Constant")
         context = onnx.checker.C.CheckerContext()
         context.ir_version, context.opset_imports = written.ir_version, {"": target}
