@@ -23,7 +23,7 @@ class Library:
     """Machine code, which stays in memory for as long as this object does."""
 
     def __init__(self, code: bytes, target: Target) -> None:
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly("", llvm.create_context()), _new_machine(target))
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(target))
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
         self.address: int = self._engine.get_function_address("entry")
