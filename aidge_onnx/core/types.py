@@ -31,7 +31,7 @@ class TensorType:
     @property
     def dims(self) -> tuple[int, ...]:
         """The shape of a static type."""
-        return cast(tuple[int, ...], self.shape)
+        return cast("tuple[int, ...]", self.shape)
 
     @property
     def size(self) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import defaultdict
 from collections.abc import Mapping, Set
+from itertools import accumulate
 
 from aidge_onnx.backends.lowering import Lowering, Options
 from aidge_onnx.backends.steps import Watch
@@ -18,9 +19,12 @@ from aidge_onnx.runtime.placement import place_values
 from aidge_onnx.runtime.specialise import Specialiser, State, live_nodes
 from aidge_onnx.runtime.stage import Stage
 
-CACHED_STAGES = 8
-"""For each place in the graph at which a stage starts."""
+CACHED_STAGES = 64
+"""For each place in the graph at which a stage starts; fewer for a large graph."""
+_CACHED_NODES = 40_000
 _STAGES_WITH_ARENAS = 3
+_OLDER_ARENA_BYTES = 16 << 20
+_RETURNS_BEFORE_COMPILING = 3
 _SHAPES_BEFORE_DOUBT = 2
 
 
@@ -79,18 +83,27 @@ class Executor:
         with self._lock:
             stages = self._stages[position]
             known = next((stage for stage in stages if stage.fits(state)), None)
-            if known is None or known.provisional:
+            recurs = known is not None and (known is stages[0] or known.returns >= _RETURNS_BEFORE_COMPILING)
+            if known is None or (known.provisional and recurs):
                 stretch = Specialiser(self, state).run(position)
                 place_values(stretch.graph, self.options)
-                recurring = known is not None or len(stages) < _SHAPES_BEFORE_DOUBT
+                recurring = recurs or len(stages) < _SHAPES_BEFORE_DOUBT
                 stage = Stage(stretch, Lowering(stretch.graph, self.options, recurring=recurring).run())
             else:
                 stage = known
+                stage.returns += 1
             # A new list, so that a call in another thread never sees one half changed.
-            stages = self._stages[position] = [stage, *(old for old in stages if old is not known)][:CACHED_STAGES]
-            for old in stages[_STAGES_WITH_ARENAS:]:
-                old.release()
+            self._stages[position] = self._trimmed([stage, *(old for old in stages if old is not known)])
         return stage
+
+    def _trimmed(self, stages: list[Stage]) -> list[Stage]:
+        """The latest stages. The older ones among them give back their arenas if those are large."""
+        stages = stages[: min(CACHED_STAGES, max(8, _CACHED_NODES // len(self.nodes)))]
+        older = stages[_STAGES_WITH_ARENAS:]
+        for old, held in zip(older, accumulate(old.allocation.peak_bytes for old in older), strict=True):
+            if held > _OLDER_ARENA_BYTES:
+                old.release()
+        return stages
 
 
 def _weight(value: Value) -> Array:

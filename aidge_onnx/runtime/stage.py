@@ -30,6 +30,8 @@ class Stage:
     def __init__(self, stretch: Stretch, lowering: Lowering) -> None:
         self.stretch, self.steps, self.layouts = stretch, lowering.steps, lowering.layouts
         self.provisional = lowering.provisional
+        self.returns = 0
+        """How often its shapes came back after others."""
         self.inputs, self.outputs = stretch.graph.inputs, stretch.graph.outputs
         self.allocation = allocate(self.steps, self.layouts, self.outputs, lowering.options.inplace)
         written = {value for step in self.steps if step.native for value in step.outputs}

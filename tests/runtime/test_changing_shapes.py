@@ -43,7 +43,7 @@ def programs():
 def test_programs_are_reused_and_their_number_is_bounded():
     before = programs()
     scheduler = ax.Scheduler(ax.load_onnx(parse(POSITIVES)), "reference")
-    for size in range(1, 5 * CACHED_STAGES):
+    for size in range(1, 2 * CACHED_STAGES):
         scheduler.forward({"x": np.ones(size, np.float32)})
     kept = programs()
     assert len(kept.keys() - before.keys()) == 2 * CACHED_STAGES  # before Compress, and after it
