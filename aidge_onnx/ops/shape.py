@@ -1,5 +1,6 @@
 """Operators that read a shape, or give the same elements another."""
 
+import math
 from collections.abc import Sequence
 
 from aidge_onnx.core.dtypes import DType
@@ -34,6 +35,12 @@ class Reshape(Operator):
     exact = True
     shape: Sequence[int] | None = constant_input(1, default=None)
     allowzero: bool = False
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> None:
+        """ONNX gives the type, but takes a shape that is spelled out in full on trust."""
+        x, shape = inputs[0], inputs[1].fixed if len(inputs) > 1 and inputs[1] else None
+        if x and x.is_static and shape is not None and (shape > 0).all() and math.prod(shape.tolist()) != x.tensor.size:
+            raise ValueError(f"{x.tensor.size} elements do not fill the shape {shape.tolist()}")
 
 
 @operator()

@@ -46,6 +46,15 @@ class Outcome:
     theirs: dict[str, Data]
 
 
+def call_plainly(scheduler: Scheduler, feeds: Mapping[str, Data]) -> dict[str, Data]:
+    """The outputs, if a second call must repeat them. Call it first: we have limits that onnxruntime lacks."""
+    try:
+        outputs = scheduler.forward(feeds)
+    except NodeError:  # the watched run will meet it too
+        return {}
+    return {} if any(map(is_random, scheduler.graph.nodes)) else outputs
+
+
 class Check:
     def __init__(self, original: Original, backend: str, judge: Judge) -> None:
         self.original, self.options, self.judge = original, Options(backend, usable_cores()), judge
@@ -55,11 +64,9 @@ class Check:
         self._executors: dict[Graph, Executor] = {}
         self._runs: Counter[Graph] = Counter()
 
-    def run_model(self, scheduler: Scheduler, feeds: Mapping[str, Data]) -> Outcome:
-        """Watching runs the steps one at a time, so a plain call must also give what they do."""
-        graph, plain = self.original.graph, {}
-        with suppress(NodeError):  # the watched run will meet it too
-            plain = {} if any(map(is_random, graph.nodes)) else scheduler.forward(feeds)
+    def run_model(self, scheduler: Scheduler, feeds: Mapping[str, Data], plain: Mapping[str, Data]) -> Outcome:
+        """Watching runs the steps one at a time, so they must also give the outputs of the `plain` call."""
+        graph = self.original.graph
 
         def runner(watch: Watch) -> list[Data]:
             outputs = watched(scheduler, feeds, watch)

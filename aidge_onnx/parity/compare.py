@@ -18,15 +18,16 @@ from aidge_onnx.inputs.files import write_npz
 from aidge_onnx.inputs.fitting import Note
 from aidge_onnx.inputs.source import InputSource, checked, silent
 from aidge_onnx.parity.against import Against
-from aidge_onnx.parity.checking import Check, Outcome
+from aidge_onnx.parity.checking import Check, Outcome, call_plainly
 from aidge_onnx.parity.difference import measure
 from aidge_onnx.parity.judging import Judge
 from aidge_onnx.parity.notebook import Notebook
 from aidge_onnx.parity.opening import Model, name_of, opened
-from aidge_onnx.parity.oracle import CPU, Oracle, OrtCannotLoad, OrtCannotRun, OrtOptions
-from aidge_onnx.parity.original import Original, is_random
+from aidge_onnx.parity.oracle import CPU, Oracle, OrtOptions
+from aidge_onnx.parity.original import Original
 from aidge_onnx.parity.report import Report
 from aidge_onnx.parity.results import Verdict
+from aidge_onnx.parity.whole import run_whole
 from aidge_onnx.runtime.scheduler import Scheduler
 
 Inputs: TypeAlias = Mapping[str, Any] | InputSource | str | os.PathLike[str] | None
@@ -62,16 +63,18 @@ def compare(
         feeds = feeds_for(graph, inputs, note)
         if save_inputs is not None:
             write_npz(save_inputs, feeds)
+        plain = call_plainly(scheduler, feeds) if scheduler else {}
         whole, remarks = run_whole(original, feeds, options, generated=is_generated(inputs))
         if against is not None:
             with opened(against, options) as other:
                 notebook, outcome = _against(original, other, feeds, judge)
-            sides = f"{name_of(model)}", f"{name_of(against)}, both on {engine}"
+            sides = name_of(model), f"{name_of(against)}, both on {engine}"
         elif scheduler is not None:
             check = Check(original, backend, judge)
-            outcome = check.run_model(scheduler, feeds)
+            outcome = check.run_model(scheduler, feeds, plain)
             notebook, sides = check.notebook, (f"the backend {backend!r}", engine)
             outcome = replace(outcome, theirs=whole or outcome.theirs)
+            remarks += tuple(notebook.idle_kernels())
             if ort_optimize:
                 _add_optimiser_faults(notebook, original, feeds, judge, options)
     types = {name: str(type_of(data) or graph.value(name).type) for name, data in feeds.items()}
@@ -89,35 +92,6 @@ def feeds_for(graph: Graph, inputs: Inputs, note: Note) -> dict[str, Data]:
 
 def is_generated(inputs: Inputs) -> bool:
     return inputs is None or (isinstance(inputs, InputSource) and not inputs.files)
-
-
-def run_whole(
-    original: Original, feeds: Mapping[str, Data], options: OrtOptions, *, generated: bool
-) -> tuple[dict[str, Data], tuple[str, ...]]:
-    """onnxruntime's outputs for the whole file, where they can be compared with ours, and any remark on that."""
-    try:
-        outputs = Oracle(original.model, options, base_dir=original.base_dir).run(feeds)
-    except OrtCannotLoad as error:
-        return {}, (f"{error} It ran the nodes one by one.",)
-    except OrtCannotRun as error:
-        if not generated:
-            raise
-        raise OrtCannotRun(f"{error}\n{_advice(original.graph, feeds)}") from error
-    return {} if any(map(is_random, original.graph.nodes)) else outputs, ()
-
-
-def _advice(graph: Graph, feeds: Mapping[str, Data]) -> str:
-    inputs = [value for value in graph.required_inputs if value.dtype is not None]
-    shapes = [f"--shape {v.name}={','.join(map(str, feeds[v.name].shape))}" for v in inputs if not v.is_static]
-    ranges = [
-        f"--range {value.name}={x.min()},{x.max()}"
-        for value in inputs
-        if (x := feeds[value.name]).dtype.kind in "iuf" and x.size and (x.dtype.kind != "f" or not shapes)
-    ]
-    guesses = (
-        f", as if by {' '.join((shapes + ranges)[:8])}. Change those options, or give" if shapes + ranges else ". Give"
-    )
-    return f"The inputs were generated{guesses} real data with --inputs."
 
 
 def _against(original: Original, other: Original, feeds: Mapping[str, Data], judge: Judge) -> tuple[Notebook, Outcome]:

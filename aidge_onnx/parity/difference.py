@@ -55,7 +55,7 @@ def measure(name: str, ours: Data, theirs: Data, allowed: Bound = 0.0, exempt: A
     with np.errstate(all="ignore"):
         share = np.asarray(error / allowed)
     share[error == 0] = 0
-    share[np.isinf(error)] = np.inf
+    share[np.isnan(share)] = 1  # an infinite error, where one is allowed
     beyond = (share > 1) & ~np.asarray(exempt)
     largest, most = float(error.max()), float(share.max())
     ranking = np.where(beyond, error, 0) if beyond.any() else error

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from aidge_onnx.backends.registry import FORWARD
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.printing import labels
@@ -48,6 +49,19 @@ class Notebook:
         """Whether a result that the node reads differs, each side on its own earlier results."""
         sources = (value.producer for value in node.reads() if value.producer)
         return any(source in self.drifts and self.drifts[source].differing for source in sources)
+
+    def idle_kernels(self) -> Iterator[str]:
+        """A remark on each kernel of the user's that was passed over, lest a pass be taken to vouch for it."""
+        ran = {(type(node.op), self.backends[node], name) for node, name in self.kernels.items()}
+        for op_class in dict.fromkeys(type(node.op) for node in self.kernels):
+            for backend, table in FORWARD.kernels.get(op_class, {}).items():
+                for kernel in dict.fromkeys(table.values()):
+                    own = getattr(kernel.function, "__module__", "").startswith("aidge_onnx.")
+                    if not own and (op_class, backend, kernel.name) not in ran:
+                        yield (
+                            f"The kernel {kernel.name} for {op_class.__name__} did not run. "
+                            f"It needs --backend {backend}, and a node of its dtypes."
+                        )
 
     def results(self, graph: Graph) -> list[NodeResult]:
         """In the order of execution: the nodes of a subgraph come before the node that holds it."""

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -85,6 +86,7 @@ class Oracle:
             raise OrtCannotLoad(f"onnxruntime cannot load the model: {_gist(error)}.") from error
         outputs = self.session.get_outputs()
         self.outputs: list[str] = [output.name for output in outputs]
+        self._may_loop = isinstance(source, str) or b"Loop" in source
         self._narrow = any(output.type in NARROW_TYPES for output in outputs)
 
     def run(self, feeds: Mapping[str, Data]) -> dict[str, Data]:
@@ -92,7 +94,9 @@ class Oracle:
         try:
             given = {name: to_ort(data, wrap=self._narrow) for name, data in feeds.items() if data is not None}
             run = self.session.run_with_ort_values if self._narrow else self.session.run
-            results = dict(zip(self.outputs, map(from_ort, run(self.outputs, given)), strict=True))
+            call = partial(run, self.outputs, given)
+            values = _interruptibly(call) if self._may_loop else call()
+            results = dict(zip(self.outputs, map(from_ort, values), strict=True))
         except Exception as error:
             raise OrtCannotRun(f"onnxruntime cannot run the model on these inputs: {_gist(error)}.") from error
         # An output that is also an input is the caller's own memory.
@@ -126,6 +130,16 @@ def _newest_versions() -> tuple[int, int]:
         return True
 
     return next(n for n in count(10) if not reads(n + 1, 21)), next(n for n in count(21) if not reads(10, n + 1))
+
+
+def _interruptibly(run: Callable[[Any], Any]) -> Any:
+    """In another thread, since Ctrl-C does not reach native code and a Loop may be endless."""
+    settings = ort.RunOptions()
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            return thread.submit(run, settings).result()
+        finally:
+            settings.terminate = True
 
 
 def _settings(options: OrtOptions, base_dir: str | os.PathLike[str] | None, save_as: Path | None) -> Any:

@@ -6,12 +6,13 @@ onnxruntime does the running, so that a wrong kernel of ours cannot widen its ow
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import reduce
 
 import numpy as np
 from onnx import NodeProto
 
 from aidge_onnx.core.dtypes import BOOL, Array
-from aidge_onnx.parity.difference import Bound, dense, errors, is_float, magnitude, numeric
+from aidge_onnx.parity.difference import Bound, dense, errors, is_float, magnitude, numeric, peak
 from aidge_onnx.parity.oracle import OrtCannotLoad, OrtCannotRun
 from aidge_onnx.parity.original import Evaluation
 
@@ -31,11 +32,17 @@ def sum_of_magnitudes(evaluation: Evaluation, changed: Mapping[str, Array] | Non
 
 
 def pushed(evaluation: Evaluation, bounds: Mapping[str, Bound]) -> dict[str, Bound]:
-    """How far each element of each output moves as one input after another goes to the ends of its bound."""
+    """How far each element of each output moves as one input after another goes to the ends of its bound.
+
+    It is infinite where that makes a result finite or not, as at the logarithm of what may be 0.
+    """
     moved: dict[str, Bound] = dict.fromkeys(evaluation.outputs, 0.0)
     for name, bound in bounds.items():
-        up, down = (_changes(evaluation, {name: offset}) for offset in (bound, -bound))
-        moved = {output: total + np.maximum(up[output], down[output]) for output, total in moved.items()}
+        offsets, x = [bound, -bound], evaluation.inputs[name]
+        if evaluation.op_type in ("Div", "Pow", "Reciprocal") and is_float(x):  # a pole may lie between the ends
+            offsets.append(np.where(magnitude(x) <= bound, -x, 0))
+        probes = [_changes(evaluation, {name: offset}) for offset in offsets]
+        moved = {key: total + reduce(np.maximum, (probe[key] for probe in probes)) for key, total in moved.items()}
     return moved
 
 
@@ -46,7 +53,7 @@ def shaken(evaluation: Evaluation, bounds: Mapping[str, Bound]) -> dict[str, flo
         name: bound * (2 * random.integers(0, 2, np.shape(dense(evaluation.inputs[name])), np.int8) - 1)
         for name, bound in bounds.items()
     }
-    return {name: float(np.max(change, initial=0)) for name, change in _changes(evaluation, offsets).items()}
+    return {name: peak(np.asarray(change)) for name, change in _changes(evaluation, offsets).items()}
 
 
 def _changes(evaluation: Evaluation, offsets: Mapping[str, Bound]) -> dict[str, Bound]:
@@ -58,7 +65,7 @@ def _changes(evaluation: Evaluation, offsets: Mapping[str, Bound]) -> dict[str, 
         return changes
     for name, data in evaluation.outputs.items():
         if (after := dense(results[name])).shape == (before := dense(data)).shape:
-            changes[name] = magnitude(errors(after, before))
+            changes[name] = errors(after, before)
     return changes
 
 

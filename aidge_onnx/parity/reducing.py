@@ -16,13 +16,14 @@ from aidge_onnx.inference.node import SMALL
 from aidge_onnx.inputs.fitting import Note
 from aidge_onnx.inputs.source import silent
 from aidge_onnx.parity.case import Case
-from aidge_onnx.parity.checking import Check
-from aidge_onnx.parity.compare import Inputs, compare, feeds_for, is_generated, run_whole
+from aidge_onnx.parity.checking import Check, call_plainly
+from aidge_onnx.parity.compare import Inputs, compare, feeds_for, is_generated
 from aidge_onnx.parity.judging import Judge
 from aidge_onnx.parity.opening import Model, opened
 from aidge_onnx.parity.oracle import CPU, OrtOptions
 from aidge_onnx.parity.original import nodes_within
 from aidge_onnx.parity.results import Verdict
+from aidge_onnx.parity.whole import run_whole
 from aidge_onnx.protos.functions import called_function
 from aidge_onnx.protos.tensors import write_tensor
 from aidge_onnx.protos.types import write_type
@@ -44,9 +45,10 @@ def reduce(
     with opened(model, options) as original:
         graph, scheduler = original.graph, Scheduler(original.graph, backend)
         feeds = feeds_for(graph, inputs, note)
+        plain = call_plainly(scheduler, feeds)
         run_whole(original, feeds, options, generated=is_generated(inputs))
         check = Check(original, backend, Judge(rtol, atol))
-        check.run_model(scheduler, feeds)
+        check.run_model(scheduler, feeds, plain)
         fault = next((result for result in check.notebook.results(graph) if result.verdict is Verdict.FAULT), None)
         if fault is None:
             raise InputError("There is nothing to reduce: the check finds no fault with these inputs and options.")

@@ -15,11 +15,8 @@ import pytest
 import aidge_onnx as ax
 from aidge_onnx import cli
 from aidge_onnx.core import plugins
-from tests.support.faults import WRONG_SLOPE, chain
+from tests.support.faults import ENDLESS, WRONG_SLOPE, chain
 from tests.support.models import assert_same, parse, run_ort
-
-ENDLESS = """g (float x) => (float y) { y = Loop("", yes, x) <body = b (int64 i, bool c, float a) => (bool d, float z)
-    { d = Identity(c)  z = Neg(a) }> }"""
 
 
 @pytest.fixture
@@ -40,8 +37,13 @@ def test_check_passes_and_says_which_inputs_it_chose(command):
 
 def test_a_wrong_kernel_from_a_plugin_is_named(command, backend):
     status, out, _ = command(f"check chain.onnx --backend {backend} --plugin wrong_{backend}.py --html report.html")
-    assert status == 1 and "First fault: leaky" in out and "negative_slope=0.1" in out and "wrong_slope" in out
+    assert status == 1 and "First fault: leaky" in out and "negative_slope=0.1" in out and "did not run" not in out
     assert "First fault: leaky" in Path("report.html").read_text("utf-8")
+
+
+def test_a_kernel_that_was_passed_over_is_mentioned(command):
+    status, out, _ = command("check chain.onnx --backend reference --plugin wrong_cpu.py")
+    assert status == 0 and "wrong_slope for LeakyReLU did not run. It needs --backend cpu" in out
 
 
 def test_saved_inputs_replay_the_same_check(command):

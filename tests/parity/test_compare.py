@@ -1,4 +1,6 @@
 import json
+import signal
+import threading
 import tracemalloc
 
 import numpy as np
@@ -6,8 +8,8 @@ import onnx
 import pytest
 
 import aidge_onnx as ax
-from aidge_onnx.parity.oracle import OrtCannotRun, OrtTooOld
-from tests.support.faults import chain, fuse_all, next_float, noise, scaled, spoil
+from aidge_onnx.parity.oracle import Oracle, OrtCannotRun, OrtTooOld
+from tests.support.faults import ENDLESS, chain, fuse_all, next_float, noise, scaled, spoil
 from tests.support.models import one_node, parse
 
 pytestmark = pytest.mark.usefixtures("scratch_registry")
@@ -146,6 +148,15 @@ def test_rounding_is_carried_through_a_fused_step(monkeypatch, rest, to, tie):
     assert report.ok and report.nodes[-1].verdict == "rounding" and report.nodes[-1].tie == tie
 
 
+@pytest.mark.parametrize("op_type", ["Log", "Reciprocal"])
+def test_within_a_step_rounding_may_decide_whether_a_result_is_finite(monkeypatch, op_type):
+    fuse_all(monkeypatch, lambda y: y)
+    model = parse(f"g (float[21] x) => (float[21] y) {{ s = Sigmoid(x)  y = {op_type}(s) }}")
+    assert ax.compare(
+        model, {"x": np.linspace(-20, -15, 21, dtype=np.float32)}, "fusing"
+    ).ok  # onnxruntime's Sigmoid ends in 0
+
+
 def test_a_flip_at_a_tie_is_named_as_such():
     spoil(ax.ops.Exp, "mine", lambda y, x: y + np.array([0, 2.0**-23]))
     model = parse("g (float[2] x) => (int64[1] y) { [exp] e = Exp(x)  [top] y = ArgMax(e) }")
@@ -250,6 +261,20 @@ def test_a_file_that_is_too_new_for_onnxruntime_comes_with_the_command_that_mend
     onnx.save(chain(), tmp_path / "new.onnx")
     with pytest.raises(OrtTooOld, match=r"aidge-onnx convert \S+new.onnx -o older.onnx --opset 20 --ir-version 9"):
         ax.compare(tmp_path / "new.onnx")
+
+
+def test_a_tensor_beyond_the_limit_is_refused_before_onnxruntime_asks_for_it():
+    with pytest.raises(ax.AidgeError, match="the limit is"):
+        ax.compare(parse("g (int64[1] n) => (float[?] y) { y = ConstantOfShape(n) }"), {"n": np.array([1 << 45])})
+
+
+def test_ctrl_c_reaches_an_endless_loop_in_onnxruntime(request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+    oracle = Oracle(parse(ENDLESS, yes=True))
+    threading.Timer(0.2, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        oracle.run({"x": np.zeros((), np.float32)})
 
 
 def test_an_unknown_provider_is_refused():

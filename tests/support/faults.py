@@ -15,6 +15,8 @@ import aidge_onnx as ax
 def wrong_slope(op, x):
     return np.where(x < 0, x * np.float32(op.negative_slope * 1.01), x)
 """
+ENDLESS = """g (float x) => (float y) { y = Loop("", yes, x) <body = b (int64 i, bool c, float a) => (bool d, float z)
+    { d = Identity(c)  z = Neg(a) }> }"""
 CHAIN = """g (uint8[n,64] x) => (float16[n,30] y) {
     [cast] a = Cast<to=1>(x)  [centre] b = Sub(a, mean)  [slice] c = Slice(b, start, end, axis)
     [leaky] d = LeakyRelu<alpha=0.1>(c)  [tanh] e = Tanh(d)  [narrow] y = Cast<to=10>(e) }"""
