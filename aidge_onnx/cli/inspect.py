@@ -72,7 +72,7 @@ def _print_interface(summary: Summary) -> None:
     for title, values in (("Input", graph.required_inputs), ("Output", graph.outputs)):
         click.echo()
         print_table([title, "Type"], [(value.name, value.type or "unknown") for value in values])
-    if overridable := len(graph.inputs) - len(graph.required_inputs):
+    if overridable := len(summary.overridable):
         click.echo(f"\nWeights that a call may override: {overridable:,}")
 
 

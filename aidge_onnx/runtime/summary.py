@@ -12,6 +12,7 @@ from aidge_onnx.core.dtypes import dtype_name
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.printing import labels
+from aidge_onnx.inference.graph import infer_types
 from aidge_onnx.runtime.support import backend_for, find_unsupported
 
 JSON_VERSION = 1
@@ -20,6 +21,8 @@ JSON_VERSION = 1
 @dataclass(frozen=True)
 class Summary:
     graph: Graph
+    overridable: tuple[Value, ...]
+    """The weights that are also inputs."""
     backend: str
     parameters: int
     """The elements of all initializers and Constant nodes, in subgraphs too."""
@@ -41,7 +44,7 @@ class Summary:
             "ir_version": graph.model.ir_version,
             "opsets": self.opsets,
             "inputs": [_describe(value) for value in graph.required_inputs],
-            "overridable": [_describe(value) for value in graph.inputs if value.constant is not None],
+            "overridable": [_describe(value) for value in self.overridable],
             "outputs": [_describe(value) for value in graph.outputs],
             "nodes": sum(self.operators.values()),
             "parameters": self.parameters,
@@ -60,6 +63,11 @@ class Summary:
 
 def summarise(graph: Graph, backend: str = "cpu") -> Summary:
     load_backend(backend)
+    overridable = tuple(value for value in graph.inputs if value.constant is not None)
+    if overridable:  # the shapes that people want to see are those with the default weights
+        graph = graph.clone()
+        graph.inputs = graph.required_inputs
+        infer_types(graph)
     options, label = Options(backend), labels(graph)
     unsupported: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for item in find_unsupported(graph, options):
@@ -74,7 +82,7 @@ def summarise(graph: Graph, backend: str = "cpu") -> Summary:
         operators[name, runner] += 1
     weights = [weight for part in graph.graphs() for weight in part.weights.values()]
     sizes = sum(weight.size for weight in weights), sum(weight.nbytes for weight in weights)
-    return Summary(graph, backend, *sizes, dict(operators.most_common()), dict(unsupported))
+    return Summary(graph, overridable, backend, *sizes, dict(operators.most_common()), dict(unsupported))
 
 
 def _dtype_without_kernel(node: Node, backend: str) -> str | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import TypeAlias
 
 import numpy as np
@@ -16,6 +17,7 @@ Operand: TypeAlias = "Reg | float"
 _FLOAT_TYPES = {FLOAT16: "half", FLOAT32: "float", FLOAT64: "double"}
 
 
+@cache
 def type_name(dtype: DType, lanes: int = 0) -> str:
     """A dtype that LLVM lacks is carried as its bits."""
     scalar = _FLOAT_TYPES.get(dtype) or ("i1" if dtype == BOOL else f"i{dtype.itemsize * 8}")
