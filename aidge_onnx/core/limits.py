@@ -37,6 +37,7 @@ TENSOR_BYTES = Limit("AIDGE_ONNX_MAX_TENSOR_BYTES", 8 << 30, "bytes")
 NESTING = Limit("AIDGE_ONNX_MAX_NESTING", 30, "levels")
 EXPANDED_NODES = Limit("AIDGE_ONNX_MAX_EXPANDED_NODES", 1_000_000, "nodes")
 FOLDED_BYTES = Limit("AIDGE_ONNX_MAX_FOLDED_BYTES", 2 << 30, "bytes")
+ITERATIONS = Limit("AIDGE_ONNX_MAX_ITERATIONS", 10_000_000, "iterations")
 
 
 def check_size(shape: Sequence[int], itemsize: int) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 from aidge_onnx.backends.kernel import Body
 from aidge_onnx.backends.registry import register_forward
 from aidge_onnx.core.dtypes import BOOL, INT64, STRING, Array, DType
-from aidge_onnx.core.limits import check_size
+from aidge_onnx.core.limits import ITERATIONS, check_size
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.types import Data, TensorType, type_of
 from aidge_onnx.ops.control_flow import If, Loop, Scan, SequenceMap
@@ -31,9 +31,13 @@ def loop(
     for iteration in itertools.count() if trips is None else range(_one(trips, INT64, "the trip count")):
         if not counted and not _one(proceed, BOOL, "the condition"):
             break
+        ITERATIONS.check(iteration + 1, "The loop")
         results = bodies["body"](_counter(iteration, op.body.inputs[0]), proceed, *state)
         proceed, state = results[0], results[1:split]
-        slices.append(results[split:])
+        if row := results[split:]:
+            slices.append(row)
+            for x in row:
+                check_size((len(slices), *np.shape(x)), np.asarray(x).itemsize)
     return *state, *(_stack([row[i] for row in slices], value) for i, value in enumerate(op.body.outputs[split:]))
 
 

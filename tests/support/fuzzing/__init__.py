@@ -1,0 +1,1 @@
+"""Mutated models, and the proof that each gives a result or an AidgeError."""
