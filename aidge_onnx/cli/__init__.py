@@ -11,6 +11,7 @@ import sys
 import click
 
 from aidge_onnx import __version__
+from aidge_onnx.cli._stopping import enforce_interrupts
 from aidge_onnx.core.errors import AidgeError, printable
 
 DISAGREE, NOT_DONE, INTERRUPTED = 1, 2, 130
@@ -69,4 +70,5 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a terminal's code page may lack a name's letters
+    enforce_interrupts(INTERRUPTED)
     sys.exit(invoke())

@@ -16,6 +16,7 @@ from aidge_onnx.cli._shared import (
     print_json,
     print_table,
 )
+from aidge_onnx.cli._stopping import time_limited
 from aidge_onnx.core.errors import InputError, printable
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 
 @click.command("bench", short_help="Time a model beside onnxruntime.")
+@time_limited
 @model_argument
 @input_options
 @click.option("--threads", type=click.IntRange(1), metavar="N", help="For every runtime. By default, all cores.")

@@ -9,6 +9,7 @@ import click
 
 from aidge_onnx.cli import DISAGREE
 from aidge_onnx.cli._shared import model_argument, note, plugin_option
+from aidge_onnx.cli._stopping import time_limited
 from aidge_onnx.core.errors import printable
 
 
@@ -33,6 +34,7 @@ def _names(context: click.Context, parameter: click.Parameter, texts: tuple[str,
 
 
 @click.command()
+@time_limited
 @model_argument
 @click.option("-o", "--output", required=True, metavar="OUT", help="The file to write. It may be MODEL itself.")
 @click.option("--opset", type=int, metavar="N", help="The opset to write, from 7 to 29. By default the source's.")

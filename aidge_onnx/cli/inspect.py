@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from aidge_onnx.cli._shared import backend_option, json_option, model_argument, plugin_option, print_json, print_table
+from aidge_onnx.cli._stopping import time_limited
 from aidge_onnx.core.errors import printable
 
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 
 @click.command("inspect")
+@time_limited
 @model_argument
 @click.option("--memory", is_flag=True, help="Also show the memory plan: each step, the peak and its lower bound.")
 @click.option(

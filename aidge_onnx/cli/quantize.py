@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 import click
 
 from aidge_onnx.cli._shared import json_option, model_argument, note, plugin_option, print_json, print_table
+from aidge_onnx.cli._stopping import time_limited
 from aidge_onnx.core.errors import printable
 
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 
 @click.command("quantize")
+@time_limited
 @model_argument
 @click.option(
     "--inputs",

@@ -45,6 +45,10 @@ class LimitError(AidgeError):
     """The model asks for more than a limit allows."""
 
 
+MALFORMED = ValueError, IndexError, TypeError, ArithmeticError
+"""What code that reads a node's attributes and constants raises where they make no sense."""
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, with a leading space, or nothing."""
     nearest = difflib.get_close_matches(str(name), list(known), n=1)

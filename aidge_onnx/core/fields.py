@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from aidge_onnx.core.dtypes import DType, as_dtype, frozen
+from aidge_onnx.core.dtypes import Array, DType, as_dtype, frozen
 
 Ints: TypeAlias = tuple[int, ...]
 Floats: TypeAlias = tuple[float, ...]
@@ -103,12 +103,19 @@ def _float32(value: Any) -> float:
         return float(np.float32(_instance(value, (float, numbers.Real))))
 
 
+def _tensor(value: Any) -> Array:
+    array = frozen(value)
+    if array.dtype.kind == "O" and not all(isinstance(item, str | bytes) for item in array.flat):
+        raise TypeError(f"expected a tensor, got {value!r:.80}")
+    return array
+
+
 _SCALARS: dict[Any, Callable[[Any], Any]] = {
     float: _float32,
     int: operator.index,
     bool: lambda value: bool(_instance(value, (int, np.integer, np.bool_))),
     np.dtype: as_dtype,
-    np.ndarray: frozen,
+    np.ndarray: _tensor,
 }
 
 

@@ -11,8 +11,9 @@ from typing import Any
 from aidge_onnx.core import copying, printing
 from aidge_onnx.core.builtin import Constant, Identity
 from aidge_onnx.core.dtypes import Array, as_dtype, as_tensor, frozen
-from aidge_onnx.core.errors import InputError, ModelError, did_you_mean
+from aidge_onnx.core.errors import AidgeError, InputError, ModelError, did_you_mean
 from aidge_onnx.core.fields import fields_of
+from aidge_onnx.core.limits import check_nesting
 from aidge_onnx.core.node import LikeFirstInput, Node, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.order import execution_order, needed_for
@@ -52,6 +53,7 @@ class Graph:
         self._inputs: dict[Value, None] = {}
         self._outputs: list[Value] = []
         self._nodes: dict[Node, None] = {}
+        self._height = 0  # the levels of subgraphs within it, as far as they were filled when they were added
         self._order: tuple[int, tuple[Node, ...]] = (-1, ())
 
     # Reading
@@ -188,11 +190,17 @@ class Graph:
         """Add a node. `outputs` is their number, or for each a name, a `new_value`, or None if left out."""
         if not isinstance(op, Operator):
             raise InputError(f"Expected an operator, such as ReLU(), but got {op!r}.")
-        operands = [item if item is None or isinstance(item, Value) else self.literal(item) for item in inputs]
-        if isinstance(outputs, int):
-            results = [self.new_value(self.fresh_name(name or op.op_type.lower())) for _ in range(outputs)]
-            return self.add_node(op, operands, results, name=name)
-        node = Node(self, op, operands, [self.new_value(o) if isinstance(o, str) else o for o in outputs], name)
+        before = len(self._values)
+        try:
+            operands = [item if item is None or isinstance(item, Value) else self.literal(item) for item in inputs]
+            if isinstance(outputs, int):
+                outputs = [self.new_value(self.fresh_name(name or op.op_type.lower())) for _ in range(outputs)]
+            results = [self.new_value(output) if isinstance(output, str) else output for output in outputs]
+            node = Node(self, op, operands, results, name)
+        except AidgeError:
+            while len(self._values) > before:  # a refused node leaves nothing behind
+                self._values.popitem()
+            raise
         self._nodes[node] = None
         return node
 
@@ -220,6 +228,8 @@ class Graph:
         for body in op.bodies.values():
             if body.model is not self.model:
                 raise InputError(f"The subgraph {body.name!r} must be made with the outer graph's subgraph().")
+            check_nesting(body._height + 1, "The nesting of subgraphs")
+            self._height = max(self._height, body._height + 1)
         return op, inputs
 
     # Editing
@@ -264,8 +274,8 @@ class Graph:
             inputs = [None if position in own else value for position, value in enumerate(node.inputs)]
             while own and inputs and inputs[-1] is None:
                 inputs.pop()
-        node.inputs = [item if item is None or isinstance(item, Value) else self.literal(item) for item in inputs]
-        node.op = op
+        operands = [item if item is None or isinstance(item, Value) else self.literal(item) for item in inputs]
+        node._become(op, operands)
         return node
 
     def replace_uses(self, old: Value, new: Value) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -38,9 +39,22 @@ NESTING = Limit("AIDGE_ONNX_MAX_NESTING", 30, "levels")
 EXPANDED_NODES = Limit("AIDGE_ONNX_MAX_EXPANDED_NODES", 1_000_000, "nodes")
 FOLDED_BYTES = Limit("AIDGE_ONNX_MAX_FOLDED_BYTES", 2 << 30, "bytes")
 ITERATIONS = Limit("AIDGE_ONNX_MAX_ITERATIONS", 10_000_000, "iterations")
+MOST_AXES = 64
+_FRAMES_PER_LEVEL = 20
 
 
 def check_size(shape: Sequence[int], itemsize: int) -> None:
     """Call before allocating a tensor whose size comes from data."""
     dims = [int(size) for size in shape]
-    TENSOR_BYTES.check(math.prod(dims) * itemsize, f"A tensor of shape {dims}")
+    size = math.prod(filter(None, dims)) * itemsize
+    if 0 not in dims or size > sys.maxsize:  # NumPy cannot even make an empty array of such a shape
+        TENSOR_BYTES.check(size, f"A tensor of shape {dims}")
+    if len(dims) > MOST_AXES:
+        raise LimitError(f"A tensor has {len(dims)} axes, and NumPy holds at most {MOST_AXES}.")
+
+
+def check_nesting(depth: int, what: str) -> None:
+    """Call before going this deep. Beyond the default limit, Python's own may have to give way too."""
+    NESTING.check(depth, what)
+    if depth > NESTING.default:
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000 + _FRAMES_PER_LEVEL * depth))

@@ -127,11 +127,10 @@ class Node:
         self.spelling: Any = None
         self.origin: Node | None = None
         """In a program's private graph, the node of the user's graph that this one works for."""
+        self._op = op
+        self._become(op, inputs)
         for value in self.results:
             value.producer = self
-        self.inputs = inputs
-        self._op = op
-        self.op = op
 
     @property
     def op(self) -> Operator:
@@ -139,10 +138,15 @@ class Node:
 
     @op.setter
     def op(self, op: Operator) -> None:
-        op, self.inputs = self.graph.spell_out(op, self.inputs)
+        self._become(op, self.inputs)
+
+    def _become(self, op: Operator, inputs: Sequence[Value | None]) -> None:
+        """Take another operator and other inputs: both, or if either is refused, neither."""
+        constant = op.array if isinstance(op, Constant) else None
+        op, self.inputs = self.graph.spell_out(op, inputs)
         for value in self.results:
-            if isinstance(op, Constant):
-                value.constant, value.type = op.array, type_of(op.array)
+            if constant is not None:
+                value.constant, value.type = constant, type_of(constant)
             elif isinstance(self._op, Constant):
                 value.constant = None
         self._op = op

@@ -83,6 +83,11 @@ def type_of(data: Data) -> Type | None:
     return None
 
 
+def placeholder(type: TensorType) -> Array:
+    """An array of a static type that takes no memory."""
+    return np.broadcast_to(np.zeros((), type.dtype), type.dims)
+
+
 @dataclass(frozen=True, eq=False)
 class SparseTensor:
     """`values` at `indices`, which are linear or one row of coordinates each, and zero elsewhere."""

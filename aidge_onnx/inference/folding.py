@@ -7,7 +7,7 @@ import numpy as np
 from aidge_onnx.backends.registry import FORWARD, REFERENCE, key_of
 from aidge_onnx.core.dtypes import Array, read_only
 from aidge_onnx.core.node import Node
-from aidge_onnx.core.types import Data, TensorType
+from aidge_onnx.core.types import Data, TensorType, placeholder
 
 
 def known_inputs(node: Node) -> list[Data] | None:
@@ -23,11 +23,6 @@ def known_inputs(node: Node) -> list[Data] | None:
         else:
             return None
     return inputs
-
-
-def placeholder(type: TensorType) -> Array:
-    """An array of a static type that takes no memory."""
-    return np.broadcast_to(np.zeros((), type.dtype), type.dims)
 
 
 def fold(node: Node, backend: str = REFERENCE) -> list[Array | None] | None:

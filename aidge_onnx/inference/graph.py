@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from contextlib import suppress
 
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.errors import AidgeError
+from aidge_onnx.core.fields import comparable
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.types import TensorType, Type
@@ -31,6 +33,7 @@ class Inference:
     def __init__(self) -> None:
         self.folded: dict[Value, Array] = {}
         self.function_nodes = 0
+        self._calls: dict[Hashable, list[Type | None] | None] = {}
 
     def graph(self, graph: Graph, depth: int = 0) -> None:
         for node in graph.nodes:
@@ -77,6 +80,14 @@ class Inference:
         affordable = depth < _FUNCTION_DEPTH and self.function_nodes < _FUNCTION_NODES
         if not affordable or node.op.bodies or not all(value.type for value in node.reads()):
             return None
+        known = (self.folded.get(value, value.fixed) if value else None for value in node.inputs)
+        constants = tuple(comparable(x) if x is not None and x.size <= SMALL else None for x in known)
+        key = node.op, tuple(value and value.type for value in node.inputs), constants, *map(bool, node.outputs), depth
+        if key not in self._calls:
+            self._calls[key] = self._body_types(node, depth)
+        return self._calls[key]
+
+    def _body_types(self, node: Node, depth: int) -> list[Type | None] | None:
         if (body := function_body(node)) is None:
             return None
         self.function_nodes += len(body.nodes)

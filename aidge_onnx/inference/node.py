@@ -11,7 +11,7 @@ from onnx import NodeProto, TensorProto
 
 from aidge_onnx.core.builtin import GenericOperator
 from aidge_onnx.core.dtypes import frozen
-from aidge_onnx.core.errors import AidgeError, NodeError
+from aidge_onnx.core.errors import MALFORMED, AidgeError, NodeError
 from aidge_onnx.core.fields import comparable
 from aidge_onnx.core.node import LikeFirstInput, Node, Value
 from aidge_onnx.core.types import TensorType, Type, type_of
@@ -31,11 +31,16 @@ _memo: dict[Any, Sequence[Type | None]] = {}
 def infer_node(node: Node) -> list[Type | None]:
     """A type for each output, from the types and constants of the inputs. Raises NodeError if they cannot be taken."""
     _settle_literals(node)
+    schema = newest_schema(node.op.domain, node.op_type)
     try:
+        if missing := schema and schema.missing(node.inputs):
+            raise ValueError(f"its input {missing!r} is missing")
         types = node.op.infer(node.inputs, len(node.outputs))
         if types is None:
             types = _ask_onnx(node)
-    except (ValueError, IndexError, TypeError, RuntimeError, ArithmeticError, AidgeError, *_ONNX_ERRORS) as error:
+        else:
+            _check_as_onnx_would(node, schema, types)
+    except (*MALFORMED, RuntimeError, AidgeError, *_ONNX_ERRORS) as error:
         given = ", ".join(str(value.type or "?") if value else "nothing" for value in node.inputs)
         cause = str(error).replace("[ShapeInferenceError] ", "").replace("[TypeInferenceError] ", "")
         raise NodeError.at(node, f"it cannot take {given or 'these attributes'}: {cause}") from error
@@ -52,6 +57,16 @@ def _settle_literals(node: Node) -> None:
             with np.errstate(all="ignore"):
                 value.constant = frozen(np.asarray(value.spelling.content).astype(first.tensor.dtype))
             value.type = type_of(value.constant)
+
+
+def _check_as_onnx_would(node: Node, schema: Schema | None, types: Sequence[Type | None]) -> None:
+    """What an operator's own `infer` need not look for."""
+    shapes = (type.shape or () for type in types if isinstance(type, TensorType))
+    if any(isinstance(dim, int) and not 0 <= dim < 1 << 63 for shape in shapes for dim in shape):
+        raise ValueError("a dimension of an output would be negative or too large")
+    for positions in schema.like_typed if schema else ():
+        if len({value.dtype for i, value in enumerate(node.inputs) if value and i in positions} - {None}) > 1:
+            raise ValueError(f"its inputs {', '.join(map(str, positions))} must have one dtype")
 
 
 def _small_constant(value: Value) -> Any:

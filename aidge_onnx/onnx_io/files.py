@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from aidge_onnx.core.errors import InputError
+from aidge_onnx.core.scratch import scratch_folder
 
 
 @contextmanager
@@ -30,11 +30,11 @@ def staging(path: str | os.PathLike[str]) -> Iterator[Path]:
     path = Path(path)
     try:
         _check_replaceable(path)
-        with tempfile.TemporaryDirectory(".partial", ".", path.parent) as private:
-            new = Path(private, "new")
+        with scratch_folder(path.parent) as private:
+            new = private / "new"
             new.mkdir()
             yield new / path.name
-            _publish(new / path.name, path, Path(private, "old"))
+            _publish(new / path.name, path, private / "old")
     except OSError as error:
         raise InputError(f"Cannot write {str(path)!r}: {error.strerror or error}.") from error
 

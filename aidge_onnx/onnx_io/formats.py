@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import re
-from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
 
@@ -57,8 +56,11 @@ def parse(data: bytes, subject: str) -> ModelProto:
         raise ModelError(f"{subject} {verdict}")
     proto = _parse_text(data, subject)
     if proto is None:
-        with suppress(DecodeError):
+        try:
             proto = ModelProto.FromString(data)
+        except DecodeError as error:
+            if "depth" in str(error).lower():
+                raise ModelError(f"{subject} nests subgraphs deeper than protobuf reads. Flatten it.") from error
     if proto is None or not proto.HasField("graph") or not (proto.ir_version or proto.graph.output):
         raise ModelError(f"{subject} {diagnose(data)}")
     return proto

@@ -31,6 +31,10 @@ class Split(Operator):
     split: Sequence[int] | None = constant_input(1, default=None)
     num_outputs: int | None = None
 
+    def validate(self) -> None:
+        if self.num_outputs is not None and not 0 < self.num_outputs < 1 << 24:
+            raise ValueError(f"it cannot have {self.num_outputs} outputs")
+
     def lengths(self, size: int, split: Array | None, outputs: int) -> list[int]:
         if self.num_outputs not in (None, outputs):
             raise ValueError(f"num_outputs is {self.num_outputs}, but it has {outputs} outputs")

@@ -72,6 +72,8 @@ class Recurrent(Operator):
 
     def validate(self) -> None:
         self.functions()
+        if self.hidden_size is not None and self.hidden_size < 1:
+            raise ValueError(f"hidden_size must be positive, not {self.hidden_size}")
         if self.clip is not None and not self.clip > 0:
             raise ValueError(f"clip must be positive, not {self.clip}")
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +11,7 @@ from onnx import ModelProto, TensorProto, numpy_helper
 
 from aidge_onnx.core.errors import InputError
 from aidge_onnx.core.plugins import IMPORTED
+from aidge_onnx.core.scratch import scratch_folder
 from aidge_onnx.core.types import Data
 from aidge_onnx.parity.report import Report
 from aidge_onnx.protos.tensors import write_tensor
@@ -46,10 +46,10 @@ class Case:
         require_unused(folder)
         try:
             folder.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(".partial", ".", folder.parent) as private:
-                self._write(Path(private))
+            with scratch_folder(folder.parent) as private:
+                self._write(private)
                 folder.mkdir(exist_ok=True)
-                for entry in Path(private).iterdir():
+                for entry in private.iterdir():
                     entry.rename(folder / entry.name)
         except OSError as error:
             raise InputError(f"Cannot write {str(folder)!r}: {error.strerror or error}.") from error

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +12,7 @@ import onnxruntime
 
 from aidge_onnx.core.errors import InputError
 from aidge_onnx.core.graph import Graph
+from aidge_onnx.core.scratch import scratch_folder
 from aidge_onnx.core.types import Data, type_of
 from aidge_onnx.inputs.files import write_npz
 from aidge_onnx.inputs.fitting import Note
@@ -103,7 +103,7 @@ def _add_optimiser_faults(
     notebook: Notebook, original: Original, feeds: Mapping[str, Data], judge: Judge, options: OrtOptions
 ) -> None:
     """Asking for inner values would stop the optimiser from fusing, so the file that it writes is compared."""
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+    with scratch_folder() as folder:
         path = Path(folder, "optimised.onnx")
         Oracle(original.model, options, base_dir=original.base_dir, save_as=path)
         with opened(path, options) as optimised:

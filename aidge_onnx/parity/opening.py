@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
 from aidge_onnx.core.graph import Graph
+from aidge_onnx.core.scratch import scratch_folder
 from aidge_onnx.onnx_io.export import write_files
 from aidge_onnx.onnx_io.load import Source, load_onnx, read_proto
 from aidge_onnx.parity.oracle import OrtOptions, require_known_versions
@@ -23,7 +23,7 @@ Model: TypeAlias = Source | Graph
 def opened(model: Model, options: OrtOptions, base_dir: str | os.PathLike[str] | None = None) -> Iterator[Original]:
     """A Graph has no file of its own, so onnxruntime gets its export."""
     if isinstance(model, Graph):
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        with scratch_folder() as folder:
             graph, path = retarget(model), Path(folder, "model.onnx")
             proto = write_files(graph, path, path, external_data=False)
             require_known_versions(proto, None)

@@ -6,7 +6,6 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from aidge_onnx.core.plugins import IMPORTED, import_plugin
+from aidge_onnx.core.scratch import scratch_folder
 
 _CALLS = 3
 
@@ -37,16 +37,16 @@ def startups(model: str | os.PathLike[str], feeds: Mapping[str, Any], backend: s
     if not all(isinstance(x, np.ndarray) and x.dtype.isbuiltin == 1 and x.dtype.kind != "O" for x in feeds.values()):
         return {}
     found = {}
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_folder() as folder:
         np.savez(Path(folder, "inputs.npz"), *feeds.values())
         job = {
             "model": os.fspath(model),
-            "folder": folder,
+            "folder": str(folder),
             "names": list(feeds),
             "threads": threads,
             "plugins": IMPORTED,
         }
-        environment = os.environ | {"AIDGE_ONNX_CACHE": folder, "PYTHONPATH": os.pathsep.join(sys.path)}
+        environment = os.environ | {"AIDGE_ONNX_CACHE": str(folder), "PYTHONPATH": os.pathsep.join(sys.path)}
         for name in "cold", "cached", "onnxruntime":
             request = json.dumps(job | {"backend": None if name == "onnxruntime" else backend, "start": time.time()})
             command = [sys.executable, "-m", __name__]

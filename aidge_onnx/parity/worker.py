@@ -20,8 +20,10 @@ from typing import Generic, TypeVar
 
 from aidge_onnx.core.errors import AidgeError, LimitError
 from aidge_onnx.core.plugins import IMPORTED, import_plugin
+from aidge_onnx.core.scratch import remove_scratch_folders
 
 T = TypeVar("T")
+_SECONDS_TO_CLEAR_UP = 0.5
 _RUNNING: set[subprocess.Popen[bytes]] = set()
 
 
@@ -62,7 +64,7 @@ class Work(Generic[T]):
             except subprocess.TimeoutExpired:
                 raise LimitError(f"It did not end within {self.timeout:g} s. Allow more with --timeout.") from None
             finally:
-                process.kill()
+                _stop(process)
                 _RUNNING.discard(process)
 
 
@@ -73,7 +75,16 @@ def within(timeout: float | None, function: Callable[[], T]) -> T:
 
 def stop_workers() -> None:
     for process in list(_RUNNING):
-        process.kill()
+        _stop(process)
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    """Closing its input lets it clear up first."""
+    with suppress(OSError, subprocess.TimeoutExpired):
+        if process.stdin:
+            process.stdin.close()
+        process.wait(_SECONDS_TO_CLEAR_UP)
+    process.kill()
 
 
 def _ending(status: int) -> str:
@@ -82,11 +93,17 @@ def _ending(status: int) -> str:
 
 def _end_with_parent() -> None:
     os.read(0, 1)  # returns when the parent closes its end, however it dies
+    remove_scratch_folders()
+    if hasattr(os, "killpg"):  # it leads a group of its own, with whatever it has started
+        os.killpg(os.getpid(), signal.SIGKILL)
     os._exit(1)
 
 
 def _serve() -> None:
-    folder, plugins, function = pickle.load(sys.stdin.buffer)
+    try:
+        folder, plugins, function = pickle.load(sys.stdin.buffer)
+    except (EOFError, pickle.UnpicklingError):  # the parent was interrupted
+        return
     threading.Thread(target=_end_with_parent, daemon=True).start()
     with os.fdopen(os.dup(1), "wb") as answer:
         os.dup2(2, 1)  # whatever a plugin prints must not end up in the answer

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
+from onnx.shape_inference import InferenceError
 
 from aidge_onnx.core.builtin import GenericOperator
-from aidge_onnx.core.errors import InputError, ModelError, NodeError
+from aidge_onnx.core.errors import MALFORMED, InputError, ModelError, NodeError
 from aidge_onnx.core.graph import Graph, Model
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.operator import Operator
@@ -49,6 +50,8 @@ def function_body(node: Node, *, prune: bool = True) -> Graph | None:
     call.input.extend(f"x{i}" if value else "" for i, value in enumerate(node.inputs))
     call.output.extend(f"y{i}" if value else "" for i, value in enumerate(node.outputs))
     function = called_function(node)
+    if function is None and not has_standard_body(node.op):
+        return None
     schema = None if function else newest_schema(node.op.domain, node.op_type)
     for name, value in attributes_of(node.op).items():
         if isinstance(value, Graph):
@@ -59,14 +62,17 @@ def function_body(node: Node, *, prune: bool = True) -> Graph | None:
         elif schema is None or name in schema.attribute_types:
             write_plain(call.attribute.add(), name, value, schema.attribute_types[name] if schema else None)
     opsets = node.graph.model.opsets
-    if schema and has_standard_body(node.op):
+    if schema:
         definition: Any = schema.onnx  # its stubs are incomplete
         if definition.has_context_dependent_function:
             version = max(definition.context_dependent_function_opset_versions)
             types = [write_type(value and value.type).SerializeToString() for value in node.inputs]
-            body = definition.get_context_dependent_function_with_opset_version(
-                version, call.SerializeToString(), types
-            )
+            try:
+                body = definition.get_context_dependent_function_with_opset_version(
+                    version, call.SerializeToString(), types
+                )
+            except (InferenceError, RuntimeError, *MALFORMED) as error:
+                raise NodeError.at(node, error) from error
         else:
             version = max(definition.function_opset_versions)
             body = definition.get_function_with_opset_version(version)
@@ -90,7 +96,7 @@ def _expansion(node: Node, op: Composite) -> Graph:
             raise ValueError(f"only {len(results)} of its outputs are supported")
     except (TypeError, AttributeError, IndexError) as error:
         raise NodeError.at(node, "it has too few or too many inputs") from error
-    except (ValueError, InputError) as error:
+    except (ValueError, ArithmeticError, InputError) as error:
         raise NodeError.at(node, error) from error
     body.outputs = [result for result, wanted in zip(results, node.outputs, strict=False) if wanted]
     body.prune()

@@ -11,7 +11,7 @@ import aidge_onnx.ops
 import aidge_onnx.protos.history  # noqa: F401
 from aidge_onnx.core.builtin import GenericOperator
 from aidge_onnx.core.dtypes import dtype_name, frozen, onnx_code
-from aidge_onnx.core.errors import InputError
+from aidge_onnx.core.errors import MALFORMED, InputError
 from aidge_onnx.core.fields import comparable, fields_of
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import OPERATORS, Operator
@@ -30,7 +30,7 @@ def read_operator(domain: str, name: str, opset: int, form: Form) -> Operator:
         return GenericOperator(name, domain, attributes)
     try:
         return _typed(op_class, opset, form)
-    except (ValueError, TypeError, IndexError, OverflowError, InputError) as error:
+    except (*MALFORMED, InputError) as error:
         form.inputs, form.outputs, form.ignored = inputs, outputs, {}
         return GenericOperator(name, domain, attributes, problem=str(error))
 
@@ -64,6 +64,7 @@ def _check_arity(schema: Schema, form: Form, opset: int) -> None:
     ):
         if any(values[most:]):
             raise ValueError(f"at opset {opset} it has at most {most} {what}")
+        del values[most:]
 
 
 def attributes_of(op: Operator) -> dict[str, Any]:
@@ -107,7 +108,7 @@ def spell(node: Node, opset: int) -> Form:
         for version, changes in reversed(HISTORY.get(type(op), {}).items()):
             for change in reversed(changes):
                 (change.down if version > opset else change.since)(form, version)
-    except (ValueError, IndexError) as error:
+    except MALFORMED as error:
         raise Inexpressible(f"it is not valid: {error}") from error
     schema = schema or (known[0] if known else None)
     if schema:
@@ -135,9 +136,8 @@ def _fit_values(form: Form, schema: Schema, *, check_dtypes: bool) -> None:
             if value and value.type and not schema.takes(value.type, position, output=output):
                 kind = value.type if value.dtype is None else dtype_name(value.dtype)
                 raise Inexpressible(f"its {what} {position} cannot be {kind}")
-    for position, name in schema.required_inputs.items() if check_dtypes else ():
-        if form.input(position) is None:
-            raise Inexpressible(f"its input {name!r} is required")
+    if check_dtypes and (missing := schema.missing(form.inputs)):
+        raise Inexpressible(f"its input {missing!r} is required")
 
 
 def _to_write(op: Operator, form: Form, schema: Schema | None, *, everything: bool) -> dict[str, Any]:

@@ -13,14 +13,14 @@ from aidge_onnx.core.builtin import GenericOperator
 from aidge_onnx.core.dtypes import read_only
 from aidge_onnx.core.errors import ModelError, UnsupportedError
 from aidge_onnx.core.graph import Graph, Model
-from aidge_onnx.core.limits import NESTING
+from aidge_onnx.core.limits import check_nesting
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.types import TensorType, Type
 from aidge_onnx.protos.attributes import attribute_spelling, kind_of, read_plain
 from aidge_onnx.protos.changes import Form
 from aidge_onnx.protos.operators import read_operator
 from aidge_onnx.protos.schemas import NEWEST_OPSET, canonical, versions
-from aidge_onnx.protos.spelling import GraphSpelling, NodeSpelling, ValueSpelling, residue
+from aidge_onnx.protos.spelling import GraphSpelling, NodeSpelling, ValueSpelling, residue, text
 from aidge_onnx.protos.tensors import Fetch, embed, read_sparse, read_tensor, tensor_spelling, write_sparse
 from aidge_onnx.protos.types import read_type
 
@@ -39,7 +39,7 @@ def read_model(proto: ModelProto, fetch: Fetch | None = None) -> Graph:
 
 
 def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
-    opsets = {canonical(entry.domain): entry.version for entry in imports}
+    opsets = {canonical(text(entry.domain)): entry.version for entry in imports}
     for domain, newest in ("", NEWEST_OPSET), ("ai.onnx.ml", onnx_ml_opset_version()):
         if opsets.get(domain, 0) > newest:
             raise UnsupportedError(
@@ -78,8 +78,8 @@ class _Reader:
         self.model, self.fetch = model, fetch
 
     def graph(self, proto: GraphProto, outer: ChainMap[str, Value]) -> Graph:
-        NESTING.check(len(outer.maps) - 1, "The nesting of subgraphs")
-        graph, scope = Graph(proto.name, model=self.model), outer.new_child()
+        check_nesting(len(outer.maps) - 1, "The nesting of subgraphs")
+        graph, scope = Graph(text(proto.name), model=self.model), outer.new_child()
         own = scope.maps[0]
         self._weights(proto, graph, own)
         for info in proto.input:
@@ -136,7 +136,7 @@ class _Reader:
             for item in proto.attribute
         }
         texts = proto.name, proto.op_type, domain, proto.overload, *attributes
-        if len(attributes) != len(proto.attribute) or not all(isinstance(text, str) for text in texts):
+        if len(attributes) != len(proto.attribute) or not all(isinstance(item, str) for item in texts):
             raise ModelError(f"Node {proto.name!r} repeats an attribute, or has a name that is not UTF-8 text.")
         if domain not in self.model.opsets and versions(domain, proto.op_type):
             raise ModelError(f"The model uses {proto.op_type} but gives no opset for its domain {proto.domain!r}.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -26,6 +27,12 @@ class Schema:
     required: frozenset[str]
     defaults: dict[str, Any]
     required_inputs: dict[int, str]
+    like_typed: list[list[int]]
+    """Groups of inputs that must have one type."""
+
+    def missing(self, inputs: Sequence[object]) -> str | None:
+        """The name of the first required input that is left out."""
+        return next((name for i, name in self.required_inputs.items() if i >= len(inputs) or not inputs[i]), None)
 
     def takes(self, type: Type | DType, position: int, *, output: bool = False) -> bool:
         """A dtype stands for a tensor. What is not known of a type may be anything."""
@@ -65,7 +72,9 @@ def _versions(domain: str, name: str) -> tuple[Schema, ...]:
 
 
 def _digest(schema: Any) -> Schema:  # the stubs of OpSchema are incomplete
-    attributes = schema.attributes
+    attributes, by_type = schema.attributes, defaultdict(list)
+    for position, formal in enumerate(schema.inputs):
+        by_type[formal.type_str].append(position)
     return Schema(
         schema,
         schema.since_version,
@@ -73,6 +82,7 @@ def _digest(schema: Any) -> Schema:  # the stubs of OpSchema are incomplete
         frozenset(name for name, attribute in attributes.items() if attribute.required),
         {name: read_plain(a.default_value) for name, a in attributes.items() if a.default_value.type},
         {i: formal.name for i, formal in enumerate(schema.inputs) if formal.option.name == "Single"},
+        [positions for positions in by_type.values() if len(positions) > 1],
     )
 
 

@@ -15,9 +15,20 @@ from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.types import Type
 
 
+def text(field: str | bytes) -> str:
+    """Protobuf gives a string field as bytes where it is not UTF-8."""
+    return field if isinstance(field, str) else field.decode(errors="backslashreplace")
+
+
 def residue(message: Message, *modelled: str) -> bytes:
     kept = {descriptor.name: value for descriptor, value in message.ListFields() if descriptor.name not in modelled}
-    return type(message)(**kept).SerializeToString() if kept else b""
+    try:
+        return type(message)(**kept).SerializeToString() if kept else b""
+    except UnicodeDecodeError:  # text that is not UTF-8 can be read and copied, but not assigned
+        rest = type(message).FromString(message.SerializeToString())
+        for name in modelled:
+            rest.ClearField(name)
+        return rest.SerializeToString()
 
 
 @dataclass(frozen=True, slots=True)

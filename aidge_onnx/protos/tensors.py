@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
@@ -28,7 +28,7 @@ from aidge_onnx.core.dtypes import (
 )
 from aidge_onnx.core.errors import InputError, ModelError
 from aidge_onnx.core.types import SparseTensor
-from aidge_onnx.protos.spelling import TensorSpelling
+from aidge_onnx.protos.spelling import TensorSpelling, text
 
 Fetch: TypeAlias = Callable[[TensorProto], Array]
 """Gives the data of a tensor that is stored outside the model."""
@@ -59,7 +59,7 @@ def read_tensor(proto: TensorProto, fetch: Fetch | None = None) -> Array:
 
 def tensor_spelling(proto: TensorProto) -> TensorSpelling:
     external = proto.data_location == TensorProto.EXTERNAL
-    kept = {name: getattr(proto, name) for name in ("name", "doc_string") if proto.HasField(name)}
+    kept: dict[str, Any] = {name: text(getattr(proto, name)) for name in ("name", "doc_string") if proto.HasField(name)}
     rest = TensorProto(metadata_props=proto.metadata_props, **kept)
     if proto.HasField("data_location"):
         rest.data_location = TensorProto.DEFAULT

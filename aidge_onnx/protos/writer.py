@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from aidge_onnx.core.builtin import GenericOperator
-from aidge_onnx.core.errors import ModelError, UnsupportedError
+from aidge_onnx.core.errors import MALFORMED, ModelError, NodeError, UnsupportedError
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.protos.attributes import write_plain
 from aidge_onnx.protos.changes import Inexpressible
 from aidge_onnx.protos.operators import spell, spelling_of
 from aidge_onnx.protos.schemas import canonical, schema_at
-from aidge_onnx.protos.spelling import GraphSpelling, ValueSpelling
+from aidge_onnx.protos.spelling import GraphSpelling, ValueSpelling, text
 from aidge_onnx.protos.tensors import Store, write_tensor
 from aidge_onnx.protos.types import write_type
 
@@ -42,9 +42,9 @@ def write_function(body: Graph, opsets: Mapping[str, int]) -> FunctionProto:
 
 def write_opsets(proto: ModelProto | FunctionProto, opsets: Mapping[str, int]) -> None:
     """Bring the imports up to date, keeping their order and spelling."""
-    listed = {canonical(entry.domain): entry.version for entry in proto.opset_import}
+    listed = {canonical(text(entry.domain)): entry.version for entry in proto.opset_import}
     for entry in proto.opset_import:
-        domain = canonical(entry.domain)
+        domain = canonical(text(entry.domain))
         if opsets.get(domain, listed[domain]) != listed[domain]:
             entry.version = opsets[domain]
     for domain, version in opsets.items():
@@ -71,7 +71,7 @@ class Writer:
     def graph(self, proto: GraphProto, graph: Graph) -> None:
         spelling: GraphSpelling = graph.spelling or GraphSpelling(b"", ())
         proto.MergeFromString(spelling.residue)
-        if proto.name != graph.name:
+        if text(proto.name) != graph.name:
             proto.name = graph.name
         literals = self._literals[graph] = {}
         for node in graph.nodes:
@@ -118,7 +118,10 @@ class Writer:
                 self.graph(attribute.g, value)
             else:
                 kind = schema.attribute_types.get(name) if schema and not isinstance(op, GenericOperator) else None
-                write_plain(attribute, name, value, kind, spelled, self.store)
+                try:
+                    write_plain(attribute, name, value, kind, spelled, self.store)
+                except MALFORMED as error:
+                    raise NodeError.at(node, f"opset {opset} cannot hold its {name}: {error}") from error
 
     def _name(self, value: Value | None) -> str:
         if value is None:

@@ -170,7 +170,7 @@ class Specialiser:
         if results is None:
             return None
         memo[node] = results
-        self._budget -= size
+        self._budget -= sum(x.nbytes for x in results if x is not None)
         pairs = zip(copy.outputs, results, strict=True)
         constants = [self.graph.literal(data, value.name) for value, data in pairs if value]
         self._permanent.update(constants if permanent else ())

@@ -11,10 +11,12 @@ from aidge_onnx.backends.registry import FORWARD, REFERENCE, key_of, load_backen
 from aidge_onnx.core.builtin import GenericOperator
 from aidge_onnx.core.errors import ModelError, NodeError, UnsupportedError, printable
 from aidge_onnx.core.graph import Graph
-from aidge_onnx.core.limits import EXPANDED_NODES, NESTING
+from aidge_onnx.core.limits import EXPANDED_NODES, check_nesting
 from aidge_onnx.core.node import Node
 from aidge_onnx.protos.functions import called_function, function_body, has_standard_body
 from aidge_onnx.protos.schemas import newest_schema
+
+_NESTING = "The nesting of subgraphs and functions"
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def backend_for(node: Node, options: Options) -> str | None:
 def find_unsupported(graph: Graph, options: Options) -> list[Unsupported]:
     """Looks into subgraphs and functions too, and refuses functions that recurse or expand beyond the limit."""
     survey = _Survey(options)
-    survey.graph(graph, None, ())
+    survey.graph(graph, None, (), 0)
     return survey.found
 
 
@@ -83,21 +85,31 @@ def missing_inputs(node: Node) -> Iterator[str]:
 
 
 class _Survey:
+    """Its methods take how deep they are, in subgraphs and functions together, and return how much deeper it goes."""
+
     def __init__(self, options: Options) -> None:
         self.options = options
         self.found: list[Unsupported] = []
-        self.sizes: dict[object, int] = {}
+        self.expanded = 0
+        self.extents: dict[object, tuple[int, int]] = {}
+        """Of the functions that were looked into: their nodes and their levels."""
 
-    def graph(self, graph: Graph, caller: Node | None, calls: tuple[str, ...]) -> int:
-        """Returns the number of nodes, with functions expanded."""
-        return sum(self.node(node, caller or node, calls) for node in graph.all_nodes())
+    def graph(self, graph: Graph, caller: Node | None, calls: tuple[str, ...], depth: int) -> int:
+        check_nesting(depth, _NESTING)
+        height = 0
+        for node in graph.nodes:
+            self.expanded += caller is not None
+            height = max(height, self.node(node, caller or node, calls, depth))
+            for body in node.op.bodies.values():
+                height = max(height, 1 + self.graph(body, caller, calls, depth + 1))
+        return height
 
-    def node(self, node: Node, origin: Node, calls: tuple[str, ...]) -> int:
+    def node(self, node: Node, origin: Node, calls: tuple[str, ...], depth: int) -> int:
         op, backend = node.op, self.options.backend_of(origin)
         name = f"{op.domain}.{op.op_type}" if op.domain else op.op_type
         load_backend(backend)
         if isinstance(op, GenericOperator) and called_function(node):
-            return self.call(node, origin, calls, f"{name}:{op.overload}" if op.overload else name)
+            return self.call(node, origin, calls, f"{name}:{op.overload}" if op.overload else name, depth)
         if isinstance(op, GenericOperator) and (op.problem or not FORWARD.serves(op, backend)):
             self.found.append(Unsupported(name, op.problem or "it is not a known operator", origin))
         elif not FORWARD.serves(op, backend) and not has_standard_body(op):
@@ -106,15 +118,19 @@ class _Survey:
             self.found.append(Unsupported(name, reason, origin))
         elif missing := next(missing_inputs(node), None):
             raise NodeError.at(origin, f"the input {missing!r} of {name} is missing")
-        return 1
+        return 0
 
-    def call(self, node: Node, origin: Node, calls: tuple[str, ...], name: str) -> int:
+    def call(self, node: Node, origin: Node, calls: tuple[str, ...], name: str, depth: int) -> int:
         if name in calls:
             raise ModelError(f"The function {name!r} calls itself, which ONNX forbids. Spell the repetition as a Loop.")
-        NESTING.check(len(calls) + 1, f"The nesting of functions under {origin.describe()}")
-        key = name, tuple(node.op.settings()), tuple(value is None for value in (*node.inputs, *node.outputs))
-        if key not in self.sizes:
-            body = function_body(node)
-            self.sizes[key] = 1 + (self.graph(body, origin, (*calls, name)) if body else 0)
-            EXPANDED_NODES.check(self.sizes[key], f"Expanding the function {name!r}")
-        return self.sizes[key]
+        given = tuple(value is None for value in (*node.inputs, *node.outputs))
+        key = name, tuple(node.op.settings()), tuple(node.op.bodies.values()), given
+        if key in self.extents:
+            self.expanded += self.extents[key][0]
+        else:
+            before, body = self.expanded, function_body(node)
+            height = 1 + self.graph(body, origin, (*calls, name), depth + 1) if body else 0
+            self.extents[key] = self.expanded - before, height
+        EXPANDED_NODES.check(self.expanded, f"Expanding the model's functions as far as {origin.describe()}")
+        check_nesting(depth + self.extents[key][1], _NESTING)
+        return self.extents[key][1]

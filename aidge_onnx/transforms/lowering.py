@@ -10,7 +10,7 @@ import aidge_onnx.transforms.equivalents  # noqa: F401
 from aidge_onnx.core.builtin import Constant, GenericOperator
 from aidge_onnx.core.fields import comparable
 from aidge_onnx.core.graph import Graph
-from aidge_onnx.core.limits import NESTING
+from aidge_onnx.core.limits import check_nesting
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.types import TensorType
 from aidge_onnx.inference.graph import Inference
@@ -76,7 +76,7 @@ class Lowering:
     def _call(self, node: Node, depth: int) -> None:
         if self.functions is None:
             return
-        NESTING.check(depth, "The nesting of functions, which may not call themselves,")
+        check_nesting(depth, "The nesting of functions, which may not call themselves,")
         constants = [self._small(value) for value in node.inputs]
         types = tuple((value and value.type) or bool(value) for value in node.inputs)
         key = node.op, types, comparable(tuple(constants)), tuple(map(bool, node.outputs))

@@ -10,6 +10,7 @@ import numpy as np
 from onnx import FunctionProto
 
 from aidge_onnx.core.dtypes import INT64, Array, DType
+from aidge_onnx.core.errors import MALFORMED
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import Shape
@@ -19,6 +20,7 @@ from aidge_onnx.ops.cast import Cast
 from aidge_onnx.ops.slice import Slice
 from aidge_onnx.protos.changes import Inexpressible
 from aidge_onnx.protos.operators import spell
+from aidge_onnx.protos.schemas import newest_schema
 
 Results: TypeAlias = Sequence[Value | None]
 Rule: TypeAlias = Callable[[Any, Node, "Builder"], Value | Results | None]
@@ -92,6 +94,8 @@ class Builder:
 
     def equivalent(self, node: Node, reason: Inexpressible) -> Results:
         """The results of the first rule that succeeds. If none does, all is as before and `reason` is raised."""
+        if (schema := newest_schema(node.op.domain, node.op_type)) and schema.missing(node.inputs):
+            raise reason
         kept = len(self.nodes)
         self._depth += 1
         try:
@@ -103,7 +107,7 @@ class Builder:
                             node is self.origin or not any(node.outputs[len(results) :])
                         ):
                             return [*results, *[None] * len(node.outputs)][: len(node.outputs)]
-                except (Inexpressible, ValueError, IndexError):  # the last two for a node that is not valid
+                except (Inexpressible, *MALFORMED):
                     pass
                 while len(self.nodes) > kept:
                     self.graph.remove(self.nodes.pop())

@@ -3,9 +3,9 @@ import onnx
 import pytest
 
 import aidge_onnx as ax
-from aidge_onnx.protos.writer import write_model
 from aidge_onnx.protos.changes import Inexpressible
 from aidge_onnx.protos.operators import spell
+from aidge_onnx.protos.writer import write_model
 from tests.support.layers import (
     counting,
     fixed_node,

@@ -15,7 +15,7 @@ SMALL = -3, -2, -1, 0, 0, 1, 1, 2, 2, 3, 4, 5, 7, 8, 17
 HUGE = 255, 1 << 16, (1 << 31) - 1, 1 << 31, 1 << 40, 1 << 62, (1 << 63) - 1, -(1 << 31), -(1 << 63)
 FLOATS = 0.0, -0.0, 1.0, -1.0, 0.5, 2.5, 1e-30, 1e30, math.inf, -math.inf, math.nan
 TEXTS = "", " ", "x", "\x1b[2J", "a\0b", "名", "../x", "ai.onnx", "ai.onnx.ml", "com.microsoft"
-WORDS = "SAME_UPPER SAME_LOWER VALID NOTSET constant reflect edge wrap linear nearest cubic none add mul max Tanh".split()
+WORDS = "SAME_UPPER", "SAME_LOWER", "VALID", "reflect", "edge", "wrap", "linear", "nearest", "cubic", "add", "max"
 SCHEMAS = sorted(onnx.defs.get_all_schemas(), key=lambda schema: (schema.domain, schema.name))
 ATTRIBUTES = {schema.name: {name: a.type.value for name, a in sorted(schema.attributes.items())} for schema in SCHEMAS}
 
@@ -48,10 +48,15 @@ class Mutator(random.Random):
 
     def restructure(self, data):
         self.model = onnx.ModelProto.FromString(data)
+        if self.random() < 0.3:  # the compiler does most where all inputs but the first are weights
+            del self.model.graph.input[1:]
         changes = [getattr(self, name) for name in vars(Mutator) if name.startswith("change_")]
         for change in self.choices(changes, k=self.choice([1, 1, 2, 3])):
             self.parts = list(messages(self.model))
-            with suppress(LookupError, ValueError, TypeError, OverflowError, NotImplementedError), np.errstate(all="ignore"):
+            with (
+                suppress(LookupError, ValueError, TypeError, OverflowError, NotImplementedError),
+                np.errstate(all="ignore"),
+            ):
                 change()
         return self.model.SerializeToString()
 
@@ -140,12 +145,7 @@ class Mutator(random.Random):
         self.any(onnx.OperatorSetIdProto).version = self.randint(0, 30)
 
     def change_inputs_to_weights(self):
-        graph = self.model.graph
-        weights = {tensor.name for tensor in graph.initializer}
-        kept = [info for info in graph.input[: self.choice([0, 1, 1, 1])]]
-        kept += [info for info in graph.input[len(kept) :] if info.name not in weights]
-        del graph.input[:]
-        graph.input.extend(kept)
+        del self.model.graph.input[self.choice([0, 1, 1, 1]) :]
 
     def rewrite_tensor(self, rewrite):
         tensor = self.any(TensorProto)

@@ -187,7 +187,7 @@ def group_normalization(b: Builder, op: Any, x: Tensor, scale: Tensor, bias: Ten
 
 @rule(ops.BatchNormalization, dtypes=FLOATS, elementwise=True)
 def batch_normalization(b: Builder, op: Any, x: Tensor, *parameters: Tensor) -> Tensor:
-    if op.training_mode:
+    if op.training_mode or len(b.node.results) > 1:
         raise Declined
     dtype = x.widened().dtype
     scale, bias, center, variance = (constant(per_channel(b, x, vector)).astype(dtype) for vector in parameters)

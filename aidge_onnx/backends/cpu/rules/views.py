@@ -11,6 +11,9 @@ from aidge_onnx import ops
 from aidge_onnx.backends.cpu.builder import Builder, Declined, constant
 from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor
 from aidge_onnx.backends.cpu.rulebook import MOVABLE, rule
+from aidge_onnx.backends.registry import FORWARD, REFERENCE
+from aidge_onnx.core.dtypes import FLOATS
+from aidge_onnx.core.types import placeholder
 from aidge_onnx.ops.axes import axis_of
 from aidge_onnx.ops.movement import BlockShuffle, Split
 from aidge_onnx.ops.slice import slices
@@ -43,6 +46,16 @@ def _result_shape(b: Builder, *settings: Tensor | None) -> tuple[int, ...]:
     return b.result.dims
 
 
+def _view_shape(b: Builder) -> tuple[int, ...]:
+    """Inference passes settings that the reference kernel refuses, so that is tried on an array without memory."""
+    x, *others = b.node.inputs
+    assert x
+    if any(value and value.constant is None for value in others):
+        raise Declined
+    FORWARD.find(b.node, REFERENCE).run(b.node, [placeholder(x.tensor), *(v and v.constant for v in others)])
+    return b.result.dims
+
+
 def _sliced(b: Builder, x: Tensor, chosen: Mapping[int, slice]) -> Tensor:
     return b.viewable(x).sliced({axis: range(x.shape[axis])[part] for axis, part in chosen.items()})
 
@@ -54,14 +67,14 @@ def identity(b: Builder, op: Any, x: Tensor) -> Tensor:
 
 @rule(ops.Dropout, dtypes=MOVABLE, elementwise=True)
 def dropout(b: Builder, op: Any, x: Tensor, *settings: Tensor | None) -> Tensor:
-    if op.is_random(b.node.inputs):
+    if op.is_random(b.node.inputs) or x.dtype not in FLOATS:
         raise Declined
     return x
 
 
 @rule(ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze, dtypes=MOVABLE)
 def same_elements(b: Builder, op: Any, x: Tensor, *settings: Tensor | None) -> Tensor:
-    return reshape(b, x, _result_shape(b, *settings))
+    return reshape(b, x, _view_shape(b))
 
 
 @rule(ops.Transpose, dtypes=MOVABLE)
@@ -71,7 +84,7 @@ def transpose(b: Builder, op: Any, x: Tensor) -> Tensor:
 
 @rule(ops.Expand, dtypes=MOVABLE)
 def expand(b: Builder, op: Any, x: Tensor, shape: Tensor) -> Tensor:
-    return b.stored(x).broadcast(_result_shape(b, shape))
+    return b.stored(x).broadcast(_view_shape(b))
 
 
 @rule(ops.Slice, dtypes=MOVABLE)
