@@ -99,7 +99,7 @@ class IsolatedPass:
 
     def _narrow(self, group: Sequence[Node], fault: Finding) -> dict[Node, Finding]:
         findings = {node: self._alone(node) for node in group}
-        if not any(each.tie or each.verdict in (Verdict.FAULT, Verdict.KNOWN) for each in findings.values()):
+        if not any(each.reason or each.verdict is Verdict.FAULT for each in findings.values()):  # none explains it
             findings[group[-1]] = replace(fault, reason="its step is wrong, though each node of it passes alone")
         return findings
 

@@ -97,9 +97,7 @@ class Judge:
         if truth is None or (exact := truth.values[name]).dtype != FLOAT64 or exact.shape != theirs.shape:
             return finding
         ours_off, theirs_off = (float(errors(x.astype(FLOAT64), exact).max()) for x in (ours, theirs))
-        finding = replace(
-            finding, float64=Float64(ours_off, theirs_off, ("reference", "onnxruntime")[truth.independent])
-        )
+        finding = replace(finding, float64=Float64(ours_off, theirs_off, truth.independent))
         excusable = finding.verdict is Verdict.FAULT and truth.independent and not self.overrides
         if excusable and not measure(name, ours.astype(FLOAT64), exact, allowed).beyond:
             if np.isfinite(theirs_off):
@@ -127,7 +125,7 @@ def is_one_step(op_type: str, ours: Data, theirs: Data, difference: Difference) 
     if op_type == "QuantizeLinear":  # its tolerance covers its ties already
         rare = difference.beyond <= difference.size // 100
     else:  # what a ReLU has cut off cannot flip
-        rare = difference.differing <= max(8, np.count_nonzero(theirs != theirs.min()) // 5)
+        rare = difference.differing <= max(8, int(np.count_nonzero(theirs != theirs.min())) // 5)
     return bool(rare and (errors(ours, theirs) <= _step(theirs)).all())
 
 

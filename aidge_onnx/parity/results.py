@@ -28,8 +28,8 @@ class Float64:
 
     ours: float
     theirs: float
-    by: str
-    """Whose kernels calculated it: "onnxruntime" or "reference"."""
+    independent: bool
+    """False where our reference kernels did that calculation, since they may share a fault."""
 
 
 @dataclass(frozen=True, kw_only=True)

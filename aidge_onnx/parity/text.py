@@ -76,7 +76,7 @@ def details(node: NodeResult) -> Iterator[tuple[str, str]]:
         yield "worst", f"{list(worst.index)}: ours {worst.ours!r}, theirs {worst.theirs!r}, {worst.allowed:.2g} allowed"
     if truth := node.float64:
         nearer = "neither" if truth.ours == truth.theirs else "ours" if truth.ours < truth.theirs else "theirs"
-        doubt = ", by our reference kernel, which may share a fault" if truth.by != "onnxruntime" else ""
+        doubt = ", by our reference kernel, which may share a fault" if not truth.independent else ""
         sizes = f"ours is off by {truth.ours:.2g}, theirs by {truth.theirs:.2g}"
         yield "float64", f"{nearer} is nearer{doubt if nearer != 'theirs' else ''}: {sizes}"
 

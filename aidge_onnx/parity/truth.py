@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from aidge_onnx.backends.lowering import Options
 from aidge_onnx.backends.registry import REFERENCE
 from aidge_onnx.core.dtypes import FLOAT64, FLOATS
@@ -20,7 +22,7 @@ from aidge_onnx.protos.schemas import newest_schema
 class Truth:
     values: Mapping[str, Data]
     independent: bool
-    """onnxruntime calculated it all. Otherwise our reference kernels did, and they may share a fault."""
+    """None of our kernels took part. Otherwise the truth may share a fault with what it judges."""
 
 
 def in_float64(evaluations: Sequence[Evaluation]) -> Truth | None:
@@ -30,7 +32,7 @@ def in_float64(evaluations: Sequence[Evaluation]) -> Truth | None:
     for evaluation in evaluations:
         inputs = _widened(evaluation, {name: values.get(name, x) for name, x in evaluation.inputs.items()})
         try:
-            values |= evaluation.rerun(inputs)
+            values |= _FORMULAS.get(evaluation.op_type, Evaluation.rerun)(evaluation, inputs)
         except AidgeError:
             independent = False
             try:
@@ -38,6 +40,19 @@ def in_float64(evaluations: Sequence[Evaluation]) -> Truth | None:
             except AidgeError:
                 return None
     return Truth(values, independent)
+
+
+def _instance_normalization(evaluation: Evaluation, inputs: Mapping[str, Data]) -> dict[str, Data]:
+    x, scale, bias = (inputs[name] for name in evaluation.proto.input)
+    rows = x.reshape(*x.shape[:2], -1)
+    with np.errstate(all="ignore"):
+        spread = np.sqrt(rows.var(-1, keepdims=True) + evaluation.attribute("epsilon", 1e-5))
+        y = (rows - rows.mean(-1, keepdims=True)) / spread * scale.reshape(-1, 1) + bias.reshape(-1, 1)
+    return {evaluation.proto.output[0]: y.reshape(x.shape)}
+
+
+_FORMULAS = {"InstanceNormalization": _instance_normalization}
+"""For where onnxruntime loses digits in long sums, and has no float64 kernel to show that it does."""
 
 
 def _widened(evaluation: Evaluation, inputs: Mapping[str, Data]) -> dict[str, Data]:

@@ -59,7 +59,7 @@ def test_a_fault_gives_its_worst_element_and_who_is_nearer_the_truth():
     report = ax.compare(model, feeds, "mine")
     worst, truth = report.first_fault.isolated.worst, report.first_fault.float64
     assert (worst.index, worst.ours, worst.theirs) == ((1, 0), 1.5, 1.0)
-    assert (truth.ours, truth.theirs, truth.by) == (0.5, 0.0, "onnxruntime")
+    assert (truth.ours, truth.theirs, truth.independent) == (0.5, 0.0, True)
     with pytest.raises(AssertionError, match=r"(?s)First fault: node.*float32\[2,2\].*theirs is nearer") as raised:
         report.raise_for_fault()
     assert isinstance(raised.value, ax.AidgeError)
@@ -69,7 +69,7 @@ def test_a_wrong_reference_kernel_cannot_vouch_for_itself_in_float64():
     spoil(ax.ops.Conv, "reference", scaled(1.001))
     model, feeds = one_node("Conv", [noise(1, 4, 8, 8), noise(4, 4, 3, 3)])
     report = ax.compare(model, feeds, "reference")
-    assert report.first_fault.float64.by == "reference" and "may share a fault" in str(report)
+    assert not report.first_fault.float64.independent and "may share a fault" in str(report)
 
 
 def test_a_result_of_the_wrong_shape_is_a_fault_and_the_rest_is_still_judged():

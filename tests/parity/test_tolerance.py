@@ -44,6 +44,14 @@ def test_rounding_passes_and_a_pass_through_float16_does_not(op_type, backend):
     assert check(op_type, inputs, lambda y, *_: y.astype(np.float16), **attributes).verdict == "fault"
 
 
+def test_it_is_no_fault_where_onnxruntime_loses_digits_in_a_long_sum(backend):
+    x = np.full((1, 1, 800, 800), 0.7, np.float32)
+    x[..., ::50, :] = noise(16, 800) / 10
+    inputs = [x, np.float32([1]), np.float32([0])]
+    assert check("InstanceNormalization", inputs, backend=backend).verdict == "rounding"
+    assert check("InstanceNormalization", inputs, lambda y, *_: y * 1.01).verdict == "fault"
+
+
 def test_a_sum_that_cancels_is_judged_by_the_size_of_its_terms():
     x = np.concatenate([half := 1e4 * noise(500), -half[::-1]])
     assert check("ReduceSum", [x], lambda y, x: y + 1).verdict == "rounding"
