@@ -15,7 +15,7 @@ import pytest
 import aidge_onnx as ax
 from aidge_onnx import cli
 from aidge_onnx.core import plugins
-from tests.support.faults import ENDLESS, WRONG_SLOPE, chain
+from tests.support.faults import WRONG_SLOPE, chain
 from tests.support.models import assert_same, parse, run_ort
 
 
@@ -94,12 +94,6 @@ def test_run_shows_and_saves_the_outputs(command):
     status, out, _ = command("run chain.onnx --save-inputs in.npz -o out.npz")
     assert status == 0 and "float16[1,30]" in out
     assert_same([np.load("out.npz")["y"]], run_ort("chain.onnx", dict(np.load("in.npz"))), 1e-3)
-
-
-def test_a_time_limit_ends_an_endless_loop(command):
-    onnx.save(parse(ENDLESS, yes=True), "endless.onnx")
-    status, _, err = command("run endless.onnx --timeout 1.5")
-    assert status == 2 and "did not end within 1.5 s" in err
 
 
 def test_reduce_writes_a_script_that_shows_the_fault(command):

@@ -239,3 +239,18 @@ def test_a_long_chain_needs_no_recursion():
     for each in graph.nodes[2:]:
         graph.remove(each)
     assert y(graph) == [-2, 3]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda graph, x: graph.add_node(ax.ops.Split(), [x, np.array([1, 1])], ["new", x.name]),
+        lambda graph, x: graph.add(ax.ops.If(ax.Graph(), ax.Graph()), x),
+        lambda graph, x: graph.replace(graph.nodes[-1], ax.ops.If(ax.Graph(), ax.Graph()), [x]),
+    ],
+)
+def test_a_refused_edit_leaves_the_graph_as_it_was(graph, edit):
+    before = str(graph), [(value, value.uses) for value in graph.values]
+    with pytest.raises(ax.AidgeError):
+        edit(graph, graph.inputs[0])
+    assert (str(graph), [(value, value.uses) for value in graph.values]) == before

@@ -1,0 +1,100 @@
+"""A short run of the fuzzer, and the faults that long ones have found."""
+
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import aidge_onnx as ax
+from tests.support.drawn import assert_refused, int64, tensor
+from tests.support.models import assert_same, one_node, parse, run
+
+X = tensor((2, 3, 4, 4))
+LSTM = tensor((2, 1, 3)), tensor((1, 8, 3)), tensor((1, 8, 2))
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="the fuzzer caps memory as Linux does")
+
+
+def python(*arguments):
+    root = Path(__file__).parents[1]
+    return subprocess.run([sys.executable, *arguments], cwd=root, capture_output=True, text=True)
+
+
+@linux_only
+def test_mutants_give_a_result_or_an_error():
+    done = python("-m", "benchmarks.fuzz", "600")
+    assert done.returncode == 0 and done.stdout.endswith(" ran, 0 faults\n"), done.stdout + done.stderr
+    assert ", 0 ran" not in done.stdout
+
+
+@linux_only
+def test_the_fuzzer_sees_a_crash_a_hang_and_an_exception():
+    code = """
+import os
+from tests.support.fuzzing import campaign
+campaign.CPU_SECONDS, campaign.trial = 0.2, lambda act, opset: act()
+acts = [os.abort, lambda: sum(range(1 << 60)), lambda: 1 / 0, lambda: bytes(1 << 33), lambda: "ran"]
+class Planted(campaign.Campaign):
+    __init__, mutant = object.__init__, lambda self, number: (acts[number], None)
+print(*(outcome.split(" in ")[0] for _, outcome in Planted().outcomes(range(5))), sep="|")
+"""
+    assert python("-c", code).stdout == "a crash with status -6|a hang|ZeroDivisionError|MemoryError|ran\n"
+
+
+MALFORMED = {
+    "an axis that overflows an int": ("Flatten", [X], {"axis": 1 << 40}),
+    "a shape with too many elements": ("Reshape", [X, int64(2, 3, 4, 4, 2)], {}),
+    "a shape with too few elements": ("Reshape", [X, int64(4, 4)], {}),
+    "a shape that is a matrix": ("Reshape", [X, int64(6, 16)[:, None]], {}),
+    "a negative hidden size": ("LSTM", LSTM, {"hidden_size": -2}),
+    "a hidden size of 0": ("LSTM", LSTM, {"hidden_size": 0}),
+    "weights of another dtype": ("LSTM", [*LSTM[:2], LSTM[2].astype("int32")], {"hidden_size": 2}),
+    "a dropout of integers": ("Dropout", [int64(1, 2)], {}),
+    "statistics without training": ("BatchNormalization", [X, *abs(tensor((4, 3)))], {"outputs": 2}),
+    "sizes that are flags": ("Resize", [X, None, None, np.ones(4, bool)], {}),
+    "bounds that are floats": ("Slice", [X, *np.float32([[0], [9], [0], [2]])], {}),
+    "bounds that are complex": ("Slice", [X, *np.complex64([[0], [9]])], {}),
+    "a split into no parts": ("Split", [X], {"outputs": 2, "num_outputs": 0}),
+    "a split into endless parts": ("Split", [X], {"outputs": 2, "num_outputs": 1 << 40}),
+    "a block that overflows": ("SpaceToDepth", [X], {"blocksize": 1 << 62}),
+    "the least axis there is": ("LayerNormalization", [X, tensor(4)], {"axis": -(1 << 63)}),
+    "an attribute of another kind": ("LayerNormalization", [X, tensor(4)], {"epsilon": ["a"]}),
+    "a graph for a tensor": ("Constant", [], {"value": onnx.GraphProto()}),
+    "pads that are left out": ("Pad", [X, None, np.float32(0), int64(1)], {}),
+    "axes that no attribute holds": ("ReduceSum", [X, np.float32([np.nan])], {}),
+}
+
+
+@pytest.mark.parametrize("case", MALFORMED)
+def test_a_malformed_node_is_refused(case, backend):
+    op_type, inputs, attributes = MALFORMED[case]
+    assert_refused(backend, op_type, inputs, **attributes)
+
+
+@pytest.mark.parametrize("case", MALFORMED)
+def test_a_malformed_node_loads_and_raises_nothing_foreign_at_other_opsets(case):
+    op_type, inputs, attributes = MALFORMED[case]
+    model, _ = one_node(op_type, inputs, constants=range(1, len(inputs)), **attributes)
+    for output in model.graph.output:
+        output.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    graph = ax.load_onnx(model)
+    assert ax.export_onnx(graph).graph.node == model.graph.node
+    for opset in 7, 13, 29:
+        with suppress(ax.AidgeError):
+            ax.export_onnx(graph, opset=opset)
+
+
+def test_blank_inputs_beyond_the_last_are_ignored(backend):
+    assert_same(run(*one_node("MaxPool", [X, None], kernel_shape=[1, 1]), backend), [X])
+
+
+def test_text_that_is_not_utf_8_does_not_stop_a_model():
+    model = parse("gQQ (float[2] x) => (float[2] y) { y = Add(x, w) }", w=np.float32([1, 2]))
+    model.doc_string = model.graph.node[0].doc_string = model.graph.initializer[0].doc_string = "cafQQ"
+    graph = ax.load_onnx(model.SerializeToString().replace(b"QQ", b"\xe9s"))
+    assert_same(run(graph, {"x": np.float32([1, 1])}), [np.float32([2, 3])])
+    exported = ax.export_onnx(graph)
+    assert (exported.doc_string, exported.graph.name) == (b"caf\xe9s", b"g\xe9s")
