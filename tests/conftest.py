@@ -12,6 +12,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 # Otherwise small tensors would run on NumPy, and the generated code would go untested.
 os.environ.setdefault("AIDGE_ONNX_COMPILE", "always")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 @pytest.fixture(params=["reference", "cpu"], scope="session")

@@ -70,5 +70,6 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a terminal's code page may lack a name's letters
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or onnxruntime reports its use over the network
     enforce_interrupts(INTERRUPTED)
     sys.exit(invoke())

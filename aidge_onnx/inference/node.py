@@ -64,6 +64,10 @@ def _check_as_onnx_would(node: Node, schema: Schema | None, types: Sequence[Type
     shapes = (type.shape or () for type in types if isinstance(type, TensorType))
     if any(isinstance(dim, int) and not 0 <= dim < 1 << 63 for shape in shapes for dim in shape):
         raise ValueError("a dimension of an output would be negative or too large")
+    for position, name in schema.integer_inputs.items() if schema else ():
+        value = node.inputs[position] if position < len(node.inputs) else None
+        if value and value.dtype is not None and value.dtype.kind not in "iu":
+            raise ValueError(f"its input {name!r} must be integers")
     for positions in schema.like_typed if schema else ():
         if len({value.dtype for i, value in enumerate(node.inputs) if value and i in positions} - {None}) > 1:
             raise ValueError(f"its inputs {', '.join(map(str, positions))} must have one dtype")

@@ -141,8 +141,6 @@ def _axes(
         # In float32, so that 10 elements at a scale of 0.7 give 7.
         outputs = [int(np.float32(n) * np.float32(f)) if f != 1 else n for n, f in zip(lengths, factors, strict=True)]
     elif sizes is not None and scales is None:
-        if sizes.dtype.kind not in "iu":
-            raise ValueError("its sizes must be integers")
         outputs = _vector("sizes", sizes, len(axes))
         if any(output < 0 or (output and not n) for output, n in zip(outputs, lengths, strict=True)):
             raise ValueError(f"the sizes {lengths} cannot become {outputs}")

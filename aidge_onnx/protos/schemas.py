@@ -29,6 +29,7 @@ class Schema:
     required_inputs: dict[int, str]
     like_typed: list[list[int]]
     """Groups of inputs that must have one type."""
+    integer_inputs: dict[int, str]
 
     def missing(self, inputs: Sequence[object]) -> str | None:
         """The name of the first required input that is left out."""
@@ -83,6 +84,7 @@ def _digest(schema: Any) -> Schema:  # the stubs of OpSchema are incomplete
         {name: read_plain(a.default_value) for name, a in attributes.items() if a.default_value.type},
         {i: formal.name for i, formal in enumerate(schema.inputs) if formal.option.name == "Single"},
         [positions for positions in by_type.values() if len(positions) > 1],
+        {i: f.name for i, f in enumerate(schema.inputs) if set(f.types) <= {"tensor(int32)", "tensor(int64)"}},
     )
 
 

@@ -55,7 +55,7 @@ def start(tmp_path):
 
 
 def leftovers(folder):
-    return {path.name for path in folder.iterdir()} - {"endless.onnx", "x.npy", "started.py", ".ses"}  # onnxruntime's
+    return {path.name for path in folder.iterdir()} - {"endless.onnx", "x.npy", "started.py"}
 
 
 @pytest.mark.parametrize("command", ["", *COMMANDS])

@@ -1,6 +1,7 @@
 """Normalisations. ONNX's own bodies take the variance as E[x^2] - E[x]^2, which loses it where the mean is large."""
 
 from aidge_onnx.core.dtypes import FLOAT32, HALVES, DType
+from aidge_onnx.core.limits import MOST_AXES
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.ops.arithmetic import Add, Div, Mul, Pow, Sub
 from aidge_onnx.ops.axes import operands
@@ -25,6 +26,8 @@ def _working_dtype(x: Value | None, stash_type: DType) -> DType:
 
 
 def _axes_from(axis: int, x: Value | None) -> list[int]:
+    if axis < -MOST_AXES:
+        raise ValueError(f"no tensor has an axis {axis}")
     return list(range(axis if axis < 0 else axis - len(shape_of(x)), 0))
 
 
