@@ -27,14 +27,14 @@ MODELS = Path(__file__).parents[1] / "models"
 
 def chain(size):
     """Each node reads the one before it."""
-    kinds = [("Add", ["x"]), ("Tanh", []), ("Softmax", []), ("Neg", [])]
+    kinds = [("Add", ["x"]), ("Relu", []), ("Neg", [])] * 5 + [("Softmax", [])]
     names = ["x", *(f"v{i}" for i in range(1, size)), "y"]
-    return [helper.make_node(kinds[i % 4][0], [names[i], *kinds[i % 4][1]], [names[i + 1]]) for i in range(size)]
+    return [helper.make_node(kinds[i % 16][0], [names[i], *kinds[i % 16][1]], [names[i + 1]]) for i in range(size)]
 
 
 def wide(size):
     """All nodes but the last read the input, and the last reads them all."""
-    nodes = [helper.make_node(["Tanh", "Softmax", "Neg"][i % 3], ["x"], [f"v{i}"]) for i in range(size - 1)]
+    nodes = [helper.make_node(["Relu", "Abs", "Neg"][i % 3], ["x"], [f"v{i}"]) for i in range(size - 1)]
     return [*nodes, helper.make_node("Concat", [node.output[0] for node in nodes], ["y"], axis=0)]
 
 

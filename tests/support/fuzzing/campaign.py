@@ -30,7 +30,7 @@ class Campaign:
         """Its bytes, and the opset to export it at."""
         random = Mutator(number)
         seeds = self.own if random.random() < 0.25 else random.choice(self.standard)
-        return random.mutate(random.choice(seeds)), random.choice([None, random.randint(7, 29)])
+        return random.mutate(random.choice(seeds)), random.choice([None, None, random.randint(7, 29)])
 
     def outcomes(self, numbers):
         """Each number with what came of it. A worker that dies is replaced."""
