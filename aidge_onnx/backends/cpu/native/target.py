@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -53,16 +53,15 @@ def runnable() -> dict[str, Target]:
         features = llvm.FeatureMap()
     host: tuple[str, str, str] = triple, llvm.get_host_cpu_name(), features.flatten()
     if not triple.startswith("x86_64"):
-        is_arm = triple.startswith(("aarch64", "arm64"))
-        if is_arm:
+        if triple.startswith(("aarch64", "arm64")):
             return {"neon": Target(*host, 16, 32, True, True, l2)}
         return {"generic": Target(*host, 16, 16, False, False, l2)}
     targets = {}
     if all(features.get(name) for name in ("avx512f", "avx512vl", "avx512bw", "avx512dq")):
         targets["avx512"] = Target(*host, 64, 32, True, True, l2)
     if all(features.get(name) for name in ("avx2", "fma", "f16c")):
-        processor = (triple, "x86-64-v3", "") if targets else host
-        targets["avx2"] = Target(*processor, 32, 16, True, True, l2)
+        own = Target(*host, 32, 16, True, True, l2)
+        targets["avx2"] = replace(own, cpu="x86-64-v3", features="") if targets else own
     if features.get("sse4.2"):
         targets["sse4"] = Target(triple, "x86-64-v2", "", 16, 16, False, True, l2)
     return targets or {"generic": Target(*host, 16, 16, False, False, l2)}
