@@ -100,3 +100,13 @@ def test_text_that_is_not_utf_8_does_not_stop_a_model():
     assert_same(run(graph, {"x": np.float32([1, 1])}), [np.float32([2, 3])])
     exported = ax.export_onnx(graph)
     assert (exported.doc_string, exported.graph.name) == (b"caf\xe9s", b"g\xe9s")
+
+
+def test_a_graph_without_nodes_has_a_plan():
+    graph = ax.load_onnx(parse("g (float[2] x) => (float[2] x) { }"))
+    assert ax.Scheduler(graph).memory_plan().peak_bytes == 0
+
+
+def test_constant_outputs_are_checked_in_any_order(backend):
+    model = parse("g () => (float[2] b, float[2] a) { a = Neg(w)  b = Abs(a) }", w=np.float32([1, 2]))
+    assert [node.verdict for node in ax.compare(model, {}, backend).nodes] == ["agreed"] * 2

@@ -12,7 +12,7 @@ import click
 
 from aidge_onnx import __version__
 from aidge_onnx.cli._stopping import enforce_interrupts
-from aidge_onnx.core.errors import AidgeError, printable
+from aidge_onnx.core.errors import AidgeError, did_you_mean, printable
 
 DISAGREE, NOT_DONE, INTERRUPTED = 1, 2, 130
 
@@ -22,8 +22,13 @@ class _Commands(click.Group):
         return [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        known = cmd_name in self.list_commands(ctx)
-        return importlib.import_module(f"{__name__}.{cmd_name}").command if known else None
+        if cmd_name in (known := self.list_commands(ctx)):
+            command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+            return command
+        if not ctx.resilient_parsing:
+            hint = did_you_mean(cmd_name, known) or f" Begin with one of {', '.join(known)}."
+            ctx.fail(f"No such command {cmd_name!r}.{hint}")
+        return None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

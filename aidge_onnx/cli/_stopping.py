@@ -17,7 +17,6 @@ from typing import Any
 import click
 
 from aidge_onnx.cli._comparing import timeout_option
-from aidge_onnx.core.scratch import remove_scratch_folders
 
 _SECONDS_TO_UNWIND = 1.0
 
@@ -32,6 +31,8 @@ def enforce_interrupts(status: int) -> None:
         while ear.recv(1)[0] != signal.SIGINT:
             pass
         time.sleep(_SECONDS_TO_UNWIND)
+        from aidge_onnx.core.scratch import remove_scratch_folders
+
         remove_scratch_folders()
         os.write(2, b"\nInterrupted.\n")
         os._exit(status)

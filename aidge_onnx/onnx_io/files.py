@@ -15,7 +15,9 @@ from aidge_onnx.core.scratch import scratch_folder
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is complete."""
+    """A file, other than a model, that takes the place of `path` once it is complete."""
+    if Path(path).suffix.lower() == ".onnx":
+        raise InputError(f"Cannot write {os.fspath(path)!r}: what would go there is no model. Give another name.")
     with staging(path) as staged, staged.open("wb") as file:
         yield file
 

@@ -12,7 +12,7 @@ from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
-from aidge_onnx.core.errors import InputError, ModelError
+from aidge_onnx.core.errors import InputError, ModelError, did_you_mean
 from aidge_onnx.onnx_io.impostors import HEAD, diagnose, recognise
 
 LARGEST = 2**31 - 1
@@ -38,6 +38,9 @@ def read_file(path: Path) -> ModelProto:
             if path.stat().st_size > LARGEST:
                 raise ModelError(f"{subject} is over 2 GB, as no ONNX file is. If it holds weights, give their model.")
             data = path.read_bytes() if file.seekable() else head + file.read()
+    except FileNotFoundError as error:
+        hint = did_you_mean(path.name, (other.name for other in path.parent.glob("*.onnx") if other.exists()))
+        raise InputError(f"Cannot read {subject}: {error.strerror}.{hint}") from error
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {subject}: {getattr(error, 'strerror', error)}.") from error
     return parse(data, subject)

@@ -62,7 +62,7 @@ class IsolatedPass:
         trace, replacements = self.trace, {}
         replaceable, origins = step and not isinstance(step, ViewStep), set(step.origins if step else ())
         shown = {v: x for v, x in results.items() if v.graph is self.graph and not trace.is_settled(v.name)}
-        for node in dict.fromkeys(value.producer for value in shown if value.producer):
+        for node in trace.in_order({value.producer for value in shown if value.producer}):
             right = self._judge_step({value.name: shown[value] for value in node.results if value in shown}, origins)
             for value in filter(shown.__contains__, node.results):
                 if replaceable and type_of(trace[value.name]) == type_of(shown[value]):

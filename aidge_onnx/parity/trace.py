@@ -74,6 +74,9 @@ class Trace:
         """The nodes between the settled values and these ones, in order. It does not stop at those in `through`."""
         return self._ancestors(names, lambda name: self.is_settled(name) and self.producers.get(name) not in through)
 
+    def in_order(self, nodes: Iterable[Node]) -> list[Node]:
+        return sorted(nodes, key=self._positions.__getitem__)
+
     def settle(self, names: Iterable[str]) -> None:
         """Declare that nobody will ask how these values came about."""
         pending = list(names)
@@ -102,7 +105,7 @@ class Trace:
             if not is_known(name) and (node := self.producers.get(name)) and node not in found:
                 found.add(node)
                 pending += self.original.reads[node]
-        return sorted(found, key=self._positions.__getitem__)
+        return self.in_order(found)
 
     def _run(self, node: Node) -> dict[str, Data]:
         inputs, random = self.inputs(node), is_random(node)

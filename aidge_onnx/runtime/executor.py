@@ -98,7 +98,7 @@ class Executor:
 
     def _trimmed(self, stages: list[Stage]) -> list[Stage]:
         """The latest stages. The older ones among them give back their arenas if those are large."""
-        stages = stages[: min(CACHED_STAGES, max(8, _CACHED_NODES // len(self.nodes)))]
+        stages = stages[: min(CACHED_STAGES, max(8, _CACHED_NODES // (len(self.nodes) or 1)))]
         older = stages[_STAGES_WITH_ARENAS:]
         for old, held in zip(older, accumulate(old.allocation.peak_bytes for old in older), strict=True):
             if held > _OLDER_ARENA_BYTES:

@@ -64,6 +64,22 @@ def test_help_has_an_example(command, capsys):
     assert f"aidge-onnx {command}" in capsys.readouterr().out.split("Example")[1]
 
 
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("chek model.onnx", "Did you mean 'check'?"),
+        ("model.onnx", "Begin with one of bench, check,"),
+        ("run modle.onnx", "Did you mean 'model.onnx'?"),
+        ("run model.onnx -o model.onnx", "is no model"),
+    ],
+)
+def test_a_slip_gets_a_hint_and_costs_no_file(line, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(model := parse("g (float[2] x) => (float[2] y) { y = Relu(x) }"), "model.onnx")
+    assert cli.invoke(line.split()) == 2 and message in capsys.readouterr().err
+    assert onnx.load("model.onnx") == model
+
+
 def test_the_version(capsys):
     assert cli.invoke(["--version"]) == 0 and ax.__version__ in capsys.readouterr().out
 
