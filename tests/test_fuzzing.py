@@ -53,6 +53,8 @@ MALFORMED = {
     "a hidden size of 0": ("LSTM", LSTM, {"hidden_size": 0}),
     "weights of another dtype": ("LSTM", [*LSTM[:2], LSTM[2].astype("int32")], {"hidden_size": 2}),
     "a dropout of integers": ("Dropout", [int64(1, 2)], {}),
+    "several ratios": ("Dropout", [X, np.float32([0, 0]), np.zeros(2, bool)], {}),
+    "a function's constants as strings": ("Celu", [np.array(["a"], object)], {}),
     "statistics without training": ("BatchNormalization", [X, *abs(tensor((4, 3)))], {"outputs": 2}),
     "sizes that are flags": ("Resize", [X, None, None, np.ones(4, bool)], {}),
     "indices that are flags": ("MaxUnpool", [X, X > 0, np.ones(4, bool)], {"kernel_shape": [1, 1]}),
@@ -87,6 +89,12 @@ def test_a_malformed_node_loads_and_raises_nothing_foreign_at_other_opsets(case)
     for opset in 7, 13, 29:
         with suppress(ax.AidgeError):
             ax.export_onnx(graph, opset=opset)
+
+
+def test_an_equivalent_at_an_older_opset_keeps_to_the_size_limit():
+    model = parse('g (float[2] x) => (float[n] y) { y = Pad<mode = "wrap">(x, pads) }', pads=int64(0, 1 << 45))
+    with pytest.raises(ax.AidgeError, match="AIDGE_ONNX_MAX_TENSOR_BYTES"):
+        ax.export_onnx(ax.load_onnx(model), opset=13)
 
 
 def test_blank_inputs_beyond_the_last_are_ignored(backend):

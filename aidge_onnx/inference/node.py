@@ -10,7 +10,7 @@ import onnx
 from onnx import NodeProto, TensorProto
 
 from aidge_onnx.core.builtin import GenericOperator
-from aidge_onnx.core.dtypes import frozen
+from aidge_onnx.core.dtypes import STRING, frozen
 from aidge_onnx.core.errors import MALFORMED, AidgeError, NodeError
 from aidge_onnx.core.fields import comparable
 from aidge_onnx.core.node import LikeFirstInput, Node, Value
@@ -30,9 +30,9 @@ _memo: dict[Any, Sequence[Type | None]] = {}
 
 def infer_node(node: Node) -> list[Type | None]:
     """A type for each output, from the types and constants of the inputs. Raises NodeError if they cannot be taken."""
-    _settle_literals(node)
     schema = newest_schema(node.op.domain, node.op_type)
     try:
+        _settle_literals(node)
         if missing := schema and schema.missing(node.inputs):
             raise ValueError(f"its input {missing!r} is missing")
         types = node.op.infer(node.inputs, len(node.outputs))
@@ -52,7 +52,7 @@ _ONNX_ERRORS = onnx.shape_inference.InferenceError, onnx.checker.ValidationError
 
 def _settle_literals(node: Node) -> None:
     first = node.inputs[0] if node.inputs else None
-    for value in node.inputs[1:] if first and first.dtype is not None else ():
+    for value in node.inputs[1:] if first and first.dtype is not None and first.dtype != STRING else ():
         if first and value and isinstance(value.spelling, LikeFirstInput) and value.dtype != first.dtype:
             with np.errstate(all="ignore"):
                 value.constant = frozen(np.asarray(value.spelling.content).astype(first.tensor.dtype))

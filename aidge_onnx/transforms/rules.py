@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from onnx import FunctionProto
 
-from aidge_onnx.core.dtypes import INT64, Array, DType
+from aidge_onnx.core.dtypes import INT64, STRING, Array, DType
 from aidge_onnx.core.errors import MALFORMED
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
@@ -133,6 +133,8 @@ class Builder:
         return self(Slice(), self(shape.Shape(), value), [axis], [axis + 1 or END])
 
     def constant(self, data: Any, dtype: DType | None = None) -> Value:
+        if dtype == STRING:
+            raise Inexpressible("strings are no numbers")
         return self.graph.literal(np.asarray(data, dtype), f"{self._stem}/Constant")
 
     def data(self, value: Value | None) -> Array | None:

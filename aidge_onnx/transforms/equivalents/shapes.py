@@ -3,6 +3,7 @@
 import numpy as np
 
 from aidge_onnx.core.dtypes import BOOL, INT64, STRING
+from aidge_onnx.core.limits import check_size
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.ops.arithmetic import Add, Div, Mul, Sub
 from aidge_onnx.ops.axes import operands
@@ -86,6 +87,7 @@ def steps_by_gathering(op: Slice, node: Node, b: Builder) -> Value | None:
     dims = x.tensor.dims
     for axis, chosen in enumerate(slices(dims, *b.settings(bounds))):
         if chosen != slice(None):
+            check_size([len(range(dims[axis])[chosen])], INT64.itemsize)
             x = b(Gather(axis), x, np.array(range(dims[axis])[chosen], INT64))
     return x
 
@@ -100,6 +102,7 @@ def wrap_by_gathering(op: Pad, node: Node, b: Builder) -> Value | None:
         if before or after:
             if not isinstance(size := shape[axis], int) or not size or min(before, after) < 0:
                 return None
+            check_size([before + size + after], INT64.itemsize)
             x = b(Gather(axis), x, np.arange(-before, size + after, dtype=INT64) % size)
     return x
 
@@ -119,8 +122,10 @@ def other_channel_order(op: DepthToSpace | SpaceToDepth, node: Node, b: Builder)
     if op.mode == "DCR" or not isinstance(channels := shape_of(x)[1], int):
         return None
     if isinstance(op, DepthToSpace):
+        check_size([channels], INT64.itemsize)
         order = np.arange(channels, dtype=INT64).reshape(-1, block).T.ravel()
         return b(op.replace(mode="DCR"), b(Gather(1), x, order))
+    check_size([channels, block], INT64.itemsize)
     order = np.arange(channels * block, dtype=INT64).reshape(block, -1).T.ravel()
     return b(Gather(1), b(op.replace(mode="DCR"), x), order)
 

@@ -67,7 +67,7 @@ def identity(b: Builder, op: Any, x: Tensor) -> Tensor:
 
 @rule(ops.Dropout, dtypes=MOVABLE, elementwise=True)
 def dropout(b: Builder, op: Any, x: Tensor, *settings: Tensor | None) -> Tensor:
-    if op.is_random(b.node.inputs) or x.dtype not in FLOATS:
+    if op.is_random(b.node.inputs) or x.dtype not in FLOATS or any(given and given.size != 1 for given in settings):
         raise Declined
     return x
 
