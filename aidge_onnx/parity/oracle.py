@@ -147,6 +147,7 @@ def _settings(options: OrtOptions, base_dir: str | os.PathLike[str] | None, save
     settings.graph_optimization_level = levels.ORT_ENABLE_ALL if options.optimize else levels.ORT_DISABLE_ALL
     settings.intra_op_num_threads, settings.log_severity_level = options.threads, 4
     settings.enable_cpu_mem_arena = options.optimize  # an arena never gives memory back
+    settings.enable_mem_pattern = options.optimize  # planning one takes time quadratic in a graph's width
     if base_dir is not None:
         folder = str(Path(base_dir).resolve())
         settings.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
