@@ -21,7 +21,7 @@ CASES = [
     ("silero_vad", "Sqrt", "one_nan"),
     ("resnet18", "MaxPool", "padding"),
     ("yunet_n_dynamic", "Conv", "padding"),
-    ("gtcrn", "Tanh", "swapped_axis"),
+    ("fastestdet", "Sigmoid", "swapped_axis"),
     ("micro_kws_qdq", "QuantizeLinear", "rounding"),
     ("ppocr_v4_det", "ConvTranspose", "float16"),
     ("magika", "Reciprocal", "slope"),

@@ -64,9 +64,6 @@ def invoke(arguments: list[str] | None = None) -> int:
     return NOT_DONE
 
 
-run = invoke  # until the command of that name is imported
-
-
 def _complain(message: str) -> None:
     click.echo("\n".join(map(printable, f"Error: {message}".split("\n"))), err=True)
 

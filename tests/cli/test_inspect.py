@@ -5,7 +5,7 @@ import numpy as np
 import onnx
 import pytest
 
-from aidge_onnx.cli import run
+from aidge_onnx.cli import invoke
 from tests.support.models import parse
 
 MODELS = Path(__file__).parents[2] / "models"
@@ -17,7 +17,7 @@ def inspect(capsys, tmp_path):
         if isinstance(model, onnx.ModelProto):
             onnx.save(model, tmp_path / "model.onnx")
             model = tmp_path / "model.onnx"
-        assert run(["inspect", str(model), *options]) == 0
+        assert invoke(["inspect", str(model), *options]) == 0
         text = capsys.readouterr().out
         return json.loads(text) if "--json" in options else text
 
