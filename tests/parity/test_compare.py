@@ -281,3 +281,11 @@ def test_an_unknown_provider_is_refused():
     assert ax.compare(chain(), provider="cpu").ok
     with pytest.raises(ax.AidgeError, match="Did you mean 'CPUExecutionProvider'"):
         ax.compare(chain(), provider="CPUExecutionProvder")
+
+
+def test_the_report_on_a_wide_graph_is_not_quadratic():
+    graph = ax.Graph()
+    x = graph.add_input("x", "float32", [16])
+    graph.add_output(graph.add(ax.ops.Concat(0), *(graph.add(ax.ReLU(), x) for _ in range(100))))
+    report = ax.compare(graph)
+    assert report.ok and sum(len(node.group) for node in report.nodes) < 1000

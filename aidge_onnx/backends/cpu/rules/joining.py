@@ -13,6 +13,7 @@ from aidge_onnx.ops.axes import axis_of
 from aidge_onnx.ops.movement import Concat, Pad, margins
 
 Margins = Sequence[tuple[int, int]]
+_MOST_IN_ONE_STEP = 32
 
 
 @rule(Concat, dtypes=MOVABLE)
@@ -26,7 +27,8 @@ def concat(b: Builder, op: Concat, *inputs: Tensor) -> Tensor:
         partial(Tensor.sliced, ranges={axis: range(end - x.shape[axis], end)})
         for x, end in zip(pieces, ends, strict=True)
     ]
-    if not any(x.pending for x in pieces):  # all have to be copied, so what follows may as well join the copying
+    # If all have to be copied, what follows may as well join the copying.
+    if len(pieces) <= _MOST_IN_ONE_STEP and not any(x.pending for x in pieces):
         return Tensor.deferred(
             shape, b.result.dtype, order, lambda: [[part] for part in zip(places, pieces, strict=True)]
         )
