@@ -9,8 +9,7 @@ import pytest
 from aidge_onnx import onnx_backend
 from aidge_onnx.backends.registry import FORWARD
 from aidge_onnx.core.operator import OPERATORS
-from tests.support.models import assert_same
-from tests.support.node_cases import node_cases
+from tests.support.node_cases import assert_passes, node_cases
 
 UNREACHABLE = {
     r"test_bernoulli.*|test_training_dropout(_default)?(_mask)?": "the answer is random",
@@ -27,12 +26,7 @@ def test_node_case(name, backend):
     if why := unreachable(name):
         pytest.skip(why)
     case = node_cases()[name]
-    prepared = onnx_backend.prepare(case.model, backend=backend)
-    for inputs, expected in case.data_sets:
-        for actual, wanted in zip(prepared.run(inputs), expected, strict=True):
-            # This is the rule of ONNX's own runner: two units in the last place of bfloat16.
-            rtol = max(case.rtol, 2**-6) if str(getattr(wanted, "dtype", "")) == "bfloat16" else case.rtol
-            assert_same(actual, wanted, rtol, case.atol)
+    assert_passes(case, onnx_backend.prepare(case.model, backend=backend).run)
 
 
 def test_just_28_cases_are_skipped():

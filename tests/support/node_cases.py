@@ -11,6 +11,8 @@ import ml_dtypes
 import numpy as np
 import onnx
 
+from tests.support.models import assert_same
+
 CACHE = Path(__file__).parents[2] / ".pytest_cache"
 
 
@@ -44,3 +46,11 @@ def node_cases():
         partial.write_bytes(pickle.dumps(cases))
         partial.replace(path)
     return pickle.loads(path.read_bytes())
+
+
+def assert_passes(case, run):
+    for inputs, expected in case.data_sets:
+        for actual, wanted in zip(run(inputs), expected, strict=True):
+            # This is the rule of ONNX's own runner: two units in the last place of bfloat16.
+            rtol = max(case.rtol, 2**-6) if str(getattr(wanted, "dtype", "")) == "bfloat16" else case.rtol
+            assert_same(actual, wanted, rtol, case.atol)
