@@ -17,7 +17,7 @@ from aidge_onnx.core.node import LikeFirstInput, Node, Value
 from aidge_onnx.core.types import TensorType, Type, type_of
 from aidge_onnx.protos.attributes import write_plain
 from aidge_onnx.protos.operators import attributes_of
-from aidge_onnx.protos.schemas import NEWEST_OPSET, Schema, newest_schema
+from aidge_onnx.protos.schemas import NEWEST_OPSET, Schema, newest_schema, versions
 from aidge_onnx.protos.tensors import write_tensor
 from aidge_onnx.protos.types import read_type, write_type
 
@@ -66,11 +66,16 @@ def _check_as_onnx_would(node: Node, schema: Schema | None, types: Sequence[Type
         raise ValueError("a dimension of an output would be negative or too large")
     for position, name in schema.integer_inputs.items() if schema else ():
         value = node.inputs[position] if position < len(node.inputs) else None
-        if value and value.dtype is not None and value.dtype.kind not in "iu":
+        if value and value.dtype is not None and value.dtype.kind not in "iu" and not _once_took_floats(node, position):
             raise ValueError(f"its input {name!r} must be integers")
     for positions in schema.like_typed if schema else ():
         if len({value.dtype for i, value in enumerate(node.inputs) if value and i in positions} - {None}) > 1:
             raise ValueError(f"its inputs {', '.join(map(str, positions))} must have one dtype")
+
+
+def _once_took_floats(node: Node, position: int) -> bool:
+    known = versions(node.op.domain, node.op_type)
+    return any(position < len(old.onnx.inputs) and position not in old.integer_inputs for old in known)
 
 
 def _small_constant(value: Value) -> Any:

@@ -46,7 +46,10 @@ def start(tmp_path):
     def start(line, **variables):
         command, pipes = [sys.executable, "-B", "-m", "aidge_onnx", *line.split()], subprocess.PIPE
         options = {"cwd": tmp_path, "env": environment | variables, "stdout": pipes, "stderr": pipes}
+        # A background job inherits an ignored SIGINT, which a handler of its parent resets.
+        before = signal.signal(signal.SIGINT, signal.default_int_handler)
         processes.append(subprocess.Popen(command, **options))
+        signal.signal(signal.SIGINT, before)
         return processes[-1]
 
     yield start
