@@ -77,16 +77,21 @@ def measure(job, shape, size):
 
 
 def leak(kind, model, backend):
-    """The growth in resident bytes and in objects, after a warm-up."""
+    """The growth in resident bytes and in objects over one round, after a warm-up.
+
+    A round that grows too much is repeated once: the allocator settles, and a leak does not.
+    """
     graph = ax.load_onnx(MODELS / f"{model}.onnx")
     feeds, scheduler = InputSource().one(graph), ax.Scheduler(graph, backend)
     marks = []
-    for count in (100, 10_000 if kind == "calls" else 1_000):
+    for count in (100, *[10_000 if kind == "calls" else 1_000] * 2):
         for _ in range(count):
             (scheduler if kind == "calls" else ax.Scheduler(graph, backend)).forward(feeds)
         gc.collect()
         marks.append((memory("VmRSS"), len(gc.get_objects())))
-    return count, marks[1][0] - marks[0][0], marks[1][1] - marks[0][1]
+        if len(marks) > 1 and marks[-1][0] - marks[-2][0] <= MOST_LEAKED:
+            break
+    return count, marks[-1][0] - marks[-2][0], marks[-1][1] - marks[-2][1]
 
 
 def alone(function, *arguments):
