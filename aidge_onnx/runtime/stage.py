@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import groupby
@@ -24,6 +26,7 @@ from aidge_onnx.runtime.specialise import State, Stretch
 
 _WORTH_ADDRESSING = 1 << 14
 """Below this many bytes, copying an input or an output is quicker than handing its address to generated code."""
+_WORTH_REUSING = 32 << 20
 
 
 class Stage:
@@ -120,6 +123,7 @@ class _Frame:
         self.borrowed_and_seen = {value: layout for value, layout in self.borrowed.items() if value in seen}
         self.calls = [type(run[0]).bind(run, self.memory) for run in (list(same) for _, same in groupby(work, type))]
         self.single_calls: list[Callable[[], None]] = []
+        self.handed_out: dict[Value, deque[Array]] = {}
 
     def run(self, inputs: Sequence[Data], watch: Watch | None) -> list[Data]:
         memory = self.memory
@@ -132,7 +136,7 @@ class _Frame:
             else:
                 data[value] = _ready(x) if isinstance(x, np.ndarray) else x
         for value in self.direct:
-            data[value] = np.empty(value.tensor.dims, value.tensor.dtype)
+            data[value] = self._new_output(value)
         for value, layout in (self.borrowed if watch else self.borrowed_and_seen).items():
             data[value] = read_only(layout.over(data[layout.base]))
         if watch:
@@ -144,6 +148,17 @@ class _Frame:
         for value in self.transient:
             data.pop(value, None)
         return results
+
+    def _new_output(self, value: Value) -> Array:
+        """The system would clear a huge array's pages anew on every call, so one that the caller dropped is reused."""
+        type = value.tensor
+        if type.nbytes < _WORTH_REUSING:
+            return np.empty(type.dims, type.dtype)
+        earlier = self.handed_out.setdefault(value, deque(maxlen=2))
+        memory = next((earlier[i] for i in range(len(earlier)) if sys.getrefcount(earlier[i]) == 2), None)
+        if memory is None:
+            earlier.append(memory := np.empty(type.size, type.dtype))
+        return memory.reshape(type.dims)
 
     def _run_watched(self, watch: Watch) -> None:
         memory = self.memory

@@ -60,7 +60,11 @@ def test_casts_give_the_reference_kernel_s_values(source):
     value = graph.add_input("x", source, x.shape)
     for to in DTYPES:
         graph.add_output(graph.add(ax.Cast(to), value))
-    assert_same(run(graph, {"x": x}, "cpu"), run(graph, {"x": x}))
+    # Some casts leave what is out of range to the reference kernel, so generated code also gets data without that.
+    for data in x, np.where(np.abs(x.astype(float)) < 2**31, x, x[0]):
+        assert_same(run(graph, {"x": data}, "cpu"), run(graph, {"x": data}))
+    for to in "uint32", "int64", "uint64", "float32", "bfloat16", "float16":
+        assert_same(*both([ax.Cast(to)], x))
 
 
 @pytest.mark.parametrize("op", [ops.Max(), ops.Min(), ops.Div(), ops.Less(), ops.Equal(), ops.PRelu()], ids=repr)

@@ -17,6 +17,7 @@ from aidge_onnx.backends.cpu import compiler
 from aidge_onnx.backends.cpu.native import cache, jit
 from aidge_onnx.backends.cpu.native.target import Target, current
 from aidge_onnx.backends.cpu.steps import NativeStep
+from aidge_onnx.runtime import stage
 from aidge_onnx.runtime.scheduler import watched
 from tests.support.models import assert_same, run
 from tests.support.random_graphs import RandomGraph
@@ -168,3 +169,17 @@ def test_a_target_that_the_machine_cannot_run_is_refused(monkeypatch):
     monkeypatch.setenv("AIDGE_ONNX_TARGET", "vax")
     with pytest.raises(ax.AidgeError, match="this machine runs only"):
         ax.Scheduler(product(1)).forward({"x": np.ones((1, 256), np.float32)})
+
+
+def test_a_huge_output_is_reused_only_once_the_caller_has_dropped_every_view_of_it(monkeypatch):
+    monkeypatch.setattr(stage, "_WORTH_REUSING", 0)
+    scheduler = ax.Scheduler(ax.sequential([ax.ReLU()], shape=[100, 100]))
+
+    def forward(number):
+        return scheduler.forward({"input": np.full((100, 100), number, np.float32)})["output"]
+
+    kept = [forward(1), forward(2)[5:].T, memoryview(forward(3)), forward(4)]
+    assert [np.unique(x).tolist() for x in kept] == [[1], [2], [3], [4]]
+    address = kept.pop().ctypes.data
+    assert forward(5).ctypes.data == address
+    assert [np.unique(x).tolist() for x in kept] == [[1], [2], [3]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import reduce as fold
 
 from aidge_onnx.backends.cpu.loops.cursor import Cell, Cursor
@@ -14,7 +15,9 @@ from aidge_onnx.backends.cpu.native.code import Code, Reg, Variable, where
 from aidge_onnx.backends.cpu.native.maths import multiply_add
 from aidge_onnx.core.dtypes import BOOL
 
+_LONG_CHAIN = 24
 _INTERLEAVED = 4
+"""How many vectors go through an epilogue together, if it has more statements than the processor can overlap."""
 
 
 class Prefetcher:
@@ -49,7 +52,11 @@ def emit_tile(cursor: Cursor, nest: Nest, tile: Tile, rows: int, width: int, pre
     elif nest.reduce:
         totals = _reduce_down(cursor, nest, nest.reduce, tile, cells, prefetcher)
         cursor.known |= {(nest.reduce, cell): total for cell, total in zip(cells, totals, strict=True)}
-    together = _INTERLEAVED if nest.targets[0].strides[tile.lane_axis] == 1 else len(cells)
+    together = len(cells)  # a transposing store needs them all
+    if nest.targets[0].strides[tile.lane_axis] == 1 and together > 1:
+        trial = replace(cursor, known=dict(cursor.known))
+        is_long = cursor.code.length_of(lambda: trial.value(nest.exprs[0], cells[0])) > _LONG_CHAIN
+        together = _INTERLEAVED if is_long else 1
     for group in (cells[start : start + together] for start in range(0, len(cells), together)):
         for target, expr in zip(nest.targets, nest.exprs, strict=True):
             lanes = {

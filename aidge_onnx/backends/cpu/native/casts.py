@@ -25,7 +25,8 @@ def widen(x: Reg) -> Reg:
     """Halves become float32, in which all their arithmetic is done."""
     if x.dtype == BFLOAT16:
         return (x.convert("zext", _UINT32) << 16).convert("bitcast", FLOAT32)
-    return x.convert("fpext", FLOAT32) if x.dtype == FLOAT16 else x
+    # Without the fence LLVM compares the halves, and then has to widen the masks.
+    return x.convert("fpext", FLOAT32).intrinsic("arithmetic.fence") if x.dtype == FLOAT16 else x
 
 
 def cast(x: Reg, to: DType) -> Reg:
@@ -64,7 +65,11 @@ def _to_bfloat16(x: Reg) -> Reg:
 def _truncate(x: Reg, to: DType) -> Reg:
     """Saturates at 64 bits and then wraps. Few processors convert to 64 bits in vectors, so that path is kept rare."""
     code, small = x.code, abs(x) < 2.0**31
-    result = Variable(whole_to_integer(where(small, x, 0), to))
+    fitting = whole_to_integer(where(small, x, 0), to)
+    if to.itemsize < 4 or to == INT32:  # what does not fit has no meaning in ONNX, so it need not be quick
+        code.require(small)
+        return fitting
+    result = Variable(fitting)
     with code.when(code.call("llvm.vector.reduce.or", [~small], BOOL)):
         whole = code.call("llvm.fptosi.sat", [x], INT64, x.lanes)
         if to == _UINT64:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import TypeAlias
@@ -206,6 +206,14 @@ class Code:
     def require(self, condition: Reg) -> None:
         """Where this is false in some lane, the run is abandoned once the kernel ends."""
         self.failed.set(self.failed.get() | self.call("llvm.vector.reduce.or", [~condition], BOOL))
+
+    def length_of(self, write: Callable[[], object]) -> int:
+        """How many statements `write` adds. They are taken back."""
+        before = len(self._lines)
+        write()
+        added = len(self._lines) - before
+        del self._lines[before:]
+        return added
 
     def label(self, name: str) -> None:
         self._lines.append(f"{name[1:]}:")
