@@ -19,13 +19,20 @@ Each is a class in `ax.ops`, with the fields listed here. It has ONNX's name unl
 "Versions" are the opsets in which ONNX changed it, and all of them are read. "Runs as" says whether the `reference`
 backend has a kernel for it, or runs it as a function of other operators. Every backend falls back to those.
 
+## Conformance
+
+`python -m benchmarks.node_cases` runs the 2,228 node cases of onnx 1.24, at the tolerances of ONNX's own runner. Both
+`cpu` and `reference` pass 2,200, `onnx.reference` 2,189 and onnxruntime 1.32 1,747. Of the other 28, 10 have random
+answers (Bernoulli, and Dropout in training), and in 18 the expanded formula of LogSoftmax rounds the answer away.
+
 ## Where results differ from onnxruntime's
 
-We follow the ONNX specification. These differences are known in quantized models, control flow, text and
-`ai.onnx.ml`:
+We follow the ONNX specification. `check` names each difference that it knows as it meets it. Among them are:
 
 - On x86 processors without VNNI, onnxruntime can overflow when it multiplies uint8 by int8. Our sums are exact.
   Quantizing with `reduce_range=True` avoids the overflow.
+- With `ceil_mode` and `count_include_pad`, AveragePool counts the overhang of a dilated window, as ONNX's node cases do,
+  and not that of any other, as onnxruntime and PyTorch do. The specification's text says neither.
 - A Loop with a trip count and no condition input runs to the end. onnxruntime stops when the body's condition is false.
 - StringSplit without a delimiter splits at any white space, and onnxruntime only at spaces.
 - The PROBIT transform is exact, and onnxruntime's is an approximation. A `post_transform` also applies to a single

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import io
 import os
@@ -73,5 +74,6 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a terminal's code page may lack a name's letters
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or onnxruntime reports its use over the network
+    gc.set_threshold(20_000)  # importing and loading make many objects that all stay
     enforce_interrupts(INTERRUPTED)
     sys.exit(invoke())
