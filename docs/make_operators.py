@@ -31,8 +31,8 @@ We follow the ONNX specification. `check` names each difference that it knows as
 
 - On x86 processors without VNNI, onnxruntime can overflow when it multiplies uint8 by int8. Our sums are exact.
   Quantizing with `reduce_range=True` avoids the overflow.
-- With `ceil_mode` and `count_include_pad`, AveragePool counts the overhang of a dilated window, as ONNX's node cases do,
-  and not that of any other, as onnxruntime and PyTorch do. The specification's text says neither.
+- With `ceil_mode` and `count_include_pad`, AveragePool counts the overhang of a dilated window, as ONNX's node cases
+  do, and not that of any other, as onnxruntime and PyTorch do. The specification's text says neither.
 - A Loop with a trip count and no condition input runs to the end. onnxruntime stops when the body's condition is false.
 - StringSplit without a delimiter splits at any white space, and onnxruntime only at spaces.
 - The PROBIT transform is exact, and onnxruntime's is an approximation. A `post_transform` also applies to a single
