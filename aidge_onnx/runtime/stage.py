@@ -46,8 +46,10 @@ class Stage:
             and value.tensor.nbytes >= _WORTH_ADDRESSING
         ]
         """Large outputs, which are written straight into the caller's arrays instead of being copied there."""
+        direct, copied_out = set(self.direct), self.allocation.buffers.keys() - self.direct
         self.is_native = all(step.native or isinstance(step, ViewStep) for step in self.steps) and all(
-            is_plannable(value) and lowering.layout(value).base in self.allocation.buffers for value in self.outputs
+            value in direct or (is_plannable(value) and lowering.layout(value).base in copied_out)
+            for value in self.outputs
         )
         """It is one call of generated code, and each of its results is a new array."""
         self.traffic = Traffic(stretch.operands)

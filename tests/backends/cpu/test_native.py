@@ -183,3 +183,14 @@ def test_a_huge_output_is_reused_only_once_the_caller_has_dropped_every_view_of_
     address = kept.pop().ctypes.data
     assert forward(5).ctypes.data == address
     assert [np.unique(x).tolist() for x in kept] == [[1], [2], [3]]
+
+
+@pytest.mark.parametrize("side", [3, 300])
+def test_outputs_that_are_views_of_each_other_are_the_caller_s_own_on_every_call(side):
+    graph = ax.Graph()
+    y = graph.add_output(graph.add(ax.ReLU(), graph.add_input("x", "float32", [side, side])))
+    graph.add_output(graph.add(ax.ops.Reshape([-1]), y))
+    scheduler = ax.Scheduler(graph)
+    for _ in range(3):
+        first, second = scheduler.forward({"x": np.ones((side, side), np.float32)}).values()
+        assert first.flags.writeable and second.flags.writeable and not np.shares_memory(first, second)
