@@ -19,6 +19,7 @@ def main(count="100000", first="0", folder=None):
         if outcome not in ALLOWED:
             print(number, ascii(outcome), flush=True)
             if folder:
+                Path(folder).mkdir(parents=True, exist_ok=True)
                 Path(folder, f"{number}.onnx").write_bytes(campaign.mutant(number)[0])
         if tally.total() % 5000 == 0 or tally.total() == int(count):
             counts = ", ".join(f"{tally[kind]:,} {kind}" for kind in (*ALLOWED, "faults"))

@@ -118,3 +118,26 @@ def test_a_graph_without_nodes_has_a_plan():
 def test_constant_outputs_are_checked_in_any_order(backend):
     model = parse("g () => (float[2] b, float[2] a) { a = Neg(w)  b = Abs(a) }", w=np.float32([1, 2]))
     assert [node.verdict for node in ax.compare(model, {}, backend).nodes] == ["agreed"] * 2
+
+
+def test_a_quantized_bias_of_the_wrong_dtype_never_reaches_generated_code():
+    codes, one, zero = np.full((1, 1, 1, 1), 3, np.uint8), np.float32(1), np.uint8(0)
+    model, feeds = one_node("QLinearConv", [codes, one, zero, codes, one, zero, one, zero, np.uint8([2])], 10)
+    assert run(model, feeds, "cpu")[0].item() == 11
+
+
+def test_a_bound_that_was_an_attribute_does_not_become_a_string(backend):
+    with pytest.raises(ax.AidgeError, match="Clip"):
+        run(parse('g (string[1] x = {"a"}) => (string[1] y) { y = Clip(x) }', opset=10), {}, backend)
+
+
+def test_one_base_value_does_not_serve_two_scores(backend):
+    nodes = {"treeids": [0, 0, 0], "nodeids": [0, 1, 2], "featureids": [0, 0, 0], "values": [0.5, 0.0, 0.0]}
+    nodes |= {"modes": ["BRANCH_LEQ", "LEAF", "LEAF"], "truenodeids": [1, 0, 0], "falsenodeids": [2, 0, 0]}
+    votes = {"class_treeids": [0, 0], "class_nodeids": [1, 2], "class_ids": [0, 1], "class_weights": [1.0, 1.0]}
+    attributes = {f"nodes_{name}": value for name, value in nodes.items()} | votes | {"classlabels_int64s": [0, 1]}
+    model, feeds = one_node(
+        "TreeEnsembleClassifier", [tensor((2, 1))], 1, outputs=2, domain="ai.onnx.ml", base_values=[0.5], **attributes
+    )
+    with pytest.raises(ax.AidgeError, match="1 base values for 2 scores"):
+        run(model, feeds, backend)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from aidge_onnx.core.dtypes import Array, as_dtype, as_tensor
+from aidge_onnx.core.dtypes import NUMBERS, Array, as_dtype, as_tensor
 from aidge_onnx.core.fields import comparable
 from aidge_onnx.core.node import LikeFirstInput, Value
 from aidge_onnx.core.operator import Operator
@@ -83,7 +83,7 @@ class BecameInput(Change):
     def up(self, form: Form) -> None:
         if (content := form.attributes.pop(self.name, None)) is not None:
             like = form.input(0)
-            dtype = as_dtype(self.dtype or (like and like.dtype) or "float32")
+            dtype = as_dtype(self.dtype or (like.dtype if like and like.dtype in NUMBERS else "float32"))
             with np.errstate(over="ignore"):
                 value = form.literal(as_tensor([content] if self.boxed else content, dtype), self.name)
             if self.dtype is None:

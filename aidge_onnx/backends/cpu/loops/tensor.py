@@ -157,7 +157,11 @@ class Tensor:
         return Tensor(self.shape, Apply(FLOAT32, widen, (self.expr,))) if self.dtype in HALVES else self
 
     def _arithmetic(self, function: Callable[..., Reg], other: Tensor | float) -> Tensor:
-        return apply(function, self, other) if isinstance(other, Tensor) else apply(lambda x: function(x, other), self)
+        if not isinstance(other, Tensor):
+            return apply(lambda x: function(x, other), self)
+        if self.widened().dtype != other.widened().dtype:
+            raise ValueError("the operands differ in dtype")
+        return apply(function, self, other)
 
     def __add__(self, other: Tensor | float) -> Tensor:
         return self._arithmetic(add, other)

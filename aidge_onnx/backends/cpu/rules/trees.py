@@ -96,7 +96,7 @@ def _scores(b: Builder, forest: Forest, x: Tensor) -> Tensor:
 
 
 def _based(scores: Tensor, base: Array) -> Tensor:
-    if len(base) and (base.dtype != FLOAT32 or len(base) not in (1, scores.shape[1])):
+    if len(base) and (base.dtype != FLOAT32 or len(base) != scores.shape[1]):
         raise Declined
     return scores + Tensor.of(base) if len(base) else scores
 
@@ -121,7 +121,7 @@ def classifier(b: Builder, op: TreeEnsembleClassifier, x: Tensor) -> tuple[Tenso
     if op.post_transform not in _TRANSFORMS:
         raise Declined
     if op.shares_one_score:
-        score = b.stored(_based(_scores(b, forest, x), op.base[-1:]))
+        score = b.stored(_based(_scores(b, forest, x), op.base[-1:].repeat(2)))
         score = score.view([Axis(x.shape[0], 0), Axis(2)], {1: int(forest.targets[0])})
         scores = score * Tensor.of(np.array([-1, 1], FLOAT32)) + Tensor.of(
             np.array([op.scores_probability, 0], FLOAT32)
