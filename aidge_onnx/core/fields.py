@@ -68,10 +68,19 @@ def _default(field: dataclasses.Field[Any], normalise: Callable[[Any], Any]) -> 
     return MISSING if field.default is MISSING else normalise(field.default)
 
 
+def _unaliased(hint: Any) -> Any:
+    """What a `type` statement stands for. NumPy declares NDArray with one from 2.5 on."""
+    alias = typing.get_origin(hint) or hint
+    if not hasattr(alias, "__value__"):
+        return hint
+    return _unaliased(alias.__value__ if hint is alias else alias.__value__[typing.get_args(hint)])
+
+
 def _normaliser(hint: Any) -> Callable[[Any], Any]:
+    hint = _unaliased(hint)
     origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
     if origin in (UnionType, typing.Union):
-        choices = [argument for argument in arguments if argument is not NoneType]
+        choices = [_unaliased(argument) for argument in arguments if argument is not NoneType]
         inner = _normaliser(choices[0] if len(choices) == 1 else Any)
         if typing.get_origin(choices[0]) is np.dtype:  # ONNX spells "no type" as 0
             return lambda value: None if value is None or (isinstance(value, int) and not value) else inner(value)

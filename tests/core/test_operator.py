@@ -1,8 +1,10 @@
 import dataclasses
+import typing
 
 import numpy as np
 import onnx
 import pytest
+from numpy.typing import NDArray
 
 import aidge_onnx as ax
 from aidge_onnx import ops
@@ -17,6 +19,16 @@ def test_fields_are_held_as_onnx_stores_them():
     assert ax.LeakyReLU(0.1).negative_slope == float(np.float32(0.1))
     assert ops.Transpose(np.array([1, 0])).perm == (1, 0)
     assert ax.Cast("float") == ax.Cast(np.float32) == ax.Cast(onnx.TensorProto.FLOAT)
+
+
+@pytest.mark.parametrize("hint", [NDArray, NDArray[np.float32], NDArray[typing.Any] | None, np.ndarray])
+def test_a_plugin_may_spell_a_tensor_field_in_any_of_numpys_ways(hint, scratch_registry):
+    @ax.operator("Table", domain="my")
+    class Table(ax.Operator):
+        entries: hint
+
+    entries = Table([1.0, 2.0]).entries
+    assert entries.tolist() == [1, 2] and not entries.flags.writeable
 
 
 def test_operators_are_values():
