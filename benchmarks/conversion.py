@@ -25,7 +25,7 @@ OUTCOMES = "right", "refused", "wrong", "invalid", "unjudged"
 
 def names(group):
     if group == "traps":
-        return sorted(path.name for path in (shared.SHARED / "cases").glob("opset_*"))
+        return sorted(path.name for path in (shared.CASES).glob("opset_*"))
     return list(node_cases() if group == "nodes" else shared.manifest())
 
 
@@ -35,8 +35,8 @@ def case(group, name):
         path, feeds = shared.corpus_model(name)
         return onnx.load(path), feeds, None, shared.manifest()[name]["tolerance"]
     if group == "traps":
-        feeds, expected = next(shared.data_sets(shared.SHARED / "cases" / name))
-        model = onnx.load(shared.SHARED / "cases" / name / "model.onnx")
+        feeds, expected = next(shared.data_sets(shared.CASES / name))
+        model = onnx.load(shared.CASES / name / "model.onnx")
         return model, feeds, [expected[output.name] for output in model.graph.output], (1e-4, 1e-6)
     model, ((inputs, expected), *_), rtol, atol = node_cases()[name]
     return model, {info.name: x for info, x in zip(model.graph.input, inputs, strict=True)}, expected, (rtol, atol)

@@ -1,4 +1,4 @@
-"""Material that is not part of the repository: trap cases and real models. Tests skip where it is absent."""
+"""The trap cases, and the real models, which are not part of the repository: their tests skip without them."""
 
 import json
 import os
@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 
+CASES = Path(__file__).parents[1] / "cases"
 SHARED = Path(__file__).parents[3] / "shared"
 CORPUS = Path(os.environ.get("AIDGE_ONNX_CORPUS") or "~/.cache/aidge-onnx-corpus").expanduser()
 
@@ -17,9 +18,8 @@ def _or_skip(parameters, why):
 
 
 def trap_cases(prefix=""):
-    folders = sorted(path.parent for path in (SHARED / "cases").rglob("model.onnx"))
-    parameters = [pytest.param(folder, id=folder.name) for folder in folders if folder.name.startswith(prefix)]
-    return _or_skip(parameters, "../shared/cases is absent")
+    folders = sorted(path.parent for path in CASES.rglob("model.onnx"))
+    return [pytest.param(folder, id=folder.name) for folder in folders if folder.name.startswith(prefix)]
 
 
 def data_sets(folder):
