@@ -94,16 +94,15 @@ def reduce_log_sum_exp(x: Array, axes: Axes) -> Any:
 @register_forward(ArgMin, "reference", NUMBERS)
 def arg_extreme(op: ArgReduction, x: Array) -> Array:
     axis, find = axis_of(op.axis, x.ndim), np.argmax if isinstance(op, ArgMax) else np.argmin
-    if op.select_last_index:
-        return np.asarray(x.shape[axis] - 1 - find(np.flip(x, axis), axis, keepdims=op.keepdims))
-    return np.asarray(find(x, axis, keepdims=op.keepdims))
+    found = x.shape[axis] - 1 - find(np.flip(x, axis), axis) if op.select_last_index else find(x, axis)
+    return np.expand_dims(found, axis) if op.keepdims else np.asarray(found)
 
 
 @register_forward(CumSum, "reference", NUMBERS)
 @register_forward(CumProd, "reference", NUMBERS)
 def cumulative(op: Cumulative, x: Array, axis: Array) -> Array:
     along = axis_of(int(scalar(axis, "axis")), x.ndim)
-    accumulate = np.cumulative_sum if isinstance(op, CumSum) else np.cumulative_prod
+    accumulate: Callable[..., Array] = np.cumulative_sum if isinstance(op, CumSum) else np.cumulative_prod
     order = slice(None, None, -1 if op.reverse else 1)
     totals = accumulate(np.moveaxis(x, along, -1)[..., order], axis=-1, dtype=x.dtype, include_initial=op.exclusive)
     return np.moveaxis(totals[..., : x.shape[along]][..., order], -1, along)
