@@ -12,7 +12,7 @@ from typing import TypeAlias
 import ml_dtypes
 import numpy as np
 
-from aidge_onnx.core.dtypes import FLOAT8S, FLOAT64, INTEGERS, NARROW_INTEGERS, STRING, Array
+from aidge_onnx.core.dtypes import FLOAT8S, FLOAT64, INT32, INTEGERS, NARROW_INTEGERS, STRING, Array
 from aidge_onnx.core.types import Data
 from aidge_onnx.parity.difference import errors, is_float
 from aidge_onnx.parity.original import Evaluation
@@ -45,8 +45,8 @@ def _known(op_types: str, reason: str) -> Callable[[Excuse], Excuse]:
 def _out_of_range(evaluation: Evaluation, ours: Data, theirs: Data) -> Array | bool:
     if not (is_float(x := evaluation.input(0)) and theirs.dtype in INTEGERS | NARROW_INTEGERS):
         return False
-    limits = ml_dtypes.iinfo(theirs.dtype)
-    whole = (np.rint if theirs.dtype in NARROW_INTEGERS else np.trunc)(x.astype(FLOAT64))
+    # A 4-bit or 2-bit integer keeps the low bits, which onnxruntime takes from an int32.
+    limits, whole = np.iinfo(INT32 if theirs.dtype in NARROW_INTEGERS else theirs.dtype), np.trunc(x.astype(FLOAT64))
     return np.asarray(~((whole >= limits.min) & (whole < limits.max + 1)))
 
 

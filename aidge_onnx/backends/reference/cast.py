@@ -15,6 +15,7 @@ from aidge_onnx.core.dtypes import (
     FLOAT32,
     FLOAT64,
     INT8,
+    INT16,
     INT64,
     INTEGERS,
     NARROW_FLOATS,
@@ -82,11 +83,11 @@ def _truncate(x: Array, to: DType) -> Array:
 
 
 def _to_narrow_integer(x: Array, to: DType) -> Array:
-    if x.dtype.kind != "f":
-        return x.astype(INT8).astype(to)
-    # Ties go to even, by ONNX's note on 4-bit integers. Its node cases make what is out of range 0.
-    whole, limits = np.rint(x), ml_dtypes.iinfo(to)
-    return np.where((whole >= limits.min) & (whole <= limits.max), whole, 0).astype(INT8).astype(to)
+    """By ONNX's note on 4-bit integers: ties go to even, and the low bits are kept. NaN and infinity give 0."""
+    if x.dtype.kind == "f":
+        x = np.fmod(np.rint(np.where(np.isfinite(x), x, 0)), 256)
+    limits = ml_dtypes.iinfo(to)  # its versions disagree on what does not fit, so it is given only what does
+    return np.asarray((x.astype(INT16) - limits.min) % 2**limits.bits + limits.min, INT8).astype(to)
 
 
 def _float32_for_rounding(x: Array) -> Array:

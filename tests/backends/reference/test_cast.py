@@ -66,7 +66,10 @@ def test_every_opset_truncates_toward_zero(opset, backend):
         (np.float32([2.5, 3, 4]), "float8_e8m0fnu", {"round_mode": "down"}, [2, 2, 4]),
         (np.float32([2.5, 3, 4]), "float8_e8m0fnu", {"round_mode": "nearest"}, [2, 4, 4]),
         (np.float32([0.25, 2.5, 100, -100]), "float4_e2m1fn", {}, [0, 2, 6, -6]),
-        (np.float32([0.5, 1.5, 2.5, -2.5, 9]), "int4", {}, [0, 2, 2, -2, 0]),
+        (np.float32([0.5, 1.5, 2.5, -2.5, 9]), "int4", {}, [0, 2, 2, -2, -7]),
+        (np.float32([7.5, 1e30, INF, -INF, NAN]), "int4", {}, [-8, 0, 0, 0, 0]),
+        (np.float64([2**40 + 3, -(2**40) - 1]), "uint4", {}, [3, 15]),
+        (np.array(["17", "-1"], object), "uint4", {}, [1, 15]),
         (np.int32([7, 8, 17]), "int4", {}, [7, -8, 1]),
         (np.int32([3, 4, -1]), "uint2", {}, [3, 0, 3]),
     ],
@@ -75,6 +78,14 @@ def test_rounding_and_range(x, to, attributes, expected, backend):
     actual = cast(backend, x, to, **attributes)
     assert actual.dtype == as_dtype(to)
     assert_same(actual.astype(np.float64), np.float64(expected))
+
+
+@pytest.mark.parametrize("source", ["float16", "float32", "float64", "int64"])
+@pytest.mark.parametrize("to", ["int4", "uint4", "int2", "uint2"])
+def test_a_narrow_integer_keeps_the_low_bits_as_in_onnxruntime(source, to, backend):
+    chain = ax.sequential([ax.Cast(to), ax.Cast("int8")], source, [None])
+    feeds = {"input": np.arange(-300, 300, 1.25)[np.arange(480) % 4 != 2].astype(source)}  # without ties
+    assert_same(run(chain, feeds, backend), run_ort(ax.export_onnx(chain, opset=25), feeds))
 
 
 @pytest.mark.parametrize(
