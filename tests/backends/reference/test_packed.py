@@ -1,6 +1,9 @@
+from importlib.resources import files
+
 import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
+from onnx.reference.ops._gguf_codebooks import CODEBOOKS
 
 import aidge_onnx as ax
 from aidge_onnx.ops.packed import GGUF_BLOCKS
@@ -16,6 +19,17 @@ def test_random_blocks_decode_as_in_onnx(name):
     with np.errstate(all="ignore"):
         expected = ReferenceEvaluator(model).run(None, feeds)
     assert_same(run(model, feeds), expected)
+
+
+def test_every_row_of_the_codebooks_is_as_onnx_defines_it():
+    """ONNX gives each table as a stream of indices into its few values, the least significant bit first."""
+    with (files("aidge_onnx.backends.reference.gguf") / "codebooks.npz").open("rb") as file:
+        ours = {f"{name}_grid": table.tolist() for name, table in np.load(file).items()}
+    theirs = {}
+    for name, (width, values, bits, text) in CODEBOOKS.items():
+        stream = np.unpackbits(np.frombuffer(bytes.fromhex(text), np.uint8), bitorder="little")
+        theirs[name] = np.take(values, stream.reshape(-1, width, bits) @ 2 ** np.arange(bits)).tolist()
+    assert ours == theirs
 
 
 @pytest.mark.parametrize("word", [2, 12])
