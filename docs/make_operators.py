@@ -22,8 +22,12 @@ backend has a kernel for it, or runs it as a function of other operators. Every 
 ## Conformance
 
 `python -m benchmarks.node_cases` runs the 2,228 node cases of onnx 1.24, at the tolerances of ONNX's own runner. Both
-`cpu` and `reference` pass 2,200, `onnx.reference` 2,189 and onnxruntime 1.32 1,747. Of the other 28, 10 have random
-answers (Bernoulli, and Dropout in training), and in 18 the expanded formula of LogSoftmax rounds the answer away.
+`cpu` and `reference` pass 2,199, `onnx.reference` 2,189 and onnxruntime 1.32 1,747. Of the other 29:
+
+- 10 have random answers: Bernoulli, and Dropout in training.
+- In 18, the expanded formula of LogSoftmax rounds the answer away.
+- `test_attention_4d_causal_fp16_expanded` expects a Softmax that rounds to float16 at each step. Ours rounds once,
+  which is more accurate, and 2 of the 192 results then differ by up to 0.12% where 0.1% is allowed.
 
 ## Where results differ from onnxruntime's
 

@@ -14,6 +14,7 @@ from tests.support.node_cases import assert_passes, node_cases
 UNREACHABLE = {
     r"test_bernoulli.*|test_training_dropout(_default)?(_mask)?": "the answer is random",
     r"test_logsoftmax_small_log_probability_.*_expanded(_ver18)?": "the expanded formula rounds the answer away",
+    r"test_attention_4d_causal_fp16_expanded": "its answer holds the rounding errors of a Softmax in float16 steps",
 }
 
 
@@ -29,9 +30,9 @@ def test_node_case(name, backend):
     assert_passes(case, onnx_backend.prepare(case.model, backend=backend).run)
 
 
-def test_just_28_cases_are_skipped():
+def test_just_29_cases_are_skipped():
     reasons = Counter(filter(None, map(unreachable, node_cases())))
-    assert list(reasons.values()) == [10, 18]
+    assert [reasons[why] for why in UNREACHABLE.values()] == [10, 18, 1]
 
 
 def test_every_operator_of_the_standard_is_typed_and_can_run():

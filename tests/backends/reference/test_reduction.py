@@ -70,6 +70,13 @@ def test_large_logits_do_not_overflow(backend):
     assert_same(result(backend, "ReduceLogSumExp", x), np.float32([[1e4 + math.log(2)]]), 1e-6)
 
 
+@pytest.mark.parametrize("op_type", ["Softmax", "LogSoftmax"])
+def test_a_float16_softmax_is_rounded_once(op_type, backend):
+    x = np.random.default_rng(0).normal(size=(40, 50)).astype(np.float16)
+    wide = result(backend, op_type, x.astype(np.float32))
+    assert np.array_equal(result(backend, op_type, x), wide.astype(np.float16))
+
+
 def test_float16_softmax_takes_a_row_whose_sum_is_beyond_float16(backend):
     assert (result(backend, "Softmax", np.zeros(2**17, np.float16)) == 2.0**-17).all()
 

@@ -14,10 +14,10 @@ from aidge_onnx.backends.cpu.loops.expressions import Reducer
 from aidge_onnx.backends.cpu.loops.reducing import MAXIMUM, MINIMUM, PRODUCT, SUM, reduce_last
 from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor, apply
 from aidge_onnx.backends.cpu.native import maths as m
-from aidge_onnx.backends.cpu.native.code import Reg, where
+from aidge_onnx.backends.cpu.native.code import where
 from aidge_onnx.backends.cpu.rulebook import SINGLES, rule
 from aidge_onnx.backends.cpu.rules.views import reshape
-from aidge_onnx.core.dtypes import FLOAT16, FLOAT32, FLOAT64, FLOATS, INT32, INT64, Array
+from aidge_onnx.core.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, INT64, Array
 from aidge_onnx.ops.axes import axis_of
 from aidge_onnx.ops.reduction import Reduction
 
@@ -105,18 +105,9 @@ def arg_extreme(b: Builder, op: Any, x: Tensor) -> Tensor:
 
 
 def softmax_over(b: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
-    def held(y: Tensor) -> Tensor:
-        return b.stored(apply(_with_11_bits, y) if x.dtype == FLOAT16 else y)
-
     x = b.stored(x)
-    weights = held(apply(m.exp, x - b.stored(reduced(b, MAXIMUM, x, axes))))
-    return weights / held(reduced(b, SUM, weights, axes))
-
-
-def _with_11_bits(x: Reg) -> Reg:
-    """For float16, the definition of Softmax holds the exponentials and their sum at that precision."""
-    bits = x.convert("bitcast", INT32)
-    return where(m.is_nan(x), x, (bits + 0xFFF + (bits >> 13 & 1) & -0x2000).convert("bitcast", FLOAT32))
+    weights = b.stored(apply(m.exp, x - b.stored(reduced(b, MAXIMUM, x, axes))))
+    return weights / b.stored(reduced(b, SUM, weights, axes))
 
 
 @rule(ops.Softmax, dtypes=SINGLES)
