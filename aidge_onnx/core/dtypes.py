@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -62,10 +63,39 @@ def read_only(array: Array) -> Array:
     return view
 
 
+_sealed: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+
+
+def sealed(array: Array) -> Array:
+    """Make `array` itself read-only, and vouch that nobody will write to its memory, so that it need not be copied."""
+    array.flags.writeable = False
+    owner = _owner(array)
+    _sealed[id(owner)] = owner
+    return array
+
+
 def frozen(data: Any) -> Array:
-    """`data` as a tensor that cannot change: a copy, unless it is read-only already."""
+    """`data` as a tensor that cannot change: a copy, unless its memory is sealed.
+
+    Being read-only is not enough, since another view or the owner may still write to the same memory.
+    """
     array = as_tensor(data)
-    return read_only(array.copy()) if array.flags.writeable else array
+    return array if not array.flags.writeable and id(_owner(array)) in _sealed else sealed(array.copy()).view()
+
+
+def seal_within(item: Any) -> None:
+    """Seal the arrays that deepcopy or pickle has just made, which both leave writable."""
+    if isinstance(item, np.ndarray):
+        sealed(item)
+    elif isinstance(item, dict | tuple):
+        for part in item.values() if isinstance(item, dict) else item:
+            seal_within(part)
+
+
+def _owner(array: Array) -> Array:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
 
 
 def _group(names: str) -> frozenset[DType]:

@@ -119,12 +119,18 @@ def _tensor(value: Any) -> Array:
     return array
 
 
+def _mapping(value: Any) -> dict[Any, Any]:
+    items = _instance(value, (dict,)).items()
+    return {key: frozen(item) if isinstance(item, np.ndarray) else item for key, item in items}
+
+
 _SCALARS: dict[Any, Callable[[Any], Any]] = {
     float: _float32,
     int: operator.index,
     bool: lambda value: bool(_instance(value, (int, np.integer, np.bool_))),
     np.dtype: as_dtype,
     np.ndarray: _tensor,
+    dict: _mapping,
 }
 
 

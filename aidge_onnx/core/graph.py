@@ -14,10 +14,13 @@ from aidge_onnx.core.dtypes import Array, as_dtype, as_tensor, frozen
 from aidge_onnx.core.errors import AidgeError, InputError, ModelError, did_you_mean
 from aidge_onnx.core.fields import fields_of
 from aidge_onnx.core.limits import check_nesting
-from aidge_onnx.core.node import LikeFirstInput, Node, Value
+from aidge_onnx.core.locks import new_lock
+from aidge_onnx.core.node import LINKS, LikeFirstInput, Node, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.order import execution_order, needed_for
 from aidge_onnx.core.types import Dim, TensorType, Type, type_of
+
+_setting_weight = new_lock()
 
 
 @dataclass
@@ -137,6 +140,16 @@ class Graph:
     def __str__(self) -> str:
         return "\n".join(printing.lines(self))
 
+    def __getstate__(self) -> dict[str, Any]:
+        """With the links of all its values side by side, so that a longer graph is no deeper to copy."""
+        links = {value: {name: getattr(value, name) for name in LINKS} for value in self._values.values()}
+        return vars(self) | {"links": links}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for value, links in state.pop("links", {}).items():
+            vars(value).update(links)
+        vars(self).update(state)
+
     # Building
 
     def subgraph(self, name: str = "body") -> Graph:
@@ -165,7 +178,7 @@ class Graph:
         return value
 
     def add_weight(self, name: str, data: Any) -> Value:
-        """A constant. The data is copied unless it is a read-only array."""
+        """A constant. The data is copied, unless it is a weight already or a view of one."""
         array = frozen(data)
         value = self.new_value(name, type_of(array))
         value.constant = array
@@ -251,12 +264,12 @@ class Graph:
             raise InputError(f"{name!r} is not a weight.{did_you_mean(name, self.weights)}")
         if type_of(array) != type_of(value.constant):
             raise InputError(f"The weight {name!r} is {type_of(value.constant)}, but the data is {type_of(array)}.")
-        before = self.model.revision
-        if value.producer:
-            value.producer.op = Constant(value=array)
-        value.constant = array
-        self.touch()
-        self.model.weight_revisions += self.model.revision - before
+        with _setting_weight:
+            before, value.constant = self.model.revision, array
+            if value.producer:
+                value.producer.op = Constant(value=array)
+            self.touch()  # last, so that whoever sees the new revision sees the new data
+            self.model.weight_revisions += self.model.revision - before
 
     def insert(self, after: Value, op: Operator, *inputs: Any, name: str = "") -> Node:
         """Put a node between a value and all that read it. An output of the graph keeps its name."""

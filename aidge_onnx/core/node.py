@@ -7,13 +7,16 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from aidge_onnx.core.builtin import Constant
-from aidge_onnx.core.dtypes import Array, DType
+from aidge_onnx.core.dtypes import Array, DType, seal_within, sealed
 from aidge_onnx.core.errors import printable
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import Shape, TensorType, Type, type_of
 
 if TYPE_CHECKING:
     from aidge_onnx.core.graph import Graph
+
+LINKS = "producer", "_uses", "_returned_by"
+"""The attributes that lead from a value on to the rest of the graph."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +115,15 @@ class Value:
     def __repr__(self) -> str:
         return f"{printable(self.name)}: {self.type or '?'}"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without its links, which deepcopy and pickle would follow by recursion. Its graph carries those."""
+        return {name: item for name, item in vars(self).items() if name not in LINKS}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        seal_within(state["constant"])
+        # Its graph may have been restored first, and have linked it already.
+        self.__dict__ = {"producer": None, "_uses": {}, "_returned_by": {}} | vars(self) | state
+
 
 class Node:
     """One use of an operator. An input or output that is left out is None."""
@@ -142,7 +154,7 @@ class Node:
 
     def _become(self, op: Operator, inputs: Sequence[Value | None]) -> None:
         """Take another operator and other inputs: both, or if either is refused, neither."""
-        constant = op.array if isinstance(op, Constant) else None
+        constant = sealed(op.array) if isinstance(op, Constant) else None
         op, self.inputs = self.graph.spell_out(op, inputs)
         for value in self.results:
             if constant is not None:

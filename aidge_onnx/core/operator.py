@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, dataclass_transform
 
 import numpy as np
 
-from aidge_onnx.core.dtypes import dtype_name
+from aidge_onnx.core.dtypes import dtype_name, seal_within
 from aidge_onnx.core.errors import AidgeError, InputError, printable
 from aidge_onnx.core.fields import attribute, comparable, constant_input, fields_of
 from aidge_onnx.core.types import Type
@@ -98,6 +98,14 @@ class Operator:
 
     def __hash__(self) -> int:
         return hash(self._identity)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what was cached, which may be large and holds arrays of its own."""
+        return {k: v for k, v in vars(self).items() if not isinstance(getattr(type(self), k, None), cached_property)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        seal_within(state)
+        vars(self).update(state)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._arguments()})"

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from aidge_onnx.core.dtypes import Array, DType, dtype_name
+from aidge_onnx.core.dtypes import Array, DType, dtype_name, frozen, sealed
 from aidge_onnx.core.errors import ModelError, printable
 from aidge_onnx.core.limits import check_size
 
@@ -96,6 +96,12 @@ class SparseTensor:
     indices: Array
     shape: tuple[int, ...]
 
+    def __post_init__(self) -> None:
+        vars(self).update(values=frozen(self.values), indices=frozen(self.indices))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SparseTensor, (self.values, self.indices, self.shape)
+
     def dense(self) -> Array:
         check_size(self.shape, self.values.itemsize)
         try:
@@ -104,4 +110,4 @@ class SparseTensor:
             dense.flat[np.ravel_multi_index(tuple(coordinates), self.shape)] = self.values.reshape(len(self.indices))
         except (ValueError, TypeError) as error:
             raise ModelError(f"A sparse tensor's indices do not fit its shape {list(self.shape)}: {error}") from error
-        return dense
+        return sealed(dense)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from aidge_onnx.backends.registry import FORWARD, REFERENCE, key_of
-from aidge_onnx.core.dtypes import Array, read_only
+from aidge_onnx.core.dtypes import Array, sealed
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.types import Data, TensorType, placeholder
 
@@ -33,4 +33,4 @@ def fold(node: Node, backend: str = REFERENCE) -> list[Array | None] | None:
     kernel = FORWARD.lookup(node.op, backend, key_of(node))
     if kernel is None:
         return None
-    return [None if x is None else read_only(np.asarray(x, order="C")) for x in kernel.run(node, inputs)]
+    return [None if x is None else sealed(np.asarray(x, order="C").view()) for x in kernel.run(node, inputs)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from aidge_onnx.backends.lowering import Options
 from aidge_onnx.core.copying import copy_node
-from aidge_onnx.core.dtypes import read_only
+from aidge_onnx.core.dtypes import sealed
 from aidge_onnx.core.graph import Graph, Model
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.types import Data, type_of
@@ -32,7 +32,7 @@ def run_alone(
             value.constant is not None or is_constant(value) or (data.dtype.kind == "i" and data.size <= SMALL)
         )
         if fixed:  # as in a whole model, so that the same kind of code runs
-            copies[value] = graph.add_weight(name, read_only(data))
+            copies[value] = graph.add_weight(name, data if value.fixed is None else sealed(data.view()))
         else:
             copies[value] = graph.new_value(name, type_of(data) if isinstance(data, np.ndarray) else value.type)
             feeds[name] = data

@@ -24,7 +24,7 @@ from aidge_onnx.core.dtypes import (
     DType,
     as_dtype,
     onnx_code,
-    read_only,
+    sealed,
 )
 from aidge_onnx.core.errors import InputError, ModelError
 from aidge_onnx.core.types import SparseTensor
@@ -45,11 +45,11 @@ def read_tensor(proto: TensorProto, fetch: Fetch | None = None) -> Array:
         if proto.data_location == TensorProto.EXTERNAL:
             if fetch is None:
                 raise ModelError(f"The tensor {proto.name!r} is stored in another file, which cannot be reached here.")
-            return read_only(fetch(proto))
+            return sealed(fetch(proto))
         if as_dtype(proto.data_type) == STRING:  # onnx's own reader drops trailing NULs
             texts = [text.decode("utf-8", "surrogateescape") for text in proto.string_data]
-            return read_only(np.array(texts, STRING).reshape(proto.dims))
-        return read_only(numpy_helper.to_array(proto))
+            return sealed(np.array(texts, STRING).reshape(proto.dims))
+        return sealed(numpy_helper.to_array(proto))
     except (ValueError, TypeError, KeyError, OverflowError, InputError) as error:
         raise ModelError(
             f"The data of the tensor {proto.name!r} does not match its type and its shape {list(proto.dims)}: "

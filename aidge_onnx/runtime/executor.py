@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections import defaultdict
 from collections.abc import Mapping, Set
 from itertools import accumulate
@@ -12,6 +11,7 @@ from aidge_onnx.backends.steps import Watch
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.errors import ModelError
 from aidge_onnx.core.graph import Graph
+from aidge_onnx.core.locks import new_lock
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.types import Data
 from aidge_onnx.runtime.ledger import Ledger
@@ -29,8 +29,15 @@ _SHAPES_BEFORE_DOUBT = 2
 
 
 class Executor:
-    def __init__(self, graph: Graph, options: Options, ledger: Ledger, caller: Node | None = None) -> None:
-        self.graph, self.options, self.ledger = graph, options, ledger
+    def __init__(
+        self,
+        graph: Graph,
+        options: Options,
+        ledger: Ledger,
+        caller: Node | None = None,
+        weights: Mapping[Value, Array] | None = None,
+    ) -> None:
+        self.graph, self.options, self.ledger, self._weights = graph, options, ledger, weights or {}
         self.caller = caller
         """Within a function, the node of the user's graph that calls it."""
         self.inputs, self.outputs, self.nodes = graph.inputs, graph.outputs, live_nodes(graph)
@@ -40,15 +47,21 @@ class Executor:
         """What follows from weights alone, shared by the stages of all shapes."""
         self._stages: defaultdict[int, list[Stage]] = defaultdict(list)
         self._children: dict[Graph, Executor] = {}
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def child(self, body: Graph, caller: Node | None, *, keep: bool = True) -> Executor:
         """The executor of a subgraph. That of a function's own copy of a body lives only as long as its stage."""
         if not keep or body.model is not self.graph.model:
-            return Executor(body, self.options, self.ledger, caller)
+            return Executor(body, self.options, self.ledger, caller, self._weights)
         if body not in self._children:
-            self._children[body] = Executor(body, self.options, self.ledger, caller)
+            self._children[body] = Executor(body, self.options, self.ledger, caller, self._weights)
         return self._children[body]
+
+    def weight(self, value: Value) -> Array:
+        """From `weights` if it is there, so that a call never mixes old data with what another thread has set."""
+        if (data := self._weights.get(value, value.constant)) is None:
+            raise ModelError(f"{value.name!r} is an output, but nothing produces it.")
+        return data
 
     def call(self, captured: Mapping[Value, Data], fixed: Set[Value], watch: Watch | None, *inputs: Data) -> list[Data]:
         """Run a subgraph on inputs given by position."""
@@ -68,7 +81,7 @@ class Executor:
             for value in stage.stretch.types if position < end else ():
                 if self.last_use.get(value, end) < position:
                     del data[value]
-        return [data[value] if value in data else _weight(value) for value in self.outputs]
+        return [data[value] if value in data else self.weight(value) for value in self.outputs]
 
     def only_stage(self) -> Stage | None:
         """The stage that ran last, if it does all the work."""
@@ -104,9 +117,3 @@ class Executor:
             if held > _OLDER_ARENA_BYTES:
                 old.release()
         return stages
-
-
-def _weight(value: Value) -> Array:
-    if value.constant is None:
-        raise ModelError(f"{value.name!r} is an output, but nothing produces it.")
-    return value.constant

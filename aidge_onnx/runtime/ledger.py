@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
+from aidge_onnx.core.locks import new_lock
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.types import Data
 
@@ -38,7 +38,7 @@ class Ledger:
     def __init__(self) -> None:
         self._pending: dict[Traffic, int] = {}
         self._totals: Counter[Port] = Counter()
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def record(self, traffic: Traffic, data: Mapping[Value, Data]) -> None:
         with self._lock:

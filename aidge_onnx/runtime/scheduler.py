@@ -65,21 +65,22 @@ class Scheduler:
         self._options = Options(backend, threads or usable_cores(), inplace and not trains, trains, provider, device)
         self._ledger = Ledger()
         self._tape: Tape | None = None
-        self._shortcut: Shortcut | None = None
-        self._prepare()
+        self._edition = _Edition(graph, self._trained, self._options, self._ledger)
 
     def forward(self, inputs: Mapping[str, Any]) -> dict[str, Data]:
         """The outputs by name, in the graph's order. The caller owns them."""
-        if (shortcut := self._shortcut) and (outputs := shortcut.run(inputs)):
+        edition = self._current()
+        if (shortcut := edition.shortcut) and (outputs := shortcut.run(inputs)):
             return outputs
-        if self._training is None:
-            outputs = self._run(inputs, None)
-            self._shortcut = Shortcut.after(self._executor(inputs), inputs)
+        executor, state = edition.begin(inputs)
+        if edition.training is None:
+            outputs = _outputs(executor, state, None)
+            edition.shortcut = Shortcut.after(executor, inputs)
             return outputs
-        executor, state = self._begin(inputs)
+        self._tape = None  # its arena is about to be used again
         # The caller may change its arrays before backward reads them.
-        state.data |= {self._inputs[name]: _owned(state.data[self._inputs[name]], set()) for name in inputs}
-        self._tape = Tape(executor, state, self._training.sources)
+        state.data |= {edition.inputs[name]: _owned(state.data[edition.inputs[name]], set()) for name in inputs}
+        self._tape = Tape(executor, state, edition.training.sources)
         return {value.name: _owned(data, set()) for value, data in self._tape.outputs.items()}
 
     def backward(self, gradients: Mapping[str, Any]) -> dict[str, Array]:
@@ -91,10 +92,7 @@ class Scheduler:
 
     def memory_plan(self, shapes: Mapping[str, Sequence[int]] | None = None) -> MemoryPlan:
         """The plan in which `forward` runs for inputs of these shapes. Those that the model fixes may be left out."""
-        tape = self._tape
-        executor, state = self._begin(stand_ins(self.graph, {} if shapes is None else shapes))
-        self._tape = tape
-        return make_plan(executor, state)
+        return make_plan(*self._current().begin(stand_ins(self.graph, {} if shapes is None else shapes)))
 
     def consumed(self, node: Node) -> tuple[int, ...]:
         """The elements of each input that a node has consumed, over all calls so far."""
@@ -114,43 +112,52 @@ class Scheduler:
             self._run(inputs, runs[-1])
         return summarise(self.graph, runs[_WARM_UPS:])
 
-    def _prepare(self) -> None:
-        graph = self.graph
-        require_support(graph, self._options)
-        self._training = Training(graph, self._trained, self._options) if self._options.training else None
-        self._inputs = {value.name: value for value in graph.inputs}
-        self._required = {value.name: value for value in graph.required_inputs}
-        self._executors: dict[frozenset[str], Executor] = {}
-        self._revision = graph.model.revision
-
-    def _begin(self, inputs: Mapping[str, Any]) -> tuple[Executor, State]:
-        if self._revision != self.graph.model.revision and not (self._training and self._training.programs_still_fit()):
-            self._prepare()
-        data = check_feeds(self._inputs, self._required, inputs)
-        if self._training:
-            self._tape = None  # its arena is about to be used again
-            data = {
-                value: value.constant for value in self._training.sources
-            } | data  # as data, so that they are not folded
-        return self._executor(inputs), State(data)
+    def _current(self) -> _Edition:
+        edition = self._edition
+        if edition.revision != self.graph.model.revision and not (
+            edition.training and edition.training.programs_still_fit()
+        ):
+            edition = self._edition = _Edition(self.graph, self._trained, self._options, self._ledger)
+        return edition
 
     def _run(self, inputs: Mapping[str, Any], watch: Watch | None) -> dict[str, Data]:
-        executor, state = self._begin(inputs)
-        seen: set[int] = set()
-        results = executor.run(state, watch)
-        return {value.name: _owned(data, seen) for value, data in zip(executor.outputs, results, strict=True)}
+        executor, state = self._current().begin(inputs)
+        self._tape = None  # its arena is about to be used again
+        return _outputs(executor, state, watch)
 
     def _totals(self, node: Node) -> tuple[int, ...]:
         if not isinstance(node, Node) or node.graph.model is not self.graph.model:
             raise InputError(f"Expected a node of the scheduler's graph, such as graph.nodes[0], not {node!r:.80}.")
         return self._ledger.totals(node)
 
-    def _executor(self, inputs: Mapping[str, Any]) -> Executor:
+
+class _Edition:
+    """All that is derived from one revision of the graph. A call keeps to the edition with which it began."""
+
+    def __init__(self, graph: Graph, trained: Sequence[str] | None, options: Options, ledger: Ledger) -> None:
+        self.revision = graph.model.revision  # first, so that an edit from now on outdates all of this
+        require_support(graph, options)
+        self.training = Training(graph, trained, options) if options.training else None
+        self.inputs = {value.name: value for value in graph.inputs}
+        self.shortcut: Shortcut | None = None
+        self._graph, self._options, self._ledger = graph, options, ledger
+        self._required = {value.name: value for value in graph.required_inputs}
+        # In training, an edition outlives the data of the weights.
+        values = () if self.training else (value for part in graph.graphs() for value in part.values)
+        self._weights = {value: value.constant for value in values if value.constant is not None}
+        self._executors: dict[frozenset[str], Executor] = {}
+
+    def begin(self, inputs: Mapping[str, Any]) -> tuple[Executor, State]:
+        data = check_feeds(self.inputs, self._required, inputs)
+        if self.training:  # as data, so that they are not folded
+            data = {value: value.constant for value in self.training.sources} | data
+        return self._executor(frozenset(inputs)), State(data)
+
+    def _executor(self, fed: frozenset[str]) -> Executor:
         """Weights that a call leaves at their defaults are folded, so each set of names has its own."""
-        fed = frozenset(inputs)
         executor = self._executors.get(fed)
         if executor is None:
-            executor = Executor(self.graph, self._options, self._ledger)
+            executor = Executor(self._graph, self._options, self._ledger, weights=self._weights)
             self._executors = dict([*self._executors.items(), (fed, executor)][-_CACHED_EXECUTORS:])
         return executor
 
@@ -166,6 +173,12 @@ def options_of(scheduler: Scheduler) -> Options:
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _outputs(executor: Executor, state: State, watch: Watch | None) -> dict[str, Data]:
+    seen: set[int] = set()
+    results = executor.run(state, watch)
+    return {value.name: _owned(data, seen) for value, data in zip(executor.outputs, results, strict=True)}
 
 
 def _owned(data: Data, seen: set[int]) -> Data:

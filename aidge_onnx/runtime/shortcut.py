@@ -14,7 +14,6 @@ from aidge_onnx.runtime.stage import Stage
 
 class Shortcut:
     def __init__(self, executor: Executor, stage: Stage, inputs: Mapping[str, Any]) -> None:
-        self._model, self._revision = executor.graph.model, executor.graph.model.revision
         self._stage, self._ledger = stage, executor.ledger
         self._expected = [(name, x.dtype, x.shape) for name, x in inputs.items()]
         self._read = [value.name for value in stage.stretch.inputs]
@@ -33,8 +32,8 @@ class Shortcut:
         return cls(executor, stage, inputs) if distinct else None
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Data] | None:
-        """The outputs, or None if anything is different."""
-        if type(inputs) is not dict or len(inputs) != len(self._expected) or self._model.revision != self._revision:
+        """The outputs, or None if the inputs are different."""
+        if type(inputs) is not dict or len(inputs) != len(self._expected):
             return None
         for name, dtype, shape in self._expected:
             x = inputs.get(name)

@@ -108,7 +108,7 @@ class Specialiser:
                 copy = self.graph.new_value(name, value.type if isinstance(value.type, MapType) else type)
                 self._inputs.append(copy)
             elif value.constant is not None:
-                copy = self.graph.add_weight(name, value.constant)
+                copy = self.graph.add_weight(name, self.executor.weight(value))
                 self._permanent.add(copy)
             else:
                 raise ModelError(f"{value.name!r} is read, but it is no input, no weight and no node's output.")
