@@ -7,6 +7,7 @@ from typing import Any
 
 from aidge_onnx.core.builtin import Identity
 from aidge_onnx.core.graph import Graph
+from aidge_onnx.core.literals import settle
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import Dim
 from aidge_onnx.inference.graph import infer_types
@@ -20,4 +21,6 @@ def sequential(ops: Iterable[Operator], dtype: Any = "float32", shape: Sequence[
         value = graph.add(op, value, name=f"{type(op).__name__}_{position}")
     graph.add_output(value, "output")
     infer_types(graph)
+    for node in graph.nodes:  # inference passes over a number that cannot be held
+        settle(node.op, node.inputs)
     return graph

@@ -55,13 +55,26 @@ def _fields_of(op_class: type) -> tuple[Field, ...]:
         Field(
             field.name,
             field.metadata.get("onnx", field.name),
-            _default(field, normalise := _normaliser(hints[field.name])),
+            _default(field, normalise := _field_normaliser(field, hints[field.name])),
             normalise,
             field.metadata.get("input"),
             as_dtype(field.metadata["dtype"]) if field.metadata.get("dtype") else None,
         )
         for field in dataclasses.fields(op_class)
     )
+
+
+def _field_normaliser(field: dataclasses.Field[Any], hint: Any) -> Callable[[Any], Any]:
+    """An attribute's float is a float32, but a number that will take an input's dtype must keep all its digits."""
+    takes_dtype = "input" in field.metadata and field.metadata["dtype"] is None
+    return _exact_number if takes_dtype and hint == float | None else _normaliser(hint)
+
+
+def _exact_number(value: Any) -> float | None:
+    if value is None:
+        return None
+    number = float(_instance(value, (float, numbers.Real)))
+    return int(value) if isinstance(value, numbers.Integral) and int(value) != number else number
 
 
 def _default(field: dataclasses.Field[Any], normalise: Callable[[Any], Any]) -> Any:

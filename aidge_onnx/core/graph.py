@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,8 +16,9 @@ from aidge_onnx.core.dtypes import Array, as_dtype, as_tensor, frozen
 from aidge_onnx.core.errors import AidgeError, InputError, ModelError, did_you_mean
 from aidge_onnx.core.fields import fields_of
 from aidge_onnx.core.limits import check_nesting
+from aidge_onnx.core.literals import Numbers, as_numbers, is_numbers, settle
 from aidge_onnx.core.locks import new_lock
-from aidge_onnx.core.node import LINKS, LikeFirstInput, Node, Value
+from aidge_onnx.core.node import LINKS, Node, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.order import execution_order, needed_for
 from aidge_onnx.core.types import Dim, TensorType, Type, type_of
@@ -191,7 +194,7 @@ class Graph:
         return value
 
     def add(self, op: Operator, *inputs: Any, name: str = "", output: str | None = None) -> Value:
-        """Add a node with one output, and return that. An input is a Value, an array, or None if left out."""
+        """Add a node with one output, and return that. An input is a Value, an array, numbers, or None."""
         for value in inputs:
             if isinstance(value, Value) and value.graph.model is not self.model:
                 raise InputError(f"{value.name!r} is a value of another graph. Use value() to get this graph's own.")
@@ -203,17 +206,12 @@ class Graph:
         """Add a node. `outputs` is their number, or for each a name, a `new_value`, or None if left out."""
         if not isinstance(op, Operator):
             raise InputError(f"Expected an operator, such as ReLU(), but got {op!r}.")
-        before = len(self._values)
-        try:
-            operands = [item if item is None or isinstance(item, Value) else self.literal(item) for item in inputs]
+        with self._all_or_nothing():
+            operands = self._operands(op, inputs)
             if isinstance(outputs, int):
                 outputs = [self.new_value(self.fresh_name(name or op.op_type.lower())) for _ in range(outputs)]
             results = [self.new_value(output) if isinstance(output, str) else output for output in outputs]
             node = Node(self, op, operands, results, name)
-        except AidgeError:
-            while len(self._values) > before:  # a refused node leaves nothing behind
-                self._values.popitem()
-            raise
         self._nodes[node] = None
         return node
 
@@ -236,7 +234,9 @@ class Graph:
             if shorthand.input is not None and (data := getattr(op, shorthand.name)) is not None:
                 inputs += [None] * (shorthand.input + 1 - len(inputs))
                 value = inputs[shorthand.input] = self.literal(as_tensor(data, shorthand.input_dtype), shorthand.name)
-                value.spelling = LikeFirstInput(data) if shorthand.input_dtype is None else None
+                if shorthand.input_dtype is None:
+                    value.spelling = Numbers(data, is_field=True)
+                    settle(op, inputs)
                 op = op.replace(**{shorthand.name: None})
         for body in op.bodies.values():
             if body.model is not self.model:
@@ -266,6 +266,7 @@ class Graph:
             raise InputError(f"The weight {name!r} is {type_of(value.constant)}, but the data is {type_of(array)}.")
         with _setting_weight:
             before, value.constant = self.model.revision, array
+            value.spelling = None if value.implicit else value.spelling  # a literal's spelling has the old numbers
             if value.producer:
                 value.producer.op = Constant(value=array)
             self.touch()  # last, so that whoever sees the new revision sees the new data
@@ -287,8 +288,8 @@ class Graph:
             inputs = [None if position in own else value for position, value in enumerate(node.inputs)]
             while own and inputs and inputs[-1] is None:
                 inputs.pop()
-        operands = [item if item is None or isinstance(item, Value) else self.literal(item) for item in inputs]
-        node._become(op, operands)
+        with self._all_or_nothing():
+            node._become(op, self._operands(op, inputs))
         return node
 
     def replace_uses(self, old: Value, new: Value) -> None:
@@ -326,6 +327,30 @@ class Graph:
     def extract(self, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None) -> Graph:
         """A copy of the part between the named values; by default the graph's own inputs and outputs."""
         return copying.extract(self, inputs, outputs)
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """A refused node leaves no value behind."""
+        before = len(self._values)
+        try:
+            yield
+        except AidgeError:
+            while len(self._values) > before:
+                self._values.popitem()
+            raise
+
+    def _operands(self, op: Operator, inputs: Sequence[Any]) -> list[Value | None]:
+        operands = [item if item is None or isinstance(item, Value) else self._constant(item) for item in inputs]
+        if any(map(is_numbers, inputs)):
+            settle(op, operands)
+        return operands
+
+    def _constant(self, data: Any) -> Value:
+        if not is_numbers(data):
+            return self.literal(data)
+        value = self.literal(as_numbers(data))
+        value.spelling = Numbers(deepcopy(data))
+        return value
 
     def _claim(self, name: str, value: Value) -> None:
         if not isinstance(name, str) or not name:

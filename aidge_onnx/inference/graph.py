@@ -9,6 +9,7 @@ from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.errors import AidgeError
 from aidge_onnx.core.fields import comparable
 from aidge_onnx.core.graph import Graph
+from aidge_onnx.core.literals import settle
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.types import TensorType, Type
 from aidge_onnx.inference.folding import fold
@@ -46,6 +47,8 @@ class Inference:
                 self.node(node, depth)
 
     def node(self, node: Node, depth: int = 0) -> None:
+        with suppress(AidgeError):  # on the node itself, since the probe may have only copies of its literals
+            settle(node.op, node.inputs)
         probe = self._probe(node)
         types: list[Type | None] = [None] * len(node.outputs)
         with suppress(AidgeError):

@@ -13,6 +13,7 @@ from aidge_onnx.core.builtin import GenericOperator
 from aidge_onnx.core.dtypes import STRING, frozen
 from aidge_onnx.core.errors import MALFORMED, AidgeError, NodeError
 from aidge_onnx.core.fields import comparable
+from aidge_onnx.core.literals import settle
 from aidge_onnx.core.node import LikeFirstInput, Node, Value
 from aidge_onnx.core.types import TensorType, Type, type_of
 from aidge_onnx.protos.attributes import write_plain
@@ -33,6 +34,7 @@ def infer_node(node: Node) -> list[Type | None]:
     schema = newest_schema(node.op.domain, node.op_type)
     try:
         _settle_literals(node)
+        settle(node.op, node.inputs)
         if missing := schema and schema.missing(node.inputs):
             raise ValueError(f"its input {missing!r} is missing")
         types = node.op.infer(node.inputs, len(node.outputs))

@@ -1,0 +1,154 @@
+"""Python numbers as operands. They have no dtype of their own, so the operator's type rules give them one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import onnx
+
+from aidge_onnx.core.dtypes import (
+    FLOAT32,
+    FLOATS,
+    INT8,
+    INT32,
+    INT64,
+    NARROW_FLOATS,
+    STRING,
+    UINT8,
+    Array,
+    DType,
+    as_dtype,
+    dtype_name,
+    sealed,
+)
+from aidge_onnx.core.errors import InputError
+from aidge_onnx.core.operator import Operator
+from aidge_onnx.core.types import type_of
+
+if TYPE_CHECKING:
+    from aidge_onnx.core.node import Value
+
+_USUAL = INT64, INT32, UINT8, INT8, FLOAT32
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """The spelling of a literal that was given as Python numbers. Its dtype follows those of the other operands."""
+
+    content: Any
+    is_field: bool = False
+    """It was an operator's shorthand, so it follows the first input, and a float overflows as an attribute does."""
+
+
+class _Rule(NamedTuple):
+    """What an operator's schema says of one input."""
+
+    variable: str | None
+    """The inputs that share it have one dtype."""
+    dtypes: frozenset[DType]
+    is_output_type: bool
+
+
+def is_numbers(item: Any) -> bool:
+    """A Python number, or lists of them. NumPy's scalars have a dtype, and keep it."""
+    return all(map(is_numbers, item)) if isinstance(item, list | tuple) else type(item) in (bool, int, float)
+
+
+def as_numbers(content: Any) -> Array:
+    """With the dtype that they have where nothing decides it."""
+    try:
+        array = np.array(content)
+        return array.astype(float) if array.dtype == STRING else array  # an integer of over 64 bits
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"{content!r:.60} is not a tensor: {error}") from error
+
+
+def settle(op: Operator, inputs: Sequence[Value | None]) -> None:
+    """Give the numbers among `inputs` the dtype that the others call for, as far as theirs are known yet."""
+    numbers = {
+        position: value
+        for position, value in enumerate(inputs)
+        if value and isinstance(value.spelling, Numbers) and len(value.uses) <= 1  # other readers rely on its dtype
+    }
+    typed = {position: value for position, value in enumerate(inputs) if value and position not in numbers}
+    for position, value in numbers.items():
+        given: Numbers = value.spelling
+        peers = [0] if given.is_field else _peers(op, position, len(inputs))
+        anchor = next((typed[peer] for peer in peers if peer in typed and typed[peer].dtype is not None), None)
+        if anchor is None:
+            alike = [numbers[peer].tensor.dtype for peer in peers if peer in numbers]
+            array = _unbound(op, position, given, [*typed.values()], np.result_type(value.tensor.dtype, *alike))
+        elif (array := _held(given, anchor.tensor.dtype)) is None:
+            raise InputError(
+                f"{op.op_type} needs {given.content!r:.60} in the dtype of {anchor.name!r}, and "
+                f"{dtype_name(anchor.tensor.dtype)} cannot hold it. Cast {anchor.name!r}, or give another number."
+            )
+        if array is not None and array.dtype != value.dtype:
+            value.constant, value.type = sealed(array), type_of(array)
+
+
+def _unbound(op: Operator, position: int, given: Numbers, others: list[Value], own: DType) -> Array | None:
+    """Where the rules leave a choice, as for Pow: a float operand's dtype, else its own, else the usual one."""
+    if given.is_field:
+        return None
+    rule, floats = _rule(op, position), [value.tensor.dtype for value in others if value.dtype in FLOATS][:1]
+    if rule is None:  # without a schema, a whole number may be an index
+        choices = [*floats, own] if own in FLOATS else [own]
+    else:
+        names_a_type = position > 0 and rule.is_output_type and INT32 in rule.dtypes  # as that of CastLike does
+        usual = _USUAL if own not in FLOATS else (FLOAT32, *_USUAL)
+        choices = [*(() if names_a_type else floats), own, *usual, *sorted(rule.dtypes, key=dtype_name)]
+        choices = [dtype for dtype in choices if dtype in rule.dtypes]
+    for dtype in choices:
+        if (array := _held(given, dtype, whole_exactly=True)) is not None:
+            return array
+    if rule and choices:
+        names = ", ".join(sorted(map(dtype_name, rule.dtypes)))
+        raise InputError(f"Input {position} of {op.op_type} takes {names}, which cannot hold {given.content!r:.60}.")
+    return None
+
+
+def _held(given: Numbers, dtype: DType, *, whole_exactly: bool = False) -> Array | None:
+    """The numbers in `dtype`, unless that changes them. A float may round, but not to zero or infinity."""
+    exact = np.array(given.content, object)
+    try:
+        with np.errstate(all="ignore"):
+            array = np.array(given.content, dtype)
+    except (ValueError, OverflowError, TypeError):
+        return None
+    if dtype not in FLOATS | NARROW_FLOATS or (whole_exactly and not any(isinstance(x, float) for x in exact.flat)):
+        return array if dtype != STRING and array.tolist() == exact.tolist() else None
+    before, after = exact.astype(float), array.astype(float)
+    kept = all(np.array_equal(test(before), test(after)) for test in (np.isinf, np.isnan, np.logical_not))
+    return array if kept or given.is_field else None
+
+
+def _peers(op: Operator, position: int, count: int) -> list[int]:
+    """The inputs that must have the dtype of this one."""
+    rule = _rule(op, position)
+    return [other for other in range(count) if _rule(op, other) == rule] if rule and rule.variable else []
+
+
+def _rule(op: Operator, position: int) -> _Rule | None:
+    rules = _rules(op.domain, op.op_type)
+    return rules[min(position, len(rules) - 1)] if rules else None
+
+
+@cache
+def _rules(domain: str, name: str) -> list[_Rule]:
+    if not onnx.defs.has(name, domain):
+        return []
+    schema: Any = onnx.defs.get_schema(name, domain)  # its stubs are incomplete
+    variables, results = {c.type_param_str for c in schema.type_constraints}, {f.type_str for f in schema.outputs}
+    return [
+        _Rule(
+            formal.type_str if formal.is_homogeneous and formal.type_str in variables else None,
+            frozenset(as_dtype(type[len("tensor(") : -1]) for type in formal.types if type.startswith("tensor(")),
+            formal.type_str in results,
+        )
+        for formal in schema.inputs
+    ]
