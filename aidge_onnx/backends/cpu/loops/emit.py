@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from aidge_onnx.backends.cpu.loops.cursor import Cursor, Stream, stream_of
 from aidge_onnx.backends.cpu.loops.expressions import Load
 from aidge_onnx.backends.cpu.loops.schedule import Schedule
-from aidge_onnx.backends.cpu.loops.tiles import Prefetcher, cuts, emit_tile
+from aidge_onnx.backends.cpu.loops.tiles import Prefetcher, emit_tile
 from aidge_onnx.backends.cpu.native.code import Code, Reg
 from aidge_onnx.backends.cpu.native.maths import at_most
 from aidge_onnx.backends.cpu.native.runner import FAILED
@@ -74,7 +74,7 @@ def _tiles(code: Code, schedule: Schedule, axis: int, start: Reg | int, step: in
     """The start and size of each tile of a chunk: a loop over the whole ones, then the axis's last if it is here."""
     size = schedule.nest.shape[axis]
     if isinstance(start, int):
-        yield from cuts(code, size, step)
+        yield from code.cuts(size, step)
         return
     whole, end = size - size % step, start + schedule.chunks[axis]
     with code.when(start < whole):

@@ -52,6 +52,8 @@ class Reducer:
     cost: int = 1
     in_order: bool = False
     """The elements must be combined one after another, so that equal sums round alike."""
+    in_blocks: bool = False
+    """It is a sum, and a long one is made of short ones."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -12,7 +12,7 @@ from aidge_onnx.backends.cpu.loops.expressions import Reduce, Reducer
 from aidge_onnx.backends.cpu.loops.tensor import Tensor
 from aidge_onnx.backends.cpu.native.maths import maximum, minimum
 
-SUM = Reducer(add, lambda dtype: 0)
+SUM = Reducer(add, lambda dtype: 0, in_blocks=True)
 SUM_IN_ORDER = Reducer(add, lambda dtype: 0, in_order=True)
 PRODUCT = Reducer(mul, lambda dtype: 1)
 MAXIMUM = Reducer(maximum, lambda dtype: -math.inf if dtype.kind == "f" else np.iinfo(dtype).min, cost=3)

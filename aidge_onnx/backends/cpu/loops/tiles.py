@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce as fold
 
+from aidge_onnx.backends.cpu.loops.chains import Chains, Sizes
 from aidge_onnx.backends.cpu.loops.cursor import Cell, Cursor
 from aidge_onnx.backends.cpu.loops.expressions import Reduce
 from aidge_onnx.backends.cpu.loops.nest import Nest
@@ -30,15 +31,6 @@ class Prefetcher:
         pointer = self.code.named(f"inttoptr {self.address.get()} to ptr")
         self.code.do(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 2, i32 1)")
         self.address.set(self.address.get() + self.pace)
-
-
-def cuts(code: Code, size: int, step: int) -> Iterator[tuple[Reg | int, int]]:
-    """A loop over the whole pieces of an axis, then the rest."""
-    if size >= step:
-        for start in code.loop(0, size - size % step, step):
-            yield start, step
-    if size % step:
-        yield size - size % step, size % step
 
 
 def emit_tile(cursor: Cursor, nest: Nest, tile: Tile, rows: int, width: int, prefetcher: Prefetcher | None) -> None:
@@ -67,12 +59,13 @@ def emit_tile(cursor: Cursor, nest: Nest, tile: Tile, rows: int, width: int, pre
             access.store(cursor.code, cursor.address(target, 0), cursor.value(expr, *group), lanes)
 
 
-def _loops(cursor: Cursor, nest: Nest, axes: range) -> Iterator[Cursor]:
-    if not axes:
+def _loops(cursor: Cursor, sizes: Sizes) -> Iterator[Cursor]:
+    if not sizes:
         yield cursor.moved({})
         return
-    for index in cursor.code.loop(0, nest.sizes[axes[0]]):
-        yield from _loops(cursor.moved({axes[0]: index}), nest, axes[1:])
+    (axis, size), *inner = sizes.items()
+    for index in cursor.code.loop(0, size):
+        yield from _loops(cursor.moved({axis: index}), dict(inner))
 
 
 def _accumulated(cursor: Cursor, reduce: Reduce, cell: Cell, total: Reg) -> Reg:
@@ -88,41 +81,52 @@ def _reduce_down(
     cursor: Cursor, nest: Nest, reduce: Reduce, tile: Tile, cells: Sequence[Cell], prefetcher: Prefetcher | None
 ) -> list[Reg]:
     """Each lane is a reduction of its own."""
-    totals = {cell: _empty(cursor.code, reduce, tile.lanes) for cell in cells}
     # The operand of which the tile has fewer stays in registers while the other passes by.
     ordered = sorted(cells, key=lambda cell: cell.start) if tile.vectors > tile.rows else cells
     last = len(nest.sizes) - 1
-    for inner in _loops(cursor, nest, range(len(nest.shape), last + (tile.unroll == 1))):
-        if prefetcher:
-            prefetcher.step()
-        for cell in ordered:
-            total = totals[cell].get()
-            for step in range(tile.unroll):
-                total = _accumulated(inner, reduce, cell._replace(shifts=(*cell.shifts, (last, step))), total)
-            totals[cell].set(total)
-    return [total.get() for total in totals.values()]
+
+    def chain(start: Cursor, sizes: Sizes) -> list[Reg]:
+        totals = {cell: _empty(cursor.code, reduce, tile.lanes) for cell in cells}
+        for inner in _loops(start, sizes | {last: sizes[last] // tile.unroll}):
+            if prefetcher:
+                prefetcher.step()
+            for cell in ordered:
+                total = totals[cell].get()
+                for step in range(tile.unroll):
+                    total = _accumulated(inner, reduce, cell._replace(shifts=(*cell.shifts, (last, step))), total)
+                totals[cell].set(total)
+        return [total.get() for total in totals.values()]
+
+    return Chains(chain, reduce, len(cells), tile.lanes).totals(cursor, _reduced_sizes(nest))
 
 
 def _reduce_across(cursor: Cursor, nest: Nest, reduce: Reduce, tile: Tile, width: int) -> Reg:
     """The lanes run along the innermost reduced axis, and are folded into one at the end."""
     code, last, combine = cursor.code, len(nest.sizes) - 1, reduce.reducer.combine
     lanes = code.target.vector_bytes // reduce.dtype.itemsize
-    totals = [[_empty(code, reduce, lanes) for _ in range(tile.horizontal)] for _ in range(width)]
-    for outer in _loops(cursor, nest, range(len(nest.shape), last)):
-        for index, size in cuts(code, nest.sizes[last], lanes * tile.horizontal):
-            inner = outer.moved({last: index})
-            for start in range(0, size, lanes):
-                count = min(lanes, size - start)
-                for position, own in enumerate(totals):
-                    before = own[start // lanes].get()
-                    after = _accumulated(
-                        inner, reduce, Cell(last, start, count, lanes, ((tile.lane_axis, position),)), before
-                    )
-                    own[start // lanes].set(where(code.vector([i < count for i in range(lanes)], BOOL), after, before))
+    stride = lanes * tile.horizontal
+
+    def chain(first: Cursor, sizes: Sizes) -> list[Reg]:
+        totals = [[_empty(code, reduce, lanes) for _ in range(tile.horizontal)] for _ in range(width)]
+        for outer in _loops(first, sizes | {last: 1}):
+            for index, size in code.cuts(sizes[last], stride):
+                inner = outer.moved({last: index})
+                for start in range(0, size, lanes):
+                    count = min(lanes, size - start)
+                    inside = code.vector([i < count for i in range(lanes)], BOOL)
+                    for position, own in enumerate(totals):
+                        cell = Cell(last, start, count, lanes, ((tile.lane_axis, position),))
+                        before = own[start // lanes].get()
+                        own[start // lanes].set(where(inside, _accumulated(inner, reduce, cell, before), before))
+        return [fold(combine, (variable.get() for variable in own)) for own in totals]
+
     results = []
-    for own in totals:
-        total = fold(combine, (variable.get() for variable in own))
+    for total in Chains(chain, reduce, width, lanes, stride).totals(cursor, _reduced_sizes(nest)):
         while (half := total.lanes // 2) >= 1:
             total = combine(total.shuffle(range(half)), total.shuffle(range(half, 2 * half)))
         results.append(total)
     return access.join(results).shuffle([min(lane, width - 1) for lane in range(tile.lanes)])
+
+
+def _reduced_sizes(nest: Nest) -> Sizes:
+    return dict(enumerate(nest.reduced, len(nest.shape)))

@@ -249,6 +249,14 @@ class Code:
             counter.set(following := index.binary("add nsw", step))
             again.set(following < stop)
 
+    def cuts(self, size: int, step: int) -> Iterator[tuple[Reg | int, int]]:
+        """The start and size of each piece of a range: a loop over the whole ones, then the rest."""
+        if size >= step:
+            for start in self.loop(0, size - size % step, step):
+                yield start, step
+        if size % step:
+            yield size - size % step, size % step
+
     def function(self, signature: str) -> str:
         """The text of a module with this function. The body must have returned."""
         attributes = f'nounwind "min-legal-vector-width"="{self.target.vector_bytes * 8}" "no-builtins"'

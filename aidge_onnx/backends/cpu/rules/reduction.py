@@ -21,25 +21,22 @@ from aidge_onnx.core.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, INT64, Array
 from aidge_onnx.ops.axes import axis_of
 from aidge_onnx.ops.reduction import Reduction
 
-_LONGEST_SUM = 2048
-"""Beyond it, a sum goes axis by axis or in float64, so that it does not drift."""
+_MOST_AT_ONCE = 2048
+"""Beyond so many terms the inner axes are reduced first, which gives the threads and the lanes more to share."""
 _REDUCERS = {ops.ReduceSum: SUM, ops.ReduceProd: PRODUCT, ops.ReduceMax: MAXIMUM, ops.ReduceMin: MINIMUM}
 
 
 def reduced(b: Builder, reducer: Reducer, x: Tensor, axes: Sequence[int], keepdims: bool = True) -> Tensor:
     x = b.viewable(x).widened()
-    order, dtype = x.order, x.dtype
+    order = x.order
     long = [axis for axis in order if axis in axes and x.shape[axis] > 1]
-    if math.prod(x.shape[axis] for axis in long) > _LONGEST_SUM:
-        if len(long) > 1:
-            x = b.stored(reduced(b, reducer, x, long[1:]))
-        if reducer is SUM and dtype == FLOAT32 and x.shape[long[0]] > _LONGEST_SUM:
-            x = x.cast(FLOAT64)
+    if len(long) > 1 and math.prod(x.shape[axis] for axis in long) > _MOST_AT_ONCE:
+        x = b.stored(reduced(b, reducer, x, long[1:]))
     kept = [axis for axis in range(x.rank) if keepdims or axis not in axes]
     rows = x.view(
         [*(Axis(1) if i in axes else Axis(x.shape[i], i) for i in kept), *(Axis(x.shape[i], i) for i in axes)]
     )
-    return reduce_last(len(axes), reducer, rows, order=[kept.index(i) for i in order if i in kept]).cast(dtype)
+    return reduce_last(len(axes), reducer, rows, order=[kept.index(i) for i in order if i in kept])
 
 
 def mean(b: Builder, x: Tensor, axes: Sequence[int], keepdims: bool = True) -> Tensor:
