@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from aidge_onnx.backends.cpu.loops.expressions import Expr, Load, loads, rewrite
+from aidge_onnx.backends.cpu.loops.expressions import Expr, Load, Parts, loads, rewrite
 from aidge_onnx.backends.cpu.loops.nest import Nest
 from aidge_onnx.backends.cpu.loops.schedule import Schedule, schedule
 from aidge_onnx.backends.cpu.loops.tensor import Tensor, dense_strides
@@ -82,7 +83,7 @@ class Builder:
         if not launches:
             self.lowering.steps.append(ViewStep(nodes, [x.memory.source], [value], self.backend, name))
             return
-        nests = [schedule.nest for launch in launches for schedule in launch.schedules]
+        nests = [schedule.nest for launch in launches for way in (launch, *launch.detour) for schedule in way.schedules]
         written = dict.fromkeys([value, *_sources(load for nest in nests for load in nest.targets)])
         read = [source for source in _sources(load for nest in nests for load in nest.loads) if source not in written]
         overwrites = [i for i, source in enumerate(read) if len(nests) == 1 and _may_overwrite(nests[0], source)]
@@ -129,8 +130,19 @@ class Builder:
         # The pending result is read from a stand-in, so that the views of its parts apply to the epilogue too.
         stand_in = Load(x.pending.dtype, Value(self.lowering.graph, "pending"), (0,) * x.rank)
         epilogue = Tensor(x.shape, rewrite(x.expr, lambda load: load, {x.pending: stand_in}))
-        for part in x.pending.parts():
-            self.store([(view(home), _substituted(view(epilogue), stand_in, content)) for view, content in part])
+
+        def launches_of(parts: Parts) -> list[Launch]:
+            earlier, self._launches = self._launches, []
+            for part in parts():
+                self.store([(view(home), _substituted(view(epilogue), stand_in, content)) for view, content in part])
+            own, self._launches = self._launches, earlier
+            return own
+
+        launches = launches_of(x.pending.parts)
+        if x.pending.detour:
+            detour = tuple(launches_of(x.pending.detour))
+            launches = [replace(launch, detour=detour) for launch in launches]
+        self._launches += launches
 
     def recur(self, turns: int, nests: Sequence[Stores]) -> None:
         """Do these stores in order, `turns` times over. Their tensors move on as `over_time` has it."""

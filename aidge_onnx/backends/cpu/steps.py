@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import ClassVar, Self
 
 import numpy as np
@@ -33,6 +33,8 @@ class Launch:
     schedules: Sequence[Schedule]
     target: Target
     turns: int | None = None
+    detour: tuple[Launch, ...] = ()
+    """What runs if this one fails, in place of all that have this detour. It is compiled only then."""
 
     @cached_property
     def arguments(self) -> list[Load]:
@@ -72,7 +74,23 @@ class NativeStep(Step):
     @classmethod
     def bind(cls, steps: Sequence[Self], memory: Memory) -> Callable[[], None]:
         launches = [launch for step in steps for launch in step.launches]
-        return _Program(launches, memory, steps[0].threads).run if launches else lambda: None
+        if not launches:
+            return lambda: None
+        program = _Program(launches, memory, steps[0].threads)
+
+        @cache
+        def by_way_of(detour: tuple[Launch, ...]) -> _Program:
+            last = max(position for position, launch in enumerate(launches) if launch.detour is detour)
+            return _Program([*detour, *launches[last + 1 :]], memory, steps[0].threads)
+
+        def run() -> None:
+            failed = program.run()
+            while failed:
+                if not failed.detour:
+                    raise Abandoned
+                failed = by_way_of(failed.detour).run()
+
+        return run
 
 
 class _Program:
@@ -100,9 +118,11 @@ class _Program:
             return _ABSOLUTE, memory.data[load.source].ctypes.data + offset
         return self._moving.setdefault(load.source, _ABSOLUTE + 1 + len(self._moving)), offset
 
-    def run(self) -> None:
+    def run(self) -> Launch | None:
+        """The launch at which it stopped, if one failed."""
         for value, cell in self._moving.items():
             self._cells[cell] = self._data[value].ctypes.data
-        if self._call():
+        if left := self._call():
             self._cells[FAILED] = 0
-            raise Abandoned
+            return self._launches[-left]
+        return None

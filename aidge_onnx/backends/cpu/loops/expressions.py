@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 View: TypeAlias = Callable[["Tensor"], "Tensor"]
 Part: TypeAlias = Sequence[tuple[View, "Tensor"]]
 """Regions of a result that one loop nest computes: the view that selects each, and its content."""
+Parts: TypeAlias = Callable[[], Iterable[Part]]
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -73,8 +74,10 @@ class Deferred:
     dtype: DType
     order: tuple[int, ...]
     """The layout that suits it, from the outermost axis to the innermost."""
-    parts: Callable[[], Iterable[Part]]
+    parts: Parts
     """Called when the result is stored. What it stores on the way comes before the parts that it gives after."""
+    detour: Parts | None = None
+    """The same result by other loops, which run only if those of `parts` meet data that they cannot take."""
 
 
 Expr: TypeAlias = Load | Apply | Reduce | Deferred

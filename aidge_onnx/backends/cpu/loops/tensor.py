@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aidge_onnx.backends.cpu.loops.expressions import Apply, Deferred, Expr, Load, Part, loads, rewrite, walk
+from aidge_onnx.backends.cpu.loops.expressions import Apply, Deferred, Expr, Load, Parts, loads, rewrite, walk
 from aidge_onnx.backends.cpu.loops.weights import Weights, window
 from aidge_onnx.backends.cpu.native.casts import cast, widen
 from aidge_onnx.backends.cpu.native.code import Reg
@@ -38,9 +38,9 @@ class Tensor:
 
     @classmethod
     def deferred(
-        cls, shape: Sequence[int], dtype: DType, order: Iterable[int], parts: Callable[[], Iterable[Part]]
+        cls, shape: Sequence[int], dtype: DType, order: Iterable[int], parts: Parts, detour: Parts | None = None
     ) -> Tensor:
-        return cls(tuple(shape), Deferred(dtype, tuple(order), parts))
+        return cls(tuple(shape), Deferred(dtype, tuple(order), parts, detour))
 
     @property
     def dtype(self) -> DType:

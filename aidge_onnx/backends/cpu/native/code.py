@@ -204,7 +204,7 @@ class Code:
         return self.named(f"getelementptr i8, ptr {pointer}, {offset}")
 
     def require(self, condition: Reg) -> None:
-        """Where this is false in some lane, the run is abandoned once the kernel ends."""
+        """Where this is false in some lane, the kernel fails once it ends."""
         self.failed.set(self.failed.get() | self.call("llvm.vector.reduce.or", [~condition], BOOL))
 
     def length_of(self, write: Callable[[], object]) -> int:

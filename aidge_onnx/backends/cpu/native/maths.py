@@ -30,6 +30,12 @@ def is_nan(x: Reg) -> Reg:
     return ~x.equals(x)
 
 
+def finite(x: Reg) -> Reg:
+    """`x`, in a kernel that fails on NaN and infinity."""
+    x.code.require(abs(x) < math.inf)
+    return x
+
+
 def at_least(x: Reg, low: Operand) -> Reg:
     """NaN in `x` stays; NaN in `low` is ignored."""
     return where(x < low, low, x)

@@ -9,7 +9,7 @@ a chunk from a counter, its own first, runs it. The caller takes them too, so it
 
 from __future__ import annotations
 
-from aidge_onnx.backends.cpu.native.code import Code, Reg, Variable
+from aidge_onnx.backends.cpu.native.code import Code, Reg, Variable, where
 from aidge_onnx.backends.cpu.native.target import Target
 from aidge_onnx.core.dtypes import BOOL, INT64
 
@@ -26,21 +26,28 @@ _SPINS_BEFORE_SLEEP = 1 << 13
 
 
 def run_text(target: Target) -> str:
-    """`entry(rows, count, cells, board)`, with a null board for one thread. Returns the failure flag."""
+    """`entry(rows, count, cells, board)`, with a null board for one thread.
+
+    It stops at a kernel that fails, and returns how many rows are left, that one included.
+    """
     code = Code(target)
-    with_team = code.reg("icmp ne ptr %board, null", BOOL)
+    count = Reg(code, "%count", INT64)
+    with_team, left = code.reg("icmp ne ptr %board, null", BOOL), Variable(count)
     with code.when(with_team):
         _write(code, "%board", ACTIVE, code.constant(1))
-    for position in code.loop(0, Reg(code, "%count", INT64)):
-        row = code.advance("%rows", position, 8 * ROW)
+    with code.repeat() as again:
+        row = code.advance("%rows", count - left.get(), 8 * ROW)
         shared = with_team & (_read(code, row, 3) > 0)
         with code.when(~shared):
             _launch(code, row, "%cells", code.constant(0), _read(code, row, 2))
         with code.when(shared):
             _share(code, row)
+        done = _read(code, "%cells", FAILED).equals(0)
+        left.set(where(done, left.get() - 1, left.get()))
+        again.set(done & (left.get() > 0))
     with code.when(with_team):
         _write(code, "%board", ACTIVE, code.constant(0))
-    code.do(f"ret {_read(code, '%cells', FAILED)}")
+    code.do(f"ret {left.get()}")
     return code.function("i64 @entry(ptr %rows, i64 %count, ptr %cells, ptr %board)")
 
 

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
 from aidge_onnx.backends.cpu.builder import Builder, Declined
 from aidge_onnx.backends.cpu.loops.expressions import Part
-from aidge_onnx.backends.cpu.loops.reducing import dot_last
 from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor, filled
 from aidge_onnx.backends.cpu.rulebook import rule
 from aidge_onnx.backends.cpu.rules import winograd
-from aidge_onnx.backends.cpu.rules.matrix import operand
+from aidge_onnx.backends.cpu.rules.matrix import checked_finite, operand
 from aidge_onnx.backends.cpu.rules.reduction import per_channel
-from aidge_onnx.backends.cpu.rules.sliding import channels_last, patches, staged, window_margins
+from aidge_onnx.backends.cpu.rules.sliding import channels_last, correlation, direct_convolution, staged, window_margins
 from aidge_onnx.core.dtypes import FLOATS
 from aidge_onnx.ops.convolution import Conv, ConvTranspose, conv_transpose_window, conv_window
 from aidge_onnx.ops.window import Window
@@ -35,8 +35,7 @@ def convolve(b: Builder, x: Tensor, w: Tensor, window: Window, groups: int) -> T
     shape = x.shape[0], w.shape[0], *window.output
     source, order = _layouts(b, x, shape, groups, window)
     x = staged(b, x, window_margins(x, window), source)
-    sums = _correlation(patches(x, window), w.reshaped(groups, w.shape[0] // groups, *w.shape[1:]))
-    return Tensor.deferred(shape, sums.dtype, order, lambda: [[(lambda y: y.reshaped(*sums.shape), sums)]])
+    return Tensor.deferred(shape, x.dtype, order, partial(direct_convolution, x, w, window, groups))
 
 
 def _layouts(
@@ -54,15 +53,6 @@ def _layouts(
     if 0.8 * filling(width) / min(stride, 3) > filling(groups if is_depthwise else shape[1] // groups):
         return planar if math.prod(window.kernel) > 1 else None, planar
     return channels_last(x.rank) if is_depthwise or x.shape[1] > 4 else None, channels_last(x.rank)
-
-
-def _correlation(windows: Tensor, w: Tensor) -> Tensor:
-    """[batch, group, out, *position] from [batch, channel, *position, *tap] and [group, out, in, *tap]."""
-    groups, outputs, inputs, *kernel = w.shape
-    rank = len(kernel)
-    grouped = windows.reshaped(windows.shape[0], groups, 1, inputs, *windows.shape[2:])
-    grouped = grouped.transposed([0, 1, 2, *range(4, 4 + rank), 3, *range(4 + rank, 4 + 2 * rank)])
-    return dot_last(1 + rank, grouped, w.reshaped(groups, outputs, *[1] * rank, inputs, *kernel))
 
 
 def _biased(b: Builder, y: Tensor, bias: Tensor | None) -> Tensor:
@@ -105,8 +95,10 @@ def conv_transpose(b: Builder, op: ConvTranspose, x: Tensor, w: Tensor, bias: Te
     widest = [own[0] for own in phases]
     plain = Window(window.kernel, (1,) * len(widest), (), (), (), tuple(len(p.outputs) for p in widest))
     source, order = _layouts(b, x, shape, groups, plain)
-    x = staged(b, x, spatial, source)
-    w = operand(b, w).reshaped(groups, w.shape[0] // groups, *w.shape[1:]).transposed([0, 2, 1, *range(3, w.rank + 1)])
+    x, w = staged(b, x, spatial, source), operand(b, w)
+    if any(map(any, spatial)):  # the padding stands for terms that do not exist, so it must not meet an infinity
+        w = checked_finite(b, w)
+    w = w.reshaped(groups, w.shape[0] // groups, *w.shape[1:]).transposed([0, 2, 1, *range(3, w.rank + 1)])
 
     def part(chosen: Sequence[_Phase]) -> Part:
         sizes = shape[0], groups, shape[1] // groups, *(len(p.outputs) for p in chosen)
@@ -116,7 +108,7 @@ def conv_transpose(b: Builder, op: ConvTranspose, x: Tensor, w: Tensor, bias: Te
             view = [*(Axis(len(p.outputs), i) for i, p in axes), *(Axis(len(p.taps), i, p.dilation) for i, p in axes)]
             start = {i: p.first + spatial[i - 2][0] for i, p in axes}
             windows = x.view([Axis(x.shape[0], 0), Axis(x.shape[1], 1), *view], start)
-            sums = _correlation(windows, w.sliced({i + 1: p.taps for i, p in axes}))
+            sums = correlation(windows, w.sliced({i + 1: p.taps for i, p in axes}))
         return [(lambda y: y.sliced({i: p.outputs for i, p in enumerate(chosen, 2)}).reshaped(*sizes), sums)]
 
     return _biased(b, Tensor.deferred(shape, x.dtype, order, lambda: map(part, product(*phases))), bias)

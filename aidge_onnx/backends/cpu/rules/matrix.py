@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from aidge_onnx.backends.cpu.builder import Builder, Declined
+from aidge_onnx.backends.cpu.builder import Builder, Declined, constant
 from aidge_onnx.backends.cpu.loops.reducing import dot_last
-from aidge_onnx.backends.cpu.loops.tensor import Tensor
+from aidge_onnx.backends.cpu.loops.tensor import Tensor, apply
+from aidge_onnx.backends.cpu.native.maths import finite
 from aidge_onnx.backends.cpu.rulebook import rule
 from aidge_onnx.core.dtypes import FLOAT32, FLOATS, HALVES, INT32, INT64
 from aidge_onnx.ops.matrix import Gemm, MatMul
@@ -19,6 +20,15 @@ def operand(b: Builder, x: Tensor) -> Tensor:
     if x.dtype in HALVES and x.weights:
         return Tensor.of(x.weights.then(np.ndarray.astype, FLOAT32, shape=x.shape, dtype=FLOAT32))
     return b.stored(x.widened())
+
+
+def checked_finite(b: Builder, x: Tensor) -> Tensor:
+    """`x` in memory. NaN or an infinity in it leaves the node, or the call, to the registered kernels."""
+    if not x.weights:
+        return b.stored(apply(finite, x))
+    if not np.isfinite(constant(x)).all():
+        raise Declined
+    return x
 
 
 def swapped(x: Tensor) -> Tensor:

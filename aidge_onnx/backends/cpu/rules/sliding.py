@@ -8,7 +8,8 @@ from functools import reduce
 import numpy as np
 
 from aidge_onnx.backends.cpu.builder import Builder, Declined
-from aidge_onnx.backends.cpu.loops.reducing import MAXIMUM, SUM, reduce_last
+from aidge_onnx.backends.cpu.loops.expressions import Part
+from aidge_onnx.backends.cpu.loops.reducing import MAXIMUM, SUM, dot_last, reduce_last
 from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor, filled
 from aidge_onnx.backends.cpu.rulebook import rule
 from aidge_onnx.backends.cpu.rules.joining import Margins, padded
@@ -46,6 +47,21 @@ def patches(x: Tensor, window: Window) -> Tensor:
     positions = map(Axis, window.output, range(2, x.rank), window.strides)
     taps = map(Axis, window.kernel, range(2, x.rank), window.dilations)
     return x.view([Axis(x.shape[0], 0), Axis(x.shape[1], 1), *positions, *taps])
+
+
+def correlation(windows: Tensor, w: Tensor) -> Tensor:
+    """[batch, group, out, *position] from [batch, channel, *position, *tap] and [group, out, in, *tap]."""
+    groups, outputs, inputs, *kernel = w.shape
+    rank = len(kernel)
+    grouped = windows.reshaped(windows.shape[0], groups, 1, inputs, *windows.shape[2:])
+    grouped = grouped.transposed([0, 1, 2, *range(4, 4 + rank), 3, *range(4 + rank, 4 + 2 * rank)])
+    return dot_last(1 + rank, grouped, w.reshaped(groups, outputs, *[1] * rank, inputs, *kernel))
+
+
+def direct_convolution(x: Tensor, w: Tensor, window: Window, groups: int) -> list[Part]:
+    """Of a padded tensor, as the sums that define it."""
+    sums = correlation(patches(x, window), w.reshaped(groups, w.shape[0] // groups, *w.shape[1:]))
+    return [[(lambda y: y.reshaped(*sums.shape), sums)]]
 
 
 @rule(MaxPool, dtypes=FLOATS | {INT8, UINT8})

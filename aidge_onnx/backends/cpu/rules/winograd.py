@@ -1,7 +1,7 @@
 """Winograd's convolution: tiles of the input and the kernel are evaluated at a few points, multiplied, interpolated.
 
 A tile of m outputs of a kernel of r taps takes m + r - 1 multiplications instead of m * r, along each axis.
-A NaN or an infinity would spread over its whole tile, so one in the result abandons the run to the plain kernels.
+Where that would harm the result, which `winograd_safety` tells, or where it is not finite, the direct sums run.
 """
 
 from __future__ import annotations
@@ -10,18 +10,18 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 
-from aidge_onnx.backends.cpu.builder import Builder
+from aidge_onnx.backends.cpu.builder import Builder, constant
 from aidge_onnx.backends.cpu.loops.expressions import Part
 from aidge_onnx.backends.cpu.loops.reducing import dot_last
 from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor, apply
 from aidge_onnx.backends.cpu.native.code import Reg
-from aidge_onnx.backends.cpu.native.maths import multiply_add
+from aidge_onnx.backends.cpu.native.maths import finite, multiply_add
 from aidge_onnx.backends.cpu.native.target import Target
-from aidge_onnx.backends.cpu.rules.sliding import channels_last, staged, window_margins
+from aidge_onnx.backends.cpu.rules.sliding import channels_last, direct_convolution, staged, window_margins
+from aidge_onnx.backends.cpu.rules.winograd_safety import Tiling, is_diffuse, require_even_tiles
 from aidge_onnx.core.dtypes import FLOAT32, Array
 from aidge_onnx.ops.window import Window
 
@@ -31,27 +31,6 @@ _MOST_POINTS = 36
 _MOST_WEIGHT_BYTES = 20 << 20
 _BAND_BYTES = 3 << 20
 Grid = dict[tuple[int, ...], Tensor]
-
-
-class Tiling(NamedTuple):
-    """Along one axis. With a dilation, that many tiles are interleaved."""
-
-    outputs: int
-    taps: int
-    dilation: int
-    size: int
-
-    @property
-    def points(self) -> int:
-        return self.outputs + self.taps - 1
-
-    @property
-    def span(self) -> int:
-        return self.outputs * self.dilation
-
-    @property
-    def tiles(self) -> int:
-        return -(-self.size // self.span)
 
 
 def plan(target: Target, x: Tensor, w: Tensor, window: Window) -> tuple[Tiling, ...] | None:
@@ -83,7 +62,8 @@ def plan(target: Target, x: Tensor, w: Tensor, window: Window) -> tuple[Tiling, 
     ]
     best = min(product(*choices), key=cycles, default=None)
     plain = x.shape[0] * math.prod(window.output) * w.size / (2 * target.lanes)
-    return best if best and cycles(best) < 0.85 * plain and plain > 200_000 else None
+    pays = best and cycles(best) < 0.85 * plain and plain > 200_000
+    return best if pays and is_diffuse(constant(w)) else None
 
 
 def convolve(b: Builder, x: Tensor, w: Tensor, window: Window, tilings: Sequence[Tiling]) -> Tensor:
@@ -97,22 +77,26 @@ def convolve(b: Builder, x: Tensor, w: Tensor, window: Window, tilings: Sequence
     )
 
     def parts() -> Iterator[Part]:
-        for band in _bands(tilings, 4 * batch * len(points) * (inputs + outputs)):
-            rows = batch, *(size for t, tiles in zip(tilings, band, strict=True) for size in (len(tiles), t.dilation))
-            every = [range(t.dilation) for t in tilings]
+        require_even_tiles(b, x, w, tilings)
+        bands = list(_bands(tilings, 4 * batch * len(points) * (inputs + outputs)))
+        most = math.prod(_rows(batch, tilings, bands[0]))
+        room = [b.spaced((len(points), most * channels), FLOAT32) for channels in (inputs, outputs)]
+        for band in bands:
+            rows, every = _rows(batch, tilings, band), [range(t.dilation) for t in tilings]
             grid = _along_axes({p: _element(tilings, band, every, p, x) for p in points}, tilings, _evaluate)
-            evaluated, products = (_planes(b, len(points), rows, channels) for channels in (inputs, outputs))
+            evaluated, products = _planes(room[0], *rows, inputs), _planes(room[1], *rows, outputs)
             b.store([(evaluated.at(0, i), grid[p]) for i, p in enumerate(points)])
             left = evaluated.reshaped(len(points), math.prod(rows), 1, inputs)
             sums = dot_last(1, left, kernel.reshaped(len(points), 1, outputs, inputs))
             b.store([(products.reshaped(*sums.shape), sums)])
             yield from _interpolated(products, points, tilings, band)
 
-    return Tensor.deferred((batch, outputs, *window.output), FLOAT32, order, parts)
+    detour = partial(direct_convolution, x, w, window, 1)
+    return Tensor.deferred((batch, outputs, *window.output), FLOAT32, order, parts, detour)
 
 
 def _bands(tilings: Sequence[Tiling], tile_bytes: int) -> Iterator[list[range]]:
-    """Ranges of tiles whose evaluations stay in the cache."""
+    """Ranges of tiles whose evaluations stay in the cache. None is larger than the first."""
     whole = [range(t.tiles) for t in tilings]
     axis = next((axis for axis, tiles in enumerate(whole) if len(tiles) > 1), 0)
     count = min(-(-tile_bytes * math.prod(t.tiles * t.dilation for t in tilings) // _BAND_BYTES), 32)
@@ -121,8 +105,13 @@ def _bands(tilings: Sequence[Tiling], tile_bytes: int) -> Iterator[list[range]]:
         yield [tiles[start : start + step] if i == axis else tiles for i, tiles in enumerate(whole)]
 
 
-def _planes(b: Builder, count: int, rows: Sequence[int], channels: int) -> Tensor:
-    return b.spaced((count, math.prod(rows) * channels), FLOAT32).reshaped(count, *rows, channels)
+def _rows(batch: int, tilings: Sequence[Tiling], band: Sequence[range]) -> tuple[int, ...]:
+    return batch, *(size for t, tiles in zip(tilings, band, strict=True) for size in (len(tiles), t.dilation))
+
+
+def _planes(room: Tensor, *shape: int) -> Tensor:
+    """[point, *shape], at the start of each point's room."""
+    return room.sliced({1: range(math.prod(shape))}).reshaped(room.shape[0], *shape)
 
 
 def _element(
@@ -145,7 +134,7 @@ def _interpolated(
         region = products.sliced(ranges | {2 * i + 3: own for i, own in enumerate(phases)})
         grid = _along_axes({p: region.at(0, i) for i, p in enumerate(points)}, tilings, _interpolate)
         places = product(*map(range, counts))
-        yield [(partial(_element, tilings, tiles, phases, place), apply(_finite, grid[place])) for place in places]
+        yield [(partial(_element, tilings, tiles, phases, place), apply(finite, grid[place])) for place in places]
 
 
 def _alike(t: Tiling, tiles: range) -> list[tuple[range, range, int]]:
@@ -158,11 +147,6 @@ def _alike(t: Tiling, tiles: range) -> list[tuple[range, range, int]]:
         (last, range(longer, t.dilation), count),
     ]
     return [group for group in groups if all(group)]
-
-
-def _finite(x: Reg) -> Reg:
-    x.code.require(abs(x) < math.inf)
-    return x
 
 
 def _along_axes(

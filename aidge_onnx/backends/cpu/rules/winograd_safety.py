@@ -1,0 +1,111 @@
+"""Where Winograd's convolution is harmless.
+
+Each output takes on rounding from its whole tile, where the direct sum rounds only the terms that it reads. So the
+method is as good as long as every output reads terms of about the tile's size. That is asked of the weights once, and
+of the data on each call.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import or_
+from typing import NamedTuple
+
+import numpy as np
+
+from aidge_onnx.backends.cpu.builder import Builder
+from aidge_onnx.backends.cpu.loops.expressions import Reducer
+from aidge_onnx.backends.cpu.loops.reducing import reduce_last
+from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor, apply
+from aidge_onnx.backends.cpu.native.code import Reg
+from aidge_onnx.backends.cpu.native.maths import at_least
+from aidge_onnx.backends.cpu.rules.sliding import channels_last
+from aidge_onnx.core.dtypes import BOOL, Array
+
+_MOST_CONTRAST = 16
+"""How much larger a tile's largest term may be than the largest that one of its outputs reads."""
+_WEAKEST_TAP = 2.0**-6
+_NEGLIGIBLE = 2.0**-10
+_MOST_NEGLIGIBLE = 1 / 3
+_WHOLE_BITS = 12
+_PEAK = Reducer(at_least, lambda dtype: 0)
+
+
+class Tiling(NamedTuple):
+    """Along one axis. With a dilation, that many tiles are interleaved."""
+
+    outputs: int
+    taps: int
+    dilation: int
+    size: int
+
+    @property
+    def points(self) -> int:
+        return self.outputs + self.taps - 1
+
+    @property
+    def span(self) -> int:
+        return self.outputs * self.dilation
+
+    @property
+    def tiles(self) -> int:
+        return -(-self.size // self.span)
+
+
+def is_diffuse(w: Array) -> bool:
+    """Whether each filter spreads over its taps and channels, as trained ones do.
+
+    A filter that is designed, to pick, shift or count, has many zeros or is made of small whole numbers of one unit.
+    Its direct sums are often exact, and what follows may rely on that.
+    """
+    filters, peaks = _filters(w)
+    if not (len(filters) and np.isfinite(peaks).all()):
+        return False
+    units = np.ldexp(filters, _WHOLE_BITS - np.frexp(peaks)[1])
+    return bool(
+        (filters.max(1, keepdims=True) >= peaks * _WEAKEST_TAP).all()
+        and (filters < peaks * _NEGLIGIBLE).mean((1, 2)).max() <= _MOST_NEGLIGIBLE
+        and (units != np.rint(units)).any((1, 2)).all()
+    )
+
+
+def _filters(w: Array) -> tuple[Array, Array]:
+    """The sizes [filter, channel, tap] of the filters that are not all zero, and the largest of each."""
+    sizes = np.abs(w).reshape(*w.shape[:2], -1)
+    peaks = sizes.max((1, 2), keepdims=True)
+    live = peaks.ravel() != 0
+    return sizes[live], peaks[live]
+
+
+def _channel_weights(w: Array) -> Array:
+    filters, peaks = _filters(w)
+    return np.asarray((filters / peaks).mean((0, 2)))
+
+
+def require_even_tiles(b: Builder, x: Tensor, w: Tensor, tilings: Sequence[Tiling]) -> None:
+    """Add loops that fail on an outlier in the padded `x`, or on the edge of a hole, such as a mask leaves."""
+    assert w.weights
+    weighted = x.transposed(channels_last(x.rank)) * Tensor.of(w.weights.then(_channel_weights, shape=x.shape[1:2]))
+    pixels = b.stored(reduce_last(1, _PEAK, apply(abs, weighted)))
+
+    def peaks(outputs: Sequence[int], reach: Sequence[int]) -> Tensor:
+        """[batch, tile, output, phase, tile, ...]: of the pixels within `reach` of each of these outputs."""
+        positions, taps = [Axis(x.shape[0], 0)], []
+        for axis, (t, count, length) in enumerate(zip(tilings, outputs, reach, strict=True), 1):
+            positions += [Axis(t.tiles, axis, t.span), Axis(count, axis, t.dilation), Axis(t.dilation, axis)]
+            taps.append(Axis(length, axis, t.dilation))
+        return reduce_last(len(taps), _PEAK, pixels.view([*positions, *taps]))
+
+    def even(window: Reg, tile: Reg, *beyond: Reg) -> Reg:
+        holds = reduce(or_, beyond, window * _MOST_CONTRAST >= tile)
+        holds.code.require(holds)
+        return holds
+
+    tiles = b.stored(peaks([1] * len(tilings), [t.points for t in tilings]))
+    windows = peaks([t.outputs for t in tilings], [t.taps for t in tilings])
+    beyond = [  # the last tiles reach past the result
+        Tensor.of(np.arange(t.tiles * t.span) >= t.size).reshaped(t.tiles, t.outputs, t.dilation, *[1, 1, 1] * later)
+        for later, t in enumerate(reversed(tilings))
+    ]
+    b.stored(apply(even, windows, tiles, *beyond, dtype=BOOL))
