@@ -34,9 +34,13 @@ def test_mutants_give_a_result_or_an_error():
 def test_the_fuzzer_sees_a_crash_a_hang_and_an_exception():
     code = """
 import os
+from signal import ITIMER_PROF, getitimer, setitimer
 from tests.support.fuzzing import campaign
-campaign.CPU_SECONDS, campaign.trial = 0.2, lambda act, opset: act()
-acts = [os.abort, lambda: sum(range(1 << 60)), lambda: 1 / 0, lambda: bytes(1 << 33), lambda: "ran"]
+campaign.trial = lambda act, opset: act()
+def hang():  # with the clock of this trial alone put forward
+    setitimer(ITIMER_PROF, getitimer(ITIMER_PROF)[0] / 1000)
+    sum(range(1 << 60))
+acts = [os.abort, hang, lambda: 1 / 0, lambda: bytes(1 << 33), lambda: "ran"]
 class Planted(campaign.Campaign):
     __init__, mutant = object.__init__, lambda self, number: (acts[number], None)
 print(*(outcome.split(" in ")[0] for _, outcome in Planted().outcomes(range(5))), sep="|")

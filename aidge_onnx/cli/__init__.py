@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import importlib
-import io
 import os
 import pkgutil
 import sys
@@ -12,8 +11,9 @@ import sys
 import click
 
 from aidge_onnx import __version__
-from aidge_onnx.cli._stopping import enforce_interrupts
+from aidge_onnx.cli._stopping import interruptibly
 from aidge_onnx.core.errors import AidgeError, did_you_mean, printable
+from aidge_onnx.core.streams import guard_streams
 
 DISAGREE, NOT_DONE, INTERRUPTED = 1, 2, 130
 
@@ -70,10 +70,10 @@ def _complain(message: str) -> None:
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # a terminal's code page may lack a name's letters
+    output = guard_streams()
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or onnxruntime reports its use over the network
     gc.set_threshold(20_000)  # importing and loading make many objects that all stay
-    enforce_interrupts(INTERRUPTED)
-    sys.exit(invoke())
+    status = interruptibly(invoke)
+    if output.failure:
+        _complain(f"Cannot write to standard output: {output.failure.strerror}.")
+    sys.exit(status or (NOT_DONE if output.failure else 0))

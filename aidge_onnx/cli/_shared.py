@@ -16,7 +16,7 @@ from aidge_onnx.core.plugins import import_plugin
 
 
 def _import_plugins(context: click.Context, parameter: click.Parameter, plugins: tuple[str, ...]) -> None:
-    for plugin in plugins:
+    for plugin in () if context.resilient_parsing else plugins:
         import_plugin(plugin)
 
 

@@ -1,4 +1,4 @@
-"""Ending a command early: on Ctrl-C, and at --timeout."""
+"""Ending a command early: on Ctrl-C, SIGTERM or SIGHUP, and at --timeout."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Callable
-from contextlib import redirect_stdout
+from collections.abc import Callable, Container
+from contextlib import redirect_stdout, suppress
 from functools import partial, wraps
 from typing import Any
 
@@ -19,23 +19,48 @@ import click
 from aidge_onnx.cli._comparing import timeout_option
 
 _SECONDS_TO_UNWIND = 1.0
+_STOPPING = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+_SIGNALLED = 128
 
 
-def enforce_interrupts(status: int) -> None:
+def interruptibly(run: Callable[[], int]) -> int:
+    """The status of `run`, in which SIGTERM and SIGHUP act as Ctrl-C does. After a signal it is 128 plus its number."""
+    received: list[int] = []
+    running = True
+
+    def interrupt(number: int, frame: object) -> None:
+        received.append(number)
+        if running and len(received) == 1:  # a second one must not break off the clearing up
+            raise KeyboardInterrupt
+
+    numbers = {number for number in _STOPPING if signal.getsignal(number) != signal.SIG_IGN}  # as under nohup
+    _enforce(numbers)
+    try:
+        for number in numbers:
+            signal.signal(number, interrupt)
+        status = run()
+        running = False
+    except KeyboardInterrupt:
+        status = _SIGNALLED + signal.SIGINT
+    return _SIGNALLED + received[0] if received else status
+
+
+def _enforce(numbers: Container[int]) -> None:
     """KeyboardInterrupt waits for native code to return, which may be never, so a thread backs it up."""
     ear, bell = socket.socketpair()
     bell.setblocking(False)
     signal.set_wakeup_fd(bell.detach())
 
     def watch() -> None:
-        while ear.recv(1)[0] != signal.SIGINT:
+        while (number := ear.recv(1)[0]) not in numbers:
             pass
         time.sleep(_SECONDS_TO_UNWIND)
         from aidge_onnx.core.scratch import remove_scratch_folders
 
         remove_scratch_folders()
-        os.write(2, b"\nInterrupted.\n")
-        os._exit(status)
+        with suppress(OSError):
+            os.write(2, b"\nInterrupted.\n")
+        os._exit(_SIGNALLED + number)
 
     threading.Thread(target=watch, daemon=True).start()
 

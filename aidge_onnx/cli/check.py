@@ -1,6 +1,10 @@
 from __future__ import annotations
 
+import os
 import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,13 +15,39 @@ from aidge_onnx.cli import DISAGREE, NOT_DONE
 from aidge_onnx.cli._comparing import atol_option, provider_option, rtol_option, timeout_option
 from aidge_onnx.cli._inputs import input_options
 from aidge_onnx.cli._shared import backend_option, json_option, note, plugin_option, print_json, print_table
+from aidge_onnx.core.errors import InputError
+from aidge_onnx.onnx_io.files import discard, replacing
 
 if TYPE_CHECKING:
     from aidge_onnx.inputs.source import InputSource
-    from aidge_onnx.parity.batch import Job, Row
+    from aidge_onnx.parity.batch import Row
+    from aidge_onnx.parity.report import Report
+    from aidge_onnx.parity.worker import Runner
+
+_UNFINISHED = "The check was interrupted, or its process died."
 
 
-@click.command("check", short_help="Compare models with onnxruntime, node by node.")
+class _Check(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """An earlier run's reports go first, since even a mistyped option or a broken plugin would leave them."""
+        if not ctx.resilient_parsing and not set(ctx.help_option_names).intersection(args):
+            given = self.make_context(ctx.info_name, list(args), resilient_parsing=True, ignore_unknown_options=True)
+            _discard_reports(given.params)
+        return super().parse_args(ctx, args)
+
+
+def _discard_reports(given: dict[str, Any]) -> None:
+    if not given["models"]:  # the model may have slipped into their place
+        return
+    read = [*given["models"], given["against"]]
+    read += [path for file in given["files"] or () for path in (file, file.partition("=")[2])]
+    for report in filter(None, (given["junit"], given["html"])):
+        if os.path.realpath(report) in map(os.path.realpath, filter(None, read)):
+            raise InputError(f"Cannot write {report!r}: the check reads that file. Give the report another name.")
+        discard(report)
+
+
+@click.command("check", cls=_Check, short_help="Compare models with onnxruntime, node by node.")
 @click.argument("models", metavar="MODEL...", nargs=-1, required=True)
 @input_options
 @click.option("--save-inputs", metavar="FILE.npz", help="Write the inputs that were used.")
@@ -65,40 +95,75 @@ def command(
     from aidge_onnx.parity.compare import compare
     from aidge_onnx.parity.worker import within
 
-    jobs = batch.find_jobs(models, inputs)
-    if len(jobs) > 1 or cluster or Path(models[0]).is_dir():
-        if html or options["save_inputs"]:
-            raise click.UsageError("--html and --save-inputs are for one model and one sample, on this machine.")
-        rows = _check_many(jobs, cluster, workers, timeout=timeout or batch.TIMEOUT, **options)
-        _print_many(rows, strict, as_json)
-    else:
-        start = time.monotonic()
-        report = within(timeout, partial(compare, jobs[0].model, jobs[0].inputs, note=note, **options))
-        rows = [batch.Row(jobs[0], time.monotonic() - start, report)]
-        if as_json:
-            print_json(report.to_json())
+    rows = [batch.Row(batch.Job(model, inputs), 0, error=_UNFINISHED) for model in models]
+    with _recording(rows, junit, strict):
+        remarks: list[str] = []
+        jobs = batch.find_jobs(models, inputs, remarks.append)
+        if many := len(jobs) > 1 or cluster or Path(models[0]).is_dir():
+            if html or options["save_inputs"]:
+                raise click.UsageError("--html and --save-inputs are for one model and one sample, on this machine.")
+            for remark in dict.fromkeys(remarks):
+                note(remark)
+            rows[:] = [batch.Row(job, 0, error=_UNFINISHED) for job in jobs]
+            _check_many(rows, cluster, workers, timeout, **options)
         else:
-            click.echo(report.to_text(strict=strict))
-        if html:
-            _write(html, report.to_html(strict=strict).encode())
-    if junit:
-        _write(junit, batch.to_junit(rows, strict=strict))
+            start = time.monotonic()
+            report = within(timeout, partial(compare, models[0], inputs, note=note, **options))
+            rows[:] = [batch.Row(jobs[0], time.monotonic() - start, report)]
+    if many:
+        _print_many(rows, strict, as_json)
+    elif as_json:
+        print_json(report.to_json())
+    else:
+        click.echo(report.to_text(strict=strict))
+    if html:
+        _write(html, report.to_html(strict=strict).encode())
     return DISAGREE if any(row.is_failure(strict) for row in rows) else NOT_DONE * any(row.is_error for row in rows)
 
 
-def _check_many(jobs: list[Job], cluster: str | None, workers: int | None, **options: Any) -> list[Row]:
+@contextmanager
+def _recording(rows: list[Row], junit: str | None, strict: bool) -> Iterator[None]:
+    """Writes the rows as JUnit however the block ends, and before it too, for the sake of a crash or a kill."""
+    from aidge_onnx.parity.batch import to_junit
+
+    def record() -> None:
+        if junit:
+            _write(junit, to_junit(rows, strict=strict))
+
+    record()
+    try:
+        yield
+    except Exception as error:
+        rows[:] = [replace(row, error=str(error) or repr(error)) if row.error == _UNFINISHED else row for row in rows]
+        raise
+    finally:
+        record()
+
+
+def _check_many(
+    rows: list[Row], cluster: str | None, workers: int | None, timeout: float | None, **options: Any
+) -> None:
+    """Replaces each row as its check ends."""
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    from aidge_onnx.parity.batch import check_many, executor_for
+    from aidge_onnx.parity.batch import TIMEOUT, check_many
+    from aidge_onnx.parity.cluster import PATIENCE, on_cluster
+    from aidge_onnx.parity.worker import on_this_machine
+    from aidge_onnx.runtime.scheduler import usable_cores
 
+    runner: Runner[Report] = partial(on_this_machine, at_a_time=workers or usable_cores())
+    if cluster:
+        runner = partial(on_cluster, address=cluster, patience=timeout or PATIENCE, note=note)
     console = Console(stderr=True)
     bar = Progress(
         *Progress.get_default_columns(), MofNCompleteColumn(), console=console, transient=console.is_terminal
     )
-    with executor_for(cluster, workers) as executor, bar:
-        task = bar.add_task("Checking", total=len(jobs))
-        return check_many(jobs, executor, done=lambda row: bar.advance(task), **options)
+    with bar, closing(check_many([row.job for row in rows], runner, timeout or TIMEOUT, **options)) as ended:
+        task = bar.add_task("Checking", total=len(rows))
+        for position, row in ended:
+            rows[position] = row
+            bar.advance(task)
 
 
 def _print_many(rows: list[Row], strict: bool, as_json: bool) -> None:
@@ -114,7 +179,5 @@ def _print_many(rows: list[Row], strict: bool, as_json: bool) -> None:
 
 
 def _write(path: str, content: bytes) -> None:
-    from aidge_onnx.onnx_io.files import replacing
-
     with replacing(path) as file:
         file.write(content)

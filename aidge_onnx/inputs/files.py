@@ -1,13 +1,15 @@
-"""Files of tensors: .npz, .npy, .pb and JSON, and folders of them. Nothing is ever unpickled."""
+"""Files of tensors: .npz, .npy, .pb and JSON. Nothing is ever unpickled."""
 
 from __future__ import annotations
 
 import json
+import math
 import os
-import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any, TypeAlias
@@ -27,40 +29,38 @@ SUFFIXES = ".npz", ".npy", ".pb", ".json"
 Sample: TypeAlias = dict[str | int | None, Any]
 """Data as it was saved: by name, by position among the inputs, or under None if it was saved alone."""
 
-_NUMBERED = re.compile(r"input_(\d+)\.pb")
 _DAMAGE = ValueError, EOFError, RuntimeError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error, DecodeError
 
 
-def find_samples(path: Path, inputs: Sequence[Value]) -> list[Path]:
-    """The files and folders that hold one sample each: `path` itself, or what lies in it."""
-    if not path.is_dir() or _is_sample(path, inputs):
-        return [path]
-    entries = sorted((entry for entry in path.iterdir() if not entry.name.startswith(".")), key=_naturally)
-    found = [entry for entry in entries if (_is_sample(entry, inputs) if entry.is_dir() else _is_data(entry))]
-    found = [entry for entry in found if entry.name.startswith("test_data_set_")] or found
-    if not found:
-        raise InputError(f"The folder {str(path)!r} has no samples: no {', '.join(SUFFIXES)} file or test-data folder.")
-    return found
+class Rounded(float):
+    """A number from a text that looks whole as a float, but is not the one that was written."""
+
+    exact: Decimal
 
 
-def read_sample(path: Path, inputs: Sequence[Value]) -> Sample:
-    """`inputs` are those that need data, in order."""
-    if not path.is_dir():
-        return _read_file(path, inputs[0] if len(inputs) == 1 else None)
-    sample: Sample = {}
-    for file in filter(_is_data, sorted(path.iterdir(), key=_naturally)):
-        if numbered := _NUMBERED.fullmatch(file.name):
-            position = int(numbered[1])
-            ((name, data),) = _read_file(file, inputs[position] if position < len(inputs) else None).items()
-            sample[name or position] = data
-        elif value := next((value for value in inputs if value.name == file.stem), None):
-            sample[value.name] = read_alone(file, value)
-    return sample
+def read_number(text: str) -> float:
+    """The number that a text spells, which is not lost if an integer is wanted."""
+    with suppress(ValueError):
+        return int(text)
+    return _read_float(text)
+
+
+def as_written(number: float) -> float | Decimal:
+    return number.exact if isinstance(number, Rounded) else number
+
+
+def _read_float(text: str) -> float:
+    if math.isinf(number := float(text)):
+        raise ValueError(f"{text:.40} is too large for any type")
+    if number.is_integer() and (exact := Decimal(text)) != Decimal(number):
+        number = Rounded(number)
+        number.exact = exact
+    return number
 
 
 def read_alone(path: Path, value: Value) -> Any:
     """The data for one input, from a file that holds nothing else or that has it by name."""
-    sample = _read_file(path, value)
+    sample = read_file(path, value)
     if len(sample) != 1 and value.name not in sample:
         raise InputError(f"{str(path)!r} holds {len(sample)} arrays, and none of them is named {value.name!r}.")
     return sample.get(value.name, next(iter(sample.values())))
@@ -90,27 +90,13 @@ def _storable(array: Array) -> Array:
     return array.view(f"V{array.itemsize}") if array.dtype.isbuiltin == 2 else array  # bfloat16 and the like
 
 
-def _is_data(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES and path.is_file()
-
-
-def _is_sample(folder: Path, inputs: Sequence[Value]) -> bool:
-    files = list(filter(_is_data, folder.iterdir()))
-    by_name = bool(inputs) and {value.name for value in inputs} <= {file.stem for file in files}
-    numbered = any(_NUMBERED.fullmatch(file.name) for file in files) or folder.name.startswith("test_data_set_")
-    return numbered or (by_name and (len(inputs) > 1 or len(files) == 1))
-
-
-def _naturally(path: Path) -> list[str]:
-    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name)]
-
-
-def _read_file(path: Path, value: Value | None) -> Sample:
+def read_file(path: Path, value: Value | None) -> Sample:
+    """`value` is the input that it is for, if that is known."""
     try:
         with path.open("rb") as file:
             start = file.read(6)
         if path.suffix.lower() == ".json":
-            content = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+            content = json.loads(path.read_bytes(), parse_float=_read_float, object_pairs_hook=_without_repeats)
             return dict(content) if isinstance(content, dict) else {None: content}
         if path.suffix.lower() == ".pb":
             return _read_proto(path.read_bytes(), value)
@@ -121,7 +107,7 @@ def _read_file(path: Path, value: Value | None) -> Sample:
         raise ValueError("it is a pickle" if start.startswith(b"\x80") else f"it is none of {', '.join(SUFFIXES)}")
     except OSError as error:
         raise InputError(f"Cannot read the inputs in {str(path)!r}: {error.strerror or error}.") from error
-    except (*_DAMAGE, AidgeError) as error:
+    except (*_DAMAGE, InvalidOperation, AidgeError) as error:
         cause = str(error).rstrip(".")
         if "pickle" in cause:
             cause = "it holds pickled objects, which could run code. Save plain arrays with np.savez(file, name=array)"
@@ -132,7 +118,7 @@ def _read_npz(path: Path) -> Sample:
     with np.load(path, allow_pickle=False) as archive:
         if any(name.endswith(".pkl") for name in archive.files):  # as torch.save writes them
             raise ValueError("it is a pickle")
-        return dict(archive)
+        return _without_repeats(list(archive.items()))
 
 
 def _read_proto(content: bytes, value: Value | None) -> Sample:
@@ -144,7 +130,8 @@ def _read_proto(content: bytes, value: Value | None) -> Sample:
     return {tensor.name or None: read_tensor(tensor)}
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(content := dict(pairs)) != len(pairs):
+def _without_repeats(pairs: list[tuple[str, Any]]) -> Sample:
+    content: Sample = dict(pairs)
+    if len(content) != len(pairs):
         raise ValueError("it gives a name twice")
     return content

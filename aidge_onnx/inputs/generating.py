@@ -9,12 +9,13 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from aidge_onnx.core.dtypes import BOOL, INTEGERS, NARROW_INTEGERS, STRING, Array, DType, dtype_name
+from aidge_onnx.core.dtypes import BOOL, FLOAT64, INT64, INTEGERS, NARROW_INTEGERS, STRING, Array, DType, dtype_name
 from aidge_onnx.core.errors import InputError
 from aidge_onnx.core.limits import check_size
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.types import Data, OptionalType, SequenceType, TensorType, type_of
-from aidge_onnx.inputs.fitting import Note
+from aidge_onnx.inputs.files import as_written
+from aidge_onnx.inputs.fitting import Note, out_of_range
 from aidge_onnx.inputs.usage import Range, is_mask, suitable_range
 
 LENGTH, IMAGE_SIDE = 32, 224
@@ -38,13 +39,14 @@ def generate(
     feeds = {}
     for value, shape in chosen.items():
         dtype = _tensor_type(value).dtype
-        low, high = ranges.get(value) or (suitable_range(value, length) if value.dtype is not None else (0, 9))
+        has_numbers = value.dtype is not None and dtype != STRING
+        low, high = ranges.get(value) or (suitable_range(value, length) if has_numbers else (0, 9))
         random = np.random.default_rng([seed, zlib.crc32(value.name.encode())])
         mask = value not in ranges and (low, high) == (0, 1) and is_mask(value)
         array = _mask(random, shape, dtype) if mask else _uniform(random, shape, dtype, low, high, value.name)
         type = value.type.element if isinstance(value.type, OptionalType) else value.type
         feeds[value.name] = [array, array.copy()] if isinstance(type, SequenceType) else array
-        note(f"Generated {value.name!r}: {type_of(array)} from {low:g} to {high:g}, seed {seed}.")
+        note(f"Generated {value.name!r}: {type_of(array)} from {_spell(low, high)}, seed {seed}.")
     return feeds
 
 
@@ -86,13 +88,22 @@ def _uniform(
     random: np.random.Generator, shape: Sequence[int], dtype: DType, low: float, high: float, name: str
 ) -> Array:
     check_size(shape, 8)
-    if dtype == STRING:
-        return np.asarray(random.integers(0, 10, shape)).astype(str).astype(STRING)
     with np.errstate(all="ignore"):
-        if dtype in INTEGERS | NARROW_INTEGERS | {BOOL}:
-            ends = [math.ceil(low), math.floor(high)]
-            if ends[0] <= ends[1] and np.array(ends).astype(dtype).tolist() == ends and max(ends) < 2**63:
-                return np.asarray(random.integers(ends[0], ends[1], shape, endpoint=True)).astype(dtype)
-        elif not np.isinf(np.array([low, high, high / 2 - low / 2]).astype(dtype)).any():
+        if dtype in INTEGERS | NARROW_INTEGERS | {BOOL, STRING}:
+            first, last = math.ceil(as_written(low)), math.floor(as_written(high))
+            if first <= last and _holds(INT64 if dtype == STRING else dtype, first, last):
+                numbers = random.integers(first, last, shape, np.uint64 if last >= 2**63 else np.int64, endpoint=True)
+                return np.asarray(numbers).astype(str if dtype == STRING else dtype).astype(dtype)
+        elif not out_of_range(np.array([low, high], FLOAT64), dtype).any() and (
+            low != high or not isinstance(low, int) or _holds(dtype, low)
+        ):
             return np.asarray(random.uniform(low, high, shape)).astype(dtype)
-    raise InputError(f"The input {name!r} is {dtype_name(dtype)}, which cannot hold the range {low:g} to {high:g}.")
+    raise InputError(f"The input {name!r} is {dtype_name(dtype)}, which cannot hold the range {_spell(low, high)}.")
+
+
+def _holds(dtype: DType, *integers: int) -> bool:
+    return all(np.array(n, None if -(2**63) <= n < 2**64 else FLOAT64).astype(dtype).item() == n for n in integers)
+
+
+def _spell(low: float, high: float) -> str:
+    return " to ".join(str(as_written(end)).removesuffix(".0") for end in (low, high))

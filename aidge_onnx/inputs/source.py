@@ -14,8 +14,9 @@ from aidge_onnx.core.errors import InputError
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.types import Data
-from aidge_onnx.inputs.files import Sample, find_samples, read_alone, read_sample
+from aidge_onnx.inputs.files import Sample, read_alone, read_file, read_number
 from aidge_onnx.inputs.fitting import Note, find_input, fit
+from aidge_onnx.inputs.folders import find_samples, note_unread, read_folder
 from aidge_onnx.inputs.generating import generate
 from aidge_onnx.inputs.usage import Range
 from aidge_onnx.runtime.feeds import check_feeds
@@ -38,19 +39,22 @@ class InputSource:
     seed: int = 0
 
     @property
-    def is_folder(self) -> bool:
-        return len(self.files) == 1 and os.path.isdir(self.files[0])  # noqa: PTH112 (as in _read)
+    def folders(self) -> list[Path]:
+        return [Path(file) for file in self.files if os.path.isdir(file)]  # noqa: PTH112 (as in _read)
 
-    def split(self, graph: Graph) -> list[InputSource]:
-        """One source for each sample."""
-        if self.is_folder:
-            found = find_samples(Path(self.files[0]), graph.required_inputs)
-            return [replace(self, files=(str(path),)) for path in found]
-        return [self]
+    def split(self, graph: Graph, note: Note = silent) -> list[InputSource]:
+        """One source for each sample. `note` is told of the data in their folders that none of them reads."""
+        sources = [self]
+        if len(self.files) == len(self.folders) == 1:
+            sources = [replace(self, files=(str(path),)) for path in find_samples(self.folders[0], graph, note)]
+        for source in sources:
+            for folder in source.folders:
+                note_unread(folder, graph, note)
+        return sources
 
     def samples(self, graph: Graph, note: Note = silent) -> Iterator[dict[str, Data]]:
         """Each sample in turn, ready for `forward`. Only the first one's remarks are noted."""
-        sources = self.split(graph)
+        sources = self.split(graph, note)
         for source in sources:
             try:
                 yield source._feeds(graph, note if source is sources[0] else silent)
@@ -59,7 +63,7 @@ class InputSource:
 
     def one(self, graph: Graph, note: Note = silent) -> dict[str, Data]:
         """The only sample, ready for `forward`."""
-        first, *others = self.split(graph)
+        first, *others = self.split(graph, note)
         if others:
             raise InputError(
                 f"{self.files[0]!r} has {len(others) + 1} samples. Choose one, such as {first.files[0]!r}."
@@ -103,8 +107,10 @@ def checked(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Data]:
 
 
 def _read(graph: Graph, file: str) -> Sample:
+    if os.path.isdir(file):  # noqa: PTH112 (as below)
+        return read_folder(Path(file), graph)
     if "=" not in file or os.path.exists(file):  # noqa: PTH110 (Path.exists raises for a name that is too long)
-        return read_sample(Path(file), graph.required_inputs)
+        return read_file(Path(file), graph.required_inputs[0] if len(graph.required_inputs) == 1 else None)
     names = [value.name for value in graph.inputs if file.startswith(f"{value.name}=")]
     value = find_input(graph, max(names, key=len, default=file.partition("=")[0]))
     return {value.name: read_alone(Path(file[len(value.name) + 1 :]), value)}
@@ -113,9 +119,10 @@ def _read(graph: Graph, file: str) -> Sample:
 def _range(graph: Graph, text: str) -> tuple[Value, Range]:
     name, _, numbers = text.rpartition("=")
     try:
-        ends = [float(part) for part in re.split(r"[,:]|\.\.", numbers.strip("[]() "))]
-    except ValueError:
-        ends = []
-    if len(ends) not in (1, 2) or ends[0] > ends[-1] or not math.isfinite(ends[-1] - ends[0]):
+        ends = [read_number(part) for part in re.split(r"[,:]|\.\.", numbers.strip("[]() "))]
+        is_range = len(ends) <= 2 and ends[0] <= ends[-1] and math.isfinite(float(ends[-1]) - float(ends[0]))
+    except (ValueError, ArithmeticError):
+        is_range = False
+    if not is_range:
         raise InputError(f"Cannot read the range {text!r}. Write it like x=0,255 with the least first, or like x=1.")
     return find_input(graph, name or None), (ends[0], ends[-1])

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 from typing import BinaryIO
 
 import numpy as np
+from google.protobuf.message import Message
 from onnx import TensorProto
 
 from aidge_onnx.core.dtypes import STRING, Array, as_dtype
@@ -100,3 +102,16 @@ class DataWriter:
         for key, value in ("location", self.location), ("offset", offset), ("length", self.file.tell() - offset):
             tensor.external_data.add(key=key, value=str(value))
         return True
+
+
+def relocate(message: Message, locations: Mapping[str, str]) -> None:
+    """Make every tensor in a message look for its data under a new name."""
+    if isinstance(message, TensorProto):
+        for entry in message.external_data:
+            if entry.key == "location":
+                entry.value = locations.get(entry.value, entry.value)
+        return
+    for field, content in message.ListFields():
+        if field.message_type:
+            for part in [content] if isinstance(content, Message) else content:
+                relocate(part, locations)

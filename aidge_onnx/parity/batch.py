@@ -1,11 +1,9 @@
-"""Many checks at once: each model and sample in a worker process, handed out by an Executor."""
+"""Many checks at once: each model and sample in a worker process, on this machine or on a cluster."""
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
+from collections.abc import Generator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,13 +11,15 @@ from typing import Any
 from xml.etree import ElementTree
 
 from aidge_onnx.core.errors import AidgeError, InputError, printable
-from aidge_onnx.inputs.source import InputSource
+from aidge_onnx.core.scratch import is_scratch
+from aidge_onnx.inputs.fitting import Note
+from aidge_onnx.inputs.folders import is_test_data, listing
+from aidge_onnx.inputs.source import InputSource, silent
 from aidge_onnx.onnx_io.load import load_onnx
 from aidge_onnx.parity import text
 from aidge_onnx.parity.compare import compare
 from aidge_onnx.parity.report import JSON_VERSION, Report
-from aidge_onnx.parity.worker import Work, stop_workers
-from aidge_onnx.runtime.scheduler import usable_cores
+from aidge_onnx.parity.worker import Runner, Work
 
 TIMEOUT = 600.0
 
@@ -63,84 +63,54 @@ class Row:
         return (f"first at {fault.label} ({fault.op_type}); " if fault else "") + text.tally(self.report)
 
 
-def find_jobs(paths: Sequence[str], inputs: InputSource) -> list[Job]:
+def find_jobs(paths: Sequence[str], inputs: InputSource, note: Note = silent) -> list[Job]:
     """A job for each model and sample. A folder stands for the .onnx files in it, at any depth."""
     jobs = []
     for path in paths:
         if not Path(path).is_dir():
-            jobs += _samples(path, inputs)
+            jobs += _samples(path, inputs, note)
             continue
-        if not (models := sorted(file for file in Path(path).rglob("*.onnx") if file.is_file())):
+        if not (models := _models(Path(path))):
             raise InputError(f"{path!r} is a folder with no .onnx file in it. Give a model, or a folder of models.")
-        jobs += [job for model in models for job in _samples(str(model), _own_inputs(model, inputs))]
+        for model in models:
+            jobs += [job for source in _own_inputs(model, inputs) for job in _samples(str(model), source, note)]
     return jobs
 
 
-def _own_inputs(model: Path, inputs: InputSource) -> InputSource:
+def _models(folder: Path) -> list[Path]:
+    """A broken link counts, so that it gets a row."""
+    named = (path for path in folder.rglob("*") if path.suffix.lower() == ".onnx")
+    return sorted(p for p in named if (p.is_file() or not p.exists()) and not is_scratch(p.relative_to(folder)))
+
+
+def _own_inputs(model: Path, inputs: InputSource) -> list[InputSource]:
     """A `model.onnx` may have its data beside it, as in ONNX's test-data layout."""
     if model.name != "model.onnx" or inputs.files or inputs.shapes or inputs.ranges:
-        return inputs
-    if (file := model.with_name("inputs.npz")).is_file():
-        return replace(inputs, files=(str(file),))
-    return replace(inputs, files=(str(model.parent),)) if model.with_name("test_data_set_0").is_dir() else inputs
+        return [inputs]
+    found = [*model.parent.glob("inputs.npz"), *filter(is_test_data, listing(model.parent))]
+    return [replace(inputs, files=(str(path),)) for path in found] or [inputs]
 
 
-def _samples(model: str, inputs: InputSource) -> list[Job]:
+def _samples(model: str, inputs: InputSource, note: Note) -> list[Job]:
     try:
-        sources = inputs.split(load_onnx(model)) if inputs.is_folder else [inputs]
+        sources = inputs.split(load_onnx(model), note) if inputs.folders else [inputs]
     except AidgeError:  # the job will meet it again, and report it in its row
         sources = [inputs]
     return [Job(model, source) for source in sources]
 
 
-@contextmanager
-def executor_for(cluster: str | None, workers: int | None = None) -> Iterator[Executor]:
-    """This machine's, or that of the Dask cluster at an address, whose workers must see the same files."""
-    if cluster is None:
-        with ThreadPoolExecutor(workers or usable_cores()) as executor:  # each thread only waits for its process
-            yield executor
-        return
-    try:
-        from distributed import Client
-    except ImportError as error:
-        raise InputError("--cluster needs Dask. Install this package with its extra, [dask].") from error
-    try:
-        client = Client(cluster, timeout=5, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot reach a Dask scheduler at {cluster!r}: {error}") from error
-    with client:
-        yield client.get_executor(pure=False)
-
-
 def check_many(
-    jobs: Sequence[Job],
-    executor: Executor,
-    *,
-    timeout: float = TIMEOUT,
-    done: Callable[[Row], object] = lambda row: None,
-    **options: Any,
-) -> list[Row]:
-    """A row for each job, in their order. `options` are those of `compare`, and `done` is told of each row."""
-    works = [Work(partial(compare, job.model, job.inputs, **options), timeout) for job in jobs]
-    futures = [executor.submit(attempt, job, work) for job, work in zip(jobs, works, strict=True)]
-    try:
-        for future in as_completed(futures):
-            done(future.result())
-    except BaseException:
-        for future in futures:
-            future.cancel()
-        stop_workers()
-        raise
-    return [future.result() for future in futures]
-
-
-def attempt(job: Job, work: Work[Report]) -> Row:
-    start = time.monotonic()
-    try:
-        report = work.in_worker()
-    except AidgeError as error:
-        return Row(job, time.monotonic() - start, error=str(error))
-    return Row(job, time.monotonic() - start, report)
+    jobs: Sequence[Job], runner: Runner[Report], timeout: float, **options: Any
+) -> Generator[tuple[int, Row]]:
+    """Each job's position and row, as it ends. `options` are those of `compare`. Closing it stops the others."""
+    works = [Work.of(partial(compare, job.model, job.inputs, **options), timeout) for job in jobs]
+    with closing(runner(works)) as outcomes:
+        for position, outcome in outcomes:
+            try:
+                row = Row(jobs[position], outcome.seconds, outcome.result())
+            except AidgeError as error:
+                row = Row(jobs[position], outcome.seconds, error=str(error))
+            yield position, row
 
 
 def to_json(rows: Sequence[Row], *, strict: bool = False) -> dict[str, Any]:

@@ -47,10 +47,9 @@ class Case:
         try:
             folder.parent.mkdir(parents=True, exist_ok=True)
             with scratch_folder(folder.parent) as private:
-                self._write(private)
-                folder.mkdir(exist_ok=True)
-                for entry in private.iterdir():
-                    entry.rename(folder / entry.name)
+                (case := private / "case").mkdir()
+                self._write(case)
+                _move(case, folder)
         except OSError as error:
             raise InputError(f"Cannot write {str(folder)!r}: {error.strerror or error}.") from error
 
@@ -72,6 +71,15 @@ class Case:
 def require_unused(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{str(folder)!r} exists and is not an empty folder. Remove it, or give another name.")
+
+
+def _move(case: Path, folder: Path) -> None:
+    if not folder.exists():
+        case.rename(folder)
+        return
+    # The folder stays, since a shell may be in it. The model comes last, so that it is never there without its data.
+    for entry in sorted(case.iterdir(), key=lambda entry: entry.suffix == ".onnx"):
+        entry.rename(folder / entry.name)
 
 
 def _serialized(name: str, data: Data) -> bytes:

@@ -15,6 +15,9 @@ import pytest
 import aidge_onnx as ax
 from aidge_onnx import cli
 from aidge_onnx.core import plugins
+from aidge_onnx.core.scratch import scratch_folder
+from aidge_onnx.inputs.source import InputSource
+from aidge_onnx.parity.batch import find_jobs
 from tests.support.faults import WRONG_SLOPE, chain
 from tests.support.models import assert_same, parse, run_ort
 
@@ -122,14 +125,58 @@ def test_in_a_folder_of_models_a_crash_costs_one_row(command):
     assert "crashed (exit status 9)" in cases[0][0].get("message")
 
 
-def test_a_folder_of_samples_on_a_dask_cluster(command):
-    distributed = pytest.importorskip("distributed")
-    Path("samples").mkdir()
-    np.save("samples/bright.npy", np.full((1, 64), 200, np.uint8))
-    np.save("samples/dark.npy", np.full((1, 64), 120, np.uint8))
-    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
-    with distributed.LocalCluster(n_workers=1, threads_per_worker=2, processes=False, **local) as cluster:
-        line = "check chain.onnx --inputs samples --backend reference --plugin wrong_reference.py --json --cluster"
-        status, out, _ = command(f"{line} {cluster.scheduler_address}")
-        assert sum(worker.state.executed_count for worker in cluster.workers.values()) == 2
-    assert status == 1 and [check["status"] for check in json.loads(out)["checks"]] == ["PASS", "FAULT"]
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("missing.onnx", "Cannot read 'missing.onnx'"),
+        ("empty", "no .onnx file"),
+        ("chain.onnx --inputs missing.npz", "missing.npz"),
+        ("chain.onnx --timeout 1e-9", "did not end within"),
+        ("chain.onnx chain.onnx", "for one model"),
+        ("chain.onnx --plugin missing.py", None),
+        ("chain.onnx --seed many", None),
+        ("chain.onnx --no-such-option", None),
+    ],
+)
+def test_an_error_leaves_no_earlier_report(command, line, message):
+    Path("empty").mkdir()
+    for report in "r.xml", "r.html":
+        Path(report).write_text("passed")
+    assert command(f"check {line} --junit r.xml --html r.html")[0] == 2 and not Path("r.html").exists()
+    if message:
+        assert message in ElementTree.parse("r.xml").find("testsuite/testcase/error").get("message")
+    else:
+        assert not Path("r.xml").exists()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--html in.json",
+        "in.json --junit in.json",
+        "chain.onnx --inputs x=in.json --html ./in.json",
+        "chain.onnx --html chain.onnx",
+        "chain.onnx --junit in.json --help",
+    ],
+)
+def test_a_slip_with_a_report_costs_no_file(command, line):
+    Path("in.json").write_text("[1]")
+    assert command(f"check {line}")[0] == (0 if "--help" in line else 2)
+    assert Path("in.json").read_text() == "[1]" and onnx.load("chain.onnx") == chain()
+
+
+def test_a_folder_stands_for_all_its_models_and_data_but_not_for_what_a_kill_left(command):
+    for folder in "zoo/case/test_data_set_1", "zoo/.hidden":
+        Path(folder).mkdir(parents=True)
+    np.savez("zoo/case/inputs.npz")
+    Path("zoo/broken.onnx").symlink_to("nowhere")
+    with scratch_folder(Path("zoo")) as private:
+        for model in "zoo/case/model.onnx", "zoo/.hidden/A.ONNX", private / "half.onnx":
+            shutil.copy("chain.onnx", model)
+        jobs = find_jobs(["zoo"], InputSource())
+    assert [(Path(job.model).name, Path(job.sample).name) for job in jobs] == [
+        ("A.ONNX", "generated"),
+        ("broken.onnx", "generated"),
+        ("model.onnx", "inputs.npz"),
+        ("model.onnx", "test_data_set_1"),
+    ]

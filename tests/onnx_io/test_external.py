@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import ml_dtypes
@@ -8,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import aidge_onnx as ax
 from aidge_onnx.onnx_io import export
-from tests.support.models import parse, run_ort
+from tests.support.models import parse, run, run_ort
 
 W = np.arange(512, dtype=np.float32)
 
@@ -154,6 +155,63 @@ def test_a_failed_export_leaves_the_earlier_files(step, tmp_path, monkeypatch):
     with pytest.raises(ax.AidgeError, match="No space left"):
         ax.export_onnx(ax.load_onnx(model(-W)), tmp_path / "m.onnx", external_data=True)
     assert contents(tmp_path) == before
+
+
+def answers(path):
+    """By us, by onnxruntime, and by onnxruntime after onnx has read the data."""
+    x = {"x": np.ones(512, np.float32)}
+    return {tuple(y) for y in (*run(path, x), *run_ort(path, x), *run_ort(onnx.load(path), x))}
+
+
+def watch_each_change(monkeypatch, before_it):
+    for name in "replace", "unlink":
+        real = getattr(Path, name)
+        monkeypatch.setattr(Path, name, lambda *a, real=real, **k: (before_it(), real(*a, **k))[1])
+
+
+@pytest.fixture
+def pair(tmp_path):
+    """A model with external data, and another graph that was made from it and differs in nodes and weights."""
+    (folder := tmp_path / "out").mkdir()
+    ax.export_onnx(ax.load_onnx(model()), path := folder / "m.onnx", external_data=True)
+    graph = ax.load_onnx(path)
+    graph.set_weight("w", 3 * W)
+    graph.add_output(graph.add(ax.ops.Neg(), graph.outputs[0]))
+    return path, graph.extract(None, [graph.outputs[1].name])
+
+
+def test_a_kill_at_any_moment_leaves_the_old_pair_or_the_new(pair, tmp_path, monkeypatch):
+    path, graph = pair
+    moments = []  # what a kill would leave, once the hidden folder has been thrown away
+
+    def snapshot():
+        copy = tmp_path / str(len(moments))
+        moments.append(shutil.copytree(path.parent, copy, ignore=shutil.ignore_patterns(".*")) / path.name)
+        assert all(file.stat().st_nlink == 1 for file in path.parent.glob("*.data"))  # or onnx would refuse it
+
+    with monkeypatch.context() as patch:
+        watch_each_change(patch, snapshot)
+        ax.export_onnx(graph, path, external_data=True)
+    old, new = {tuple(1 + W)}, {tuple(-1 - 3 * W)}
+    seen = [answers(moment) for moment in (*moments, path)]
+    assert len(seen) > 3 and seen[0] == old and seen[-1] == new and all(each in (old, new) for each in seen)
+    assert contents(path.parent).keys() == {"m.onnx", "m.onnx.data"}
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(5, "Input/output error")])
+@pytest.mark.parametrize("step", range(5))
+def test_a_failure_at_any_rename_puts_the_old_pair_back(pair, step, error, monkeypatch):
+    path, graph = pair
+    before, steps = contents(path.parent), iter(range(100))
+
+    def fail():
+        if next(steps) == step:
+            raise error
+
+    watch_each_change(monkeypatch, fail)
+    with pytest.raises((KeyboardInterrupt, ax.AidgeError)):
+        ax.export_onnx(graph, path, external_data=True)
+    assert contents(path.parent) == before
 
 
 def test_what_cannot_be_written(tmp_path):
