@@ -28,7 +28,7 @@ def on_cluster(
                 left.remove(position)
                 yield position, outcome
         except Exception as error:  # which one Dask raises depends on the moment at which the connection broke
-            cause = error if isinstance(error, AidgeError) else f"was lost ({_describe(error)})"
+            cause = error if isinstance(error, AidgeError) else f"was lost ({type(error).__name__})"
             failure = AidgeError(f"The Dask scheduler at {address!r} {cause}.")
             yield from ((position, Outcome.failure(failure)) for position in sorted(left))
 
@@ -74,7 +74,8 @@ def _outcomes(
 
 def _outcome(future: Any) -> Outcome[T]:
     if future.status == "error":
-        return Outcome.failure(AidgeError(f"The cluster could not run it: {_describe(future.exception())}."))
+        error = future.exception()
+        return Outcome.failure(AidgeError(f"The cluster could not run it: {type(error).__name__}: {error}"))
     outcome: Outcome[T] = future.client.sync(_fetch, future, callback_timeout=PATIENCE)
     return outcome
 
@@ -84,14 +85,10 @@ async def _fetch(future: Any) -> Any:
     return await future
 
 
-def _describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".rstrip(".: ")
-
-
 def _attempt(work: Work[T]) -> Outcome[T]:
     """Runs on the cluster. Dask only marks a running task as cancelled, and leaves it to the task to stop."""
     from distributed import Status, get_worker
 
     worker = get_worker()
     task = worker.state.tasks[worker.get_current_task()]
-    return work.in_worker(lambda: task.state == "cancelled" or worker.status is Status.closed)
+    return work.in_worker(lambda: task.state == "cancelled" or worker.status in (Status.closing, Status.closed))

@@ -33,6 +33,7 @@ def stall(op, x):
     os.rename("next", "stalled")
     threading.Event().wait()
 """
+HUNG = 300  # seconds; it only keeps a failure from lasting for ever
 ENVIRONMENT = {"PYTHONPATH": str(Path(ax.__file__).parents[1])}
 
 
@@ -83,6 +84,7 @@ def stalled(process):
         assert process.poll() is None, process.communicate()
         time.sleep(0.05)
     number, no_telemetry = Path("stalled").read_text().split()
+    Path("stalled").unlink()
     assert no_telemetry == "1"
     return psutil.Process(int(number))
 
@@ -104,20 +106,17 @@ def test_it_waits_for_a_worker_but_not_for_ever(cluster, check):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it sends a signal")
-def test_stopping_the_command_stops_its_jobs(cluster, check):
+def test_jobs_end_with_the_command_and_with_the_scheduler(cluster, check):
     cluster.ask("cluster.scale(1)")
-    process = check("chain.onnx chain.onnx --backend stalling --plugin stall.py --timeout 1e6")
-    job = stalled(process)
+    line = "chain.onnx chain.onnx --backend stalling --plugin stall.py --timeout 1e6 --junit r.xml"
+    job = stalled(process := check(line))
     process.terminate()
     assert "Traceback" not in process.communicate()[1] and process.returncode == 128 + signal.SIGTERM
-    job.wait()
+    job.wait(HUNG)
 
-
-def test_a_lost_scheduler_gives_a_table_of_errors(cluster, check):
-    cluster.ask("cluster.scale(1)")
-    process = check("chain.onnx chain.onnx --backend stalling --plugin stall.py --timeout 1e6 --junit r.xml")
-    stalled(process)
-    cluster.process.kill()
+    job = stalled(process := check(line))
+    cluster.ask("cluster.sync(cluster.scheduler.close)")
     out, err = process.communicate()
     assert process.returncode == 2 and "2 could not be done" in out and "bug" not in err and "Traceback" not in err
     assert "was lost" in ElementTree.parse("r.xml").findall("testsuite/testcase/error")[1].get("message")
+    job.wait(HUNG)

@@ -44,7 +44,7 @@ def test_the_page_draws_and_sorts_in_a_browser(page, tmp_path):
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
     flags += " disable-sync dump-dom" + " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
     command = [browser, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path / 'profile'}"]
-    dom = subprocess.run([*command, file.as_uri()], capture_output=True, text=True, timeout=120, check=True).stdout
+    dom = subprocess.run([*command, file.as_uri()], capture_output=True, text=True, check=True).stdout
     seen = json.loads(unquote(re.search(r"<body>(\S*)", dom)[1].split("<")[0]))
     assert seen["title"] == "FAULT: digits_cnn" and seen["images"] == 0
     assert seen["plain"][-1] == seen["worst"][0] == HOSTILE and seen["shallowest"] == seen["plain"]

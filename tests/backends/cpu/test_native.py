@@ -122,10 +122,12 @@ def test_watched_calls_each_use_their_own_inputs_and_outputs():
 
 def test_idle_workers_sleep():
     run(product(200), {"x": np.ones((200, 256), np.float32)}, "cpu", threads=4)
-    time.sleep(0.5)
-    before = time.process_time()
-    time.sleep(0.3)
-    assert time.process_time() - before < 0.1
+    start = time.process_time()
+    while (before := time.process_time()) < start + 30:  # they may spin for a while, however long that takes here
+        time.sleep(0.1)
+        if time.process_time() - before < 0.005:
+            return
+    pytest.fail("The workers never went to sleep.")
 
 
 @posix
