@@ -147,10 +147,10 @@ def _check_many(
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
+    from aidge_onnx.core.cores import usable_cores
     from aidge_onnx.parity.batch import TIMEOUT, check_many
     from aidge_onnx.parity.cluster import PATIENCE, on_cluster
     from aidge_onnx.parity.worker import on_this_machine
-    from aidge_onnx.runtime.scheduler import usable_cores
 
     runner: Runner[Report] = partial(on_this_machine, at_a_time=workers or usable_cores())
     if cluster:

@@ -11,6 +11,7 @@ from functools import partial
 from aidge_onnx.backends.lowering import Options
 from aidge_onnx.backends.registry import FORWARD, key_of
 from aidge_onnx.backends.steps import Step, Watch
+from aidge_onnx.core.cores import usable_cores
 from aidge_onnx.core.errors import AidgeError, NodeError
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
@@ -25,7 +26,7 @@ from aidge_onnx.parity.results import Finding, Verdict
 from aidge_onnx.parity.trace import Trace
 from aidge_onnx.runtime.executor import Executor
 from aidge_onnx.runtime.ledger import Ledger
-from aidge_onnx.runtime.scheduler import Scheduler, usable_cores, watched
+from aidge_onnx.runtime.scheduler import Scheduler, watched
 from aidge_onnx.runtime.specialise import State
 from aidge_onnx.runtime.support import backend_for
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from aidge_onnx.backends.lowering import Options
 from aidge_onnx.backends.registry import load_backend
 from aidge_onnx.backends.steps import Watch
+from aidge_onnx.core.cores import usable_cores
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.errors import InputError
 from aidge_onnx.core.graph import Graph
@@ -169,10 +169,6 @@ def watched(scheduler: Scheduler, inputs: Mapping[str, Any], watch: Watch) -> di
 
 def options_of(scheduler: Scheduler) -> Options:
     return scheduler._options
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _outputs(executor: Executor, state: State, watch: Watch | None) -> dict[str, Data]:
