@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from aidge_onnx.backends.cpu.loops.expressions import Expr, Load, Parts, loads, rewrite
@@ -25,14 +26,21 @@ Stores = Sequence[tuple[Tensor, Tensor]]
 """Pairs of a place and its content, all of one shape."""
 
 
-class Declined(ValueError):
-    """A rule leaves this node to its registered kernel. So does any ValueError: that kernel words the complaint."""
+class Declined(Exception):
+    """A rule leaves this node to its registered kernel."""
 
 
 def constant(x: Tensor) -> Array:
     if (weights := x.weights) is None:
         raise Declined
     return weights.compute()
+
+
+def single(x: Tensor) -> Tensor:
+    """An operand that must hold one element."""
+    if x.size != 1:
+        raise Declined
+    return x
 
 
 class Builder:
@@ -45,6 +53,23 @@ class Builder:
         self._tensors: dict[Value, Tensor] = {}
         self._values: dict[Tensor, Value] = {}
         self._launches: list[Launch] = []
+        self._completed: list[tuple[Value, Tensor, Sequence[Node]]] = []
+        """The values that were stored for this node, as they were before."""
+
+    @contextmanager
+    def attempting(self, node: Node) -> Iterator[None]:
+        """If the node is declined, what was stored for it is taken back."""
+        self.node, self._completed = node, []
+        steps, launches = len(self.lowering.steps), list(self._launches)
+        try:
+            yield
+        except Declined:
+            del self.lowering.steps[steps:]
+            self._launches = launches
+            for value, x, nodes in self._completed:
+                self._tensors[value], self.unstored[value] = x, nodes
+                del self.lowering.layouts[value]
+            raise
 
     @property
     def wants_more(self) -> bool:
@@ -77,7 +102,9 @@ class Builder:
         """The value now lies at `x`. All launches since the last value form its step."""
         assert x.memory and isinstance(x.memory.source, Value)
         self.lowering.layouts[value] = Layout(x.memory.source, x.shape, x.memory.strides, x.memory.offset)
-        self._tensors[value], nodes = x, self.unstored.pop(value)
+        nodes = self.unstored.pop(value)
+        self._completed.append((value, self._tensors[value], nodes))
+        self._tensors[value] = x
         name = "+".join(node.op_type for node in nodes)
         launches, self._launches = self._launches, []
         if not launches:

@@ -7,10 +7,12 @@ import os
 from aidge_onnx.backends.cpu import rules  # noqa: F401
 from aidge_onnx.backends.cpu.builder import Builder, Declined
 from aidge_onnx.backends.cpu.loops.tensor import Tensor
+from aidge_onnx.backends.cpu.native.jit import may_execute
 from aidge_onnx.backends.cpu.native.target import current
 from aidge_onnx.backends.cpu.rulebook import RULES, Rule
 from aidge_onnx.backends.layout import is_plannable
 from aidge_onnx.backends.lowering import Lowering
+from aidge_onnx.core.errors import NodeError
 from aidge_onnx.core.node import Node, Value
 
 _MOST_FUSED = 32
@@ -19,7 +21,7 @@ _MOST_FUSED = 32
 class CpuCompiler:
     def claims(self, node: Node) -> bool:
         rule = RULES.get(type(node.op))
-        return rule is not None and rule.takes(node, current())
+        return rule is not None and may_execute() and rule.takes(node, current())
 
     def lower(self, lowering: Lowering, backend: str) -> None:
         nodes = lowering.graph.nodes
@@ -65,22 +67,32 @@ def _computed_once(nodes: tuple[Node, ...], claimed: dict[Node, Rule]) -> set[Va
 
 
 def _apply(rule: Rule, node: Node, builder: Builder) -> bool:
-    builder.node = node
-    if rule.elementwise:
-        _store_what_cannot_fuse(node, builder)
-    inputs = [builder.tensor(value) if value else None for value in node.inputs]
+    """False if the rule declines, and then nothing has changed."""
     try:
-        found = rule.function(builder, node.op, *inputs)
-        offered = found if isinstance(found, tuple) else (found,)
-        results = {value: x for value, x in zip(node.outputs, offered, strict=False) if value and value.is_used}
-        if [x.shape for x in results.values()] != [value.shape for value in node.results if value.is_used]:
-            raise Declined
-    except ValueError:
+        with builder.attempting(node):
+            results = _results(rule, node, builder)
+    except Declined:
         return False
+    except ValueError as error:
+        raise NodeError.at(node, error) from error
     fused = [earlier for value in node.reads() for earlier in builder.unstored.get(value, ())]
     for value, x in results.items():
         builder.define(value, x.cast(value.tensor.dtype), list(dict.fromkeys([*fused, node])))
     return True
+
+
+def _results(rule: Rule, node: Node, builder: Builder) -> dict[Value, Tensor]:
+    if rule.elementwise:
+        _store_what_cannot_fuse(node, builder)
+    found = rule.function(builder, node.op, *(builder.tensor(value) if value else None for value in node.inputs))
+    offered = found if isinstance(found, tuple) else (found,)
+    results = {value: x for value, x in zip(node.outputs, offered, strict=False) if value and value.is_used}
+    if len(results) < sum(value.is_used for value in node.results):
+        raise Declined
+    for value, x in results.items():
+        if x.shape != value.shape:
+            raise ValueError(f"its generated code gives the shape {list(x.shape)} where {value.type} is expected")
+    return results
 
 
 def _store_what_cannot_fuse(node: Node, builder: Builder) -> None:

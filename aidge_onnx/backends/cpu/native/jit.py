@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import threading
+import warnings
 import weakref
 from collections import deque
 from functools import cache as memoised
@@ -34,6 +35,22 @@ _alive: weakref.WeakValueDictionary[str, Library] = weakref.WeakValueDictionary(
 _recent: deque[Library] = deque(maxlen=_KEPT)
 if hasattr(os, "register_at_fork"):  # a child must not inherit a compilation that is half done
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+@memoised
+def may_execute() -> bool:
+    """Whether the system lets this process run code that it has generated. If not, it says so once."""
+    try:
+        llvm.check_jit_execution()
+    except OSError:
+        warnings.warn(
+            "This system denies executable memory, as systemd's MemoryDenyWriteExecute and SELinux can. "
+            "So the backend 'cpu' runs every node on 'reference', which is much slower.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+        return False
+    return True
 
 
 def library(text: str, target: Target) -> Library:

@@ -10,7 +10,7 @@ from typing import Any
 import ml_dtypes
 
 from aidge_onnx import ops
-from aidge_onnx.backends.cpu.builder import Builder, Declined, constant
+from aidge_onnx.backends.cpu.builder import Builder, Declined, constant, single
 from aidge_onnx.backends.cpu.loops.tensor import Tensor, apply
 from aidge_onnx.backends.cpu.native import maths as m
 from aidge_onnx.backends.cpu.native.casts import is_castable
@@ -146,17 +146,17 @@ def clip(b: Builder, op: Any, x: Tensor, low: Tensor | None = None, high: Tensor
         (high, limits.max, m.at_most, m.minimum),
     ):
         if bound is None or bound.weights:
-            number = limit if bound is None else constant(bound).item()
+            number = limit if bound is None else constant(single(bound)).item()
             if math.isnan(number):
                 raise Declined
             x = apply(lambda x, limited=by_number, number=number: limited(x, number), x)
         else:
-            x = apply(by_tensor, x, b.viewable(bound).reshaped())
+            x = apply(by_tensor, x, b.viewable(single(bound)).reshaped())
     return x
 
 
 @rule(ops.Pow, dtypes=FLOATS, elementwise=True)
 def power(b: Builder, op: Any, x: Tensor, exponent: Tensor) -> Tensor:
-    if op.axis is not None or (function := _POWERS.get(float(constant(exponent).item()))) is None:
+    if op.axis is not None or (function := _POWERS.get(float(constant(single(exponent)).item()))) is None:
         raise Declined
     return apply(function, x.broadcast(b.result.dims))

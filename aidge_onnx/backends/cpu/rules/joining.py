@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate
 
-from aidge_onnx.backends.cpu.builder import Builder, Declined, constant
+from aidge_onnx.backends.cpu.builder import Builder, Declined, constant, single
 from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor, filled
 from aidge_onnx.backends.cpu.rulebook import MOVABLE, rule
 from aidge_onnx.ops.axes import axis_of
@@ -51,7 +51,7 @@ def pad(
     if not any(map(any, amounts)):
         return x
     if op.mode == "constant":
-        return padded(b, x, amounts, b.stored(value).reshaped() if value else filled(0, x.dtype), x.order)
+        return padded(b, x, amounts, b.stored(single(value)).reshaped() if value else filled(0, x.dtype), x.order)
     if any(max(pair) >= size for size, pair in zip(x.shape, amounts, strict=True) if op.mode != "edge"):
         raise Declined
     whole, inside = _framed(b, x, amounts, x, x.order)
