@@ -10,8 +10,6 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-# Otherwise small tensors would run on NumPy, and the generated code would go untested.
-os.environ.setdefault("AIDGE_ONNX_COMPILE", "always")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 

@@ -4,6 +4,7 @@ import pytest
 import aidge_onnx as ax
 from aidge_onnx import ops
 from aidge_onnx.backends.cpu.rules import winograd
+from tests.support.guard_pages import needs_guard_pages, run_fenced
 from tests.support.models import assert_same, one_node, run
 from tests.support.native import steps
 
@@ -30,6 +31,7 @@ def tilings(monkeypatch):
     return chosen
 
 
+@needs_guard_pages
 @pytest.mark.parametrize(
     ("shape", "filters", "kernel", "attributes"),
     [
@@ -44,7 +46,8 @@ def test_winograd_agrees_with_the_plain_sum(shape, filters, kernel, attributes, 
     monkeypatch.setattr(winograd, "direct_convolution", lambda *_: [])  # so a needless detour computes nothing
     monkeypatch.setattr(winograd, "_BAND_BYTES", 500_000)
     graph, feeds = layer(shape, filters, kernel, **attributes)
-    assert_same(run(graph, feeds, "cpu", threads=2), run(graph, feeds), rtol=1e-5, atol=3e-5)
+    for at_end in False, True:
+        assert_same([*run_fenced(graph, feeds, at_end, threads=2).values()], run(graph, feeds), rtol=1e-5, atol=3e-5)
     assert tilings
 
 

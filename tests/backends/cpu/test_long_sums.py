@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+import aidge_onnx as ax
+from tests.support.guard_pages import needs_guard_pages, run_fenced
 from tests.support.models import assert_same, one_node, run
 
 LENGTH = 200_003
@@ -30,9 +32,10 @@ def test_equal_terms_do_not_drift(name, target):
     assert_same(ours, exact.astype(np.float32), rtol=4e-6 if len(inputs) > 1 else 6e-7)
 
 
+@needs_guard_pages
 @pytest.mark.parametrize("name", SUMS)
 def test_every_term_counts_once(name):
     op_type, shapes, attributes = SUMS[name]
     whole = [np.random.default_rng(0).integers(-3, 4, shape).astype(np.float32) for shape in shapes]
     model, feeds = one_node(op_type, whole, 12, **attributes)
-    assert_same(run(model, feeds, "cpu"), run(model, feeds), rtol=2e-7)
+    assert_same([*run_fenced(ax.load_onnx(model), feeds, at_end=True).values()], run(model, feeds), rtol=2e-7)

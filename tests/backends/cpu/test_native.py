@@ -95,13 +95,38 @@ def product(rows):
     return graph
 
 
-def test_lengths_that_keep_changing_are_not_compiled_for(compilations, monkeypatch):
-    monkeypatch.delenv("AIDGE_ONNX_COMPILE")
+def test_lengths_that_keep_changing_are_not_compiled_for(compilations):
     scheduler = ax.Scheduler(product("length"), threads=1)
     for length in range(20, 50):
         scheduler.forward({"x": np.ones((length, 256), np.float32)})
     assert len([text for text in compilations if "%arguments" in text]) == 2
     assert scheduler.profile({"x": np.ones((49, 256), np.float32)}).steps[0].backend == "cpu"
+
+
+def test_every_length_is_compiled_for_on_request(compilations, monkeypatch):
+    monkeypatch.setenv("AIDGE_ONNX_COMPILE", "always")
+    scheduler = ax.Scheduler(product("length"), threads=1)
+    for length in range(20, 25):
+        scheduler.forward({"x": np.ones((length, 256), np.float32)})
+    assert len([text for text in compilations if "%arguments" in text]) == 5
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux's memory-deny-write-execute")
+def test_without_executable_memory_it_says_so_and_runs_on_reference():
+    code = """
+import ctypes, sys, numpy as np, aidge_onnx as ax
+PR_SET_MDWE, REFUSE_EXEC_GAIN = 65, 1
+if ctypes.CDLL(None).prctl(PR_SET_MDWE, REFUSE_EXEC_GAIN, 0, 0, 0):
+    sys.exit(77)
+scheduler = ax.Scheduler(ax.sequential([ax.ReLU()], shape=[2]))
+feeds = {"input": np.float32([-1, 2])}
+print(scheduler.forward(feeds)["output"], scheduler.profile(feeds).steps[0].backend)
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=Path(__file__).parents[3])
+    if done.returncode == 77:
+        pytest.skip("denying executable memory needs Linux 6.3")
+    assert done.stdout == "[0. 2.] reference\n"
+    assert done.stderr.count("denies executable memory") == 1
 
 
 def test_many_threads_call_one_scheduler():

@@ -1,0 +1,64 @@
+"""Running a graph as users do, but with every buffer against a page that cannot be touched."""
+
+import ctypes
+import mmap
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import aidge_onnx as ax
+from aidge_onnx.backends.cpu.loops import weights
+from aidge_onnx.runtime import stage
+from tests.support.models import assert_same
+
+PAGE = mmap.PAGESIZE
+needs_guard_pages = pytest.mark.skipif(sys.platform == "win32", reason="guard pages are made with mprotect")
+
+
+def fenced(sizes, at_end):
+    """One mapping with a buffer of each size, flush against a guard page at its end or its start; and their offsets."""
+    spans = [-(-size // PAGE) * PAGE for size in sizes]
+    memory = np.frombuffer(mmap.mmap(-1, sum(spans) + PAGE * (len(spans) + 1)), np.uint8)
+    memory[:] = 0xFF  # NaN, so that reading what was never written shows too
+    guards = np.cumsum([0, *(span + PAGE for span in spans)]).tolist()
+    for guard in guards:
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + guard), PAGE, 0) == 0
+    return memory, [
+        guard + PAGE + (span - size) * at_end for guard, span, size in zip(guards, spans, sizes, strict=False)
+    ]
+
+
+def fenced_copy(array, at_end):
+    memory, (start,) = fenced([array.nbytes], at_end)
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def run_fenced(graph, feeds, at_end, threads=1):
+    """The outputs of a first call, which a second must repeat, since that takes a shorter way."""
+    allocate, arenas = stage.allocate, {}
+
+    def allocate_fenced(*arguments):
+        allocation = allocate(*arguments)
+        buffers = list(dict.fromkeys(allocation.buffers.values()))
+        memory, offsets = fenced([buffer.size for buffer in buffers], at_end)
+        for buffer, offset in zip(buffers, offsets, strict=True):
+            buffer.offset = offset
+        arenas["latest"] = memory
+        return allocation
+
+    def empty_fenced(shape, dtype):
+        return fenced_copy(np.zeros(shape, dtype), at_end)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stage, "allocate", allocate_fenced)
+        patch.setattr(stage, "_aligned", lambda size: arenas["latest"])
+        patch.setattr(stage, "np", SimpleNamespace(**vars(np) | {"empty": empty_fenced}))
+        patch.setattr(weights, "_aligned", lambda array: fenced_copy(array, at_end))
+        scheduler = ax.Scheduler(graph, threads=threads)
+        first, second = (scheduler.forward({k: fenced_copy(x, at_end) for k, x in feeds.items()}) for _ in range(2))
+    assert_same(second, first)
+    return first
