@@ -62,17 +62,19 @@ def _unroll(
     lengths = np.full(batch, steps) if lengths is None else lengths
     expect_shape("sequence_lens", lengths, (batch,))
     expect_indices("sequence length", lengths, steps + 1)
-    shortest, y = lengths.min(initial=steps), np.zeros((steps, op.directions, batch, hidden), x.dtype)
+    y, rows = np.zeros((steps, op.directions, batch, hidden), x.dtype), np.arange(batch)
     for d in range(op.directions):
-        projected, states = np.tensordot(x, w[d].T, 1) + bias[d], tuple(last[:, d])
-        for t in reversed(range(steps)) if d or op.direction == "reverse" else range(steps):
-            new = cell(d, projected[t], *states)
-            if t < shortest:
-                y[t, d], states = new[0], new
-            else:
-                running = (t < lengths)[:, None]
-                y[t, d], states = np.where(running, new[0], 0), tuple(np.where(running, new, states))
-        last[:, d] = states
+        projected, states = np.tensordot(x, w[d].T, 1) + bias[d], tuple(last[:, d].copy())
+        for step in range(lengths.max(initial=0)):
+            # Backwards, each sequence starts at its own end. The states of one that has ended are 0.
+            running = step < lengths
+            t = np.where(running, lengths - 1 - step, step) if d or op.direction == "reverse" else step
+            states = cell(d, projected[t, rows], *states)
+            if not running.all():
+                states = tuple(np.where(running[:, None], states, 0))
+            y[t, d, rows] = states[0]
+            if (ending := lengths == step + 1).any():
+                last[:, d, ending] = np.stack(states)[:, ending]
     last[:, :, lengths == 0] = 0  # a sequence without steps has no last output
     return y.transpose(2, 0, 1, 3) if op.layout else y, *map(swapped, last)
 
