@@ -1,23 +1,23 @@
 """The embeddings and attention that onnxruntime's optimiser and quantizer write into BERT and its kin."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from aidge_onnx.core.dtypes import INT32, INT64
+from aidge_onnx.core.dtypes import FLOAT32, HALVES, INT32, INT64
 from aidge_onnx.core.fields import Ints
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import operator
-from aidge_onnx.ops.arithmetic import Add
-from aidge_onnx.ops.attention import Attention
+from aidge_onnx.ops.arithmetic import Add, Mul
 from aidge_onnx.ops.cast import Cast, CastLike
-from aidge_onnx.ops.composite import MICROSOFT, Composite, rank
+from aidge_onnx.ops.composite import MICROSOFT, ON_ONNXRUNTIME, Composite, rank
 from aidge_onnx.ops.fused import plus
 from aidge_onnx.ops.generator import Range
 from aidge_onnx.ops.indexing import Gather
-from aidge_onnx.ops.logic import And, Equal, Greater, GreaterOrEqual, Less, Where
+from aidge_onnx.ops.logic import And, Equal, Greater, GreaterOrEqual, Less, Or, Where
 from aidge_onnx.ops.matrix import MatMul
 from aidge_onnx.ops.movement import Concat, Split
 from aidge_onnx.ops.normalization import LayerNormalization
@@ -26,21 +26,27 @@ from aidge_onnx.ops.quantize import DequantizeLinear
 from aidge_onnx.ops.reduction import ReduceSum
 from aidge_onnx.ops.shape import Reshape, Shape, Transpose, Unsqueeze
 from aidge_onnx.ops.slice import Slice
-from aidge_onnx.ops.unary import Neg
+from aidge_onnx.ops.softmax import Softmax
+from aidge_onnx.ops.unary import Neg, Reciprocal, Sqrt
+
+
+def _size(g: Graph, x: Value, axis: int) -> Value:
+    return g.add(Gather(), g.add(Shape(), x), np.array(axis))
 
 
 def _positions(g: Graph, x: Value, axis: int) -> Value:
-    return g.add(Range(), np.array(0), g.add(Gather(), g.add(Shape(), x), np.array(axis)), np.array(1))
+    return g.add(Range(), np.array(0), _size(g, x, axis), np.array(1))
 
 
 @operator(domain=MICROSOFT)
 class EmbedLayerNormalization(Composite):
     """The normalised sum of the word, position and segment embeddings, the length of each mask, and that sum."""
 
+    rounded_outputs = (0, 2)
     epsilon: float = 1e-12
     mask_index_type: int | None = None
 
-    def expand(
+    def define(
         self,
         g: Graph,
         ids: Value,
@@ -54,7 +60,10 @@ class EmbedLayerNormalization(Composite):
         position_ids: Value | None = None,
     ) -> tuple[Value, ...]:
         places = g.add(Gather(), positions, position_ids or _positions(g, ids, 1))
-        total = plus(g, g.add(Gather(), words, ids), places, segment_ids and g.add(Gather(), segments, segment_ids))
+        if segment_ids and not segments:
+            raise ValueError("segment_ids need a segment_embedding")
+        segment = segments and g.add(Gather(), segments, segment_ids or np.array(0))
+        total = plus(g, g.add(Gather(), words, ids), places, segment)
         kept = g.add(Equal(), mask, np.int32(1)) if mask else g.add(Less(), ids, ids)
         lengths = g.add(ReduceSum(keepdims=False), g.add(Cast(INT32), kept), [1])
         return g.add(self.recast(LayerNormalization), total, gamma, beta), lengths, total
@@ -66,38 +75,40 @@ class QEmbedLayerNormalization(Composite):
 
     epsilon: float = 1e-12
 
-    def expand(self, g: Graph, ids: Value, segment_ids: Value | None, *rest: Any) -> tuple[Value, ...]:
+    def define(self, g: Graph, ids: Value, segment_ids: Value | None, *rest: Any) -> tuple[Value, ...]:
         triples = zip(rest[:5], rest[6:11], rest[11:], strict=True)
         tables: list[Any] = [triple[0] and g.add(DequantizeLinear(), *triple) for triple in triples]
-        return self.recast(EmbedLayerNormalization).expand(g, ids, segment_ids, *[*tables, rest[5]])[:2]
+        return self.recast(EmbedLayerNormalization).define(g, ids, segment_ids, *[*tables, rest[5]])[:2]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Heads(Composite):
+    rounded_outputs = (0, 1, 2)
     num_heads: int
-    unidirectional: bool = False
+    unidirectional: Literal[0, 1] = 0
     scale: float = 0.0
     """1 / sqrt(head size) if 0."""
     mask_filter_value: float = -10000.0
 
     def attend(
         self, g: Graph, qkv: list[Value], past: list[Value | None], mask: Value | None, bias: Value | None
-    ) -> tuple[Value, Value, Value]:
-        """The result as [batch, position, feature], and all keys and values as [batch, head, position, feature]."""
+    ) -> tuple[Value, Value, Value, Value]:
+        """The result as [batch, position, feature], all keys and values by head, and the scores before the softmax.
+
+        A key that is masked only scores lower, so a query that may see none still attends to some.
+        """
         q, k, v = qkv
         k, v = (g.add(Concat(axis=2), old, new) if old else new for old, new in zip(past, (k, v), strict=True))
-        penalties = [bias, mask and self._penalty(g, _attended(g, mask, k), q)]
+        penalty = mask and g.add(Where(), _attended(g, mask, k), np.float32(0), np.float32(self.mask_filter_value))
         if self.unidirectional:
-            keys = _positions(g, k, 2)
-            queries = g.add(Slice(), keys, g.add(Neg(), g.add(Shape(start=2, end=3), q)), [2**62])
-            allowed = g.add(GreaterOrEqual(), g.add(Unsqueeze(), queries, [1]), keys)
-            penalties.append(g.add(CastLike(), g.add(Where(), allowed, np.float32(0), np.float32(-np.inf)), q))
-        terms = list(filter(None, penalties))
-        y = g.add(Attention(scale=self.scale or None), q, k, v, plus(g, *terms) if terms else None)
-        return g.add(Reshape(), g.add(Transpose(perm=(0, 2, 1, 3)), y), [0, 0, -1]), k, v
-
-    def _penalty(self, g: Graph, attended: Value, like: Value) -> Value:
-        return g.add(CastLike(), g.add(Where(), attended, np.float32(0), np.float32(self.mask_filter_value)), like)
+            penalty = g.add(Where(), _not_later(g, q, k, past[0]), penalty or np.float32(0), np.finfo(FLOAT32).min)
+        size = g.add(Cast(FLOAT32), _size(g, q, 3))
+        scale = np.float32(self.scale) if self.scale else g.add(Reciprocal(), g.add(Sqrt(), size))
+        scores = g.add(Mul(), g.add(MatMul(), q, g.add(Transpose(perm=(0, 1, 3, 2)), k)), g.add(CastLike(), scale, q))
+        terms = list(filter(None, (bias, penalty and g.add(CastLike(), penalty, q))))
+        scores = plus(g, scores, plus(g, *terms)) if terms else scores
+        y = g.add(MatMul(), g.add(Softmax(), scores), v)
+        return g.add(Reshape(), g.add(Transpose(perm=(0, 2, 1, 3)), y), [0, 0, -1]), k, v, scores
 
     def heads(self, g: Graph, x: Value) -> Value:
         return g.add(Transpose(perm=(0, 2, 1, 3)), g.add(Reshape(), x, [0, 0, self.num_heads, -1]))
@@ -108,8 +119,26 @@ class _Heads(Composite):
         """Queries, keys and values lie side by side, and the past and present stack keys and values."""
         split = Split(axis=2, split=sizes) if sizes else Split(axis=2, num_outputs=3)
         qkv = [self.heads(g, x) for x in g.add_node(split, [packed], 3).results]
-        y, *present = self.attend(g, qkv, [past and g.add(Gather(), past, np.array(i)) for i in (0, 1)], mask, bias)
-        return y, g.add(Concat(axis=0), *(g.add(Unsqueeze(), x, [0]) for x in present))
+        y, k, v, _ = self.attend(g, qkv, [past and g.add(Gather(), past, np.array(i)) for i in (0, 1)], mask, bias)
+        return y, g.add(Concat(axis=0), *(g.add(Unsqueeze(), x, [0]) for x in (k, v)))
+
+
+def _checked_mask(mask: Value | None, q: Value, *keys: Value | None) -> Value | None:
+    """`keys` are the past and new ones, which like `q` have their positions on the last axis but one."""
+    if not mask or not all(x.is_static for x in (mask, q, *keys) if x):
+        return mask
+    batch, queries, total = q.tensor.dims[0], q.tensor.dims[-2], sum(x.tensor.dims[-2] for x in keys if x)
+    shapes = [[batch], [2 * batch], [3 * batch + 2], [batch, total], [batch, queries, total]]
+    if list(mask.tensor.dims) not in shapes:
+        raise ValueError(f"its mask has the shape {list(mask.tensor.dims)}, but must have one of {shapes}")
+    return mask
+
+
+def _self_mask(mask: Value | None, x: Value, past: Value | None) -> Value | None:
+    """A mask of one column for several keys treats them all alike, and stands for none."""
+    if mask and mask.shape and mask.shape[1:] == (1,) and (past or mask.shape != (x.shape or ())[:2]):
+        return None
+    return _checked_mask(mask, x, past, x)
 
 
 def _attended(g: Graph, mask: Value, keys: Value) -> Value:
@@ -118,12 +147,20 @@ def _attended(g: Graph, mask: Value, keys: Value) -> Value:
         return g.add(Unsqueeze(), g.add(Greater(), mask, np.int32(0)), [1, 2] if rank(mask) == 2 else [1])
     if rank(mask) != 1:
         raise ValueError("a mask must have rank 1, 2 or 3")
-    # Where each sequence ends, and then perhaps where each starts.
-    shape = g.add(Concat(axis=0), [-1], g.add(Shape(end=1), keys), [1, 1, 1])
-    bounds, positions = g.add(Reshape(), g.add(Cast(INT64), mask), shape), _positions(g, keys, 2)
-    ends, starts = g.add(Gather(), bounds, np.array(0)), g.add(Slice(starts=[1], ends=[2]), bounds)
-    started = g.add(GreaterOrEqual(), positions, g.add(ReduceSum(keepdims=False), starts, [0]))
-    return g.add(And(), started, g.add(Less(), positions, ends))
+    # It begins with where each sequence ends. Only if it is just twice that long does it go on with where each starts.
+    mask, batch, positions = g.add(Cast(INT64), mask), g.add(Shape(end=1), keys), _positions(g, keys, 2)
+    ends, last = g.add(Slice(), mask, [0], batch), g.add(Slice(), mask, g.add(Neg(), batch), [2**62])
+    starts = g.add(Where(), g.add(Equal(), g.add(Shape(), mask), g.add(Add(), batch, batch)), last, np.array(0))
+    starts, ends = (g.add(Unsqueeze(), bound, [1, 2, 3]) for bound in (starts, ends))
+    return g.add(And(), g.add(GreaterOrEqual(), positions, starts), g.add(Less(), positions, ends))
+
+
+def _not_later(g: Graph, q: Value, keys: Value, past: Value | None) -> Value:
+    """[query, key]. The first query stands right after the past, and the last sees every key, however many."""
+    queries = g.add(Unsqueeze(), _positions(g, q, 2), [1])
+    is_last = g.add(Equal(), g.add(Add(), queries, np.array(1)), _size(g, q, 2))
+    places = plus(g, queries, past and _size(g, past, 2))
+    return g.add(Or(), g.add(GreaterOrEqual(), places, _positions(g, keys, 2)), is_last)
 
 
 @operator(onnx="Attention", domain=MICROSOFT)
@@ -135,7 +172,11 @@ class MicrosoftAttention(_Heads):
     rotary_embedding_dim: int | None = None
     past_present_share_buffer: Literal[0] = 0
 
-    def expand(
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> None:
+        if outputs > 1 and len(set(self.qkv_hidden_sizes or ())) > 1:
+            raise ValueError("the output present needs qkv_hidden_sizes that are all equal")
+
+    def define(
         self,
         g: Graph,
         x: Value,
@@ -144,9 +185,10 @@ class MicrosoftAttention(_Heads):
         mask: Value | None = None,
         past: Value | None = None,
         attention_bias: Value | None = None,
+        past_length: Value | None = None,  # only of use with past_present_share_buffer
     ) -> tuple[Value, ...]:
         packed = plus(g, g.add(MatMul(), x, w), bias)
-        return self.attend_packed(g, packed, self.qkv_hidden_sizes, past, mask, attention_bias)
+        return self.attend_packed(g, packed, self.qkv_hidden_sizes, past, _self_mask(mask, x, past), attention_bias)
 
 
 @operator(domain=MICROSOFT)
@@ -156,7 +198,7 @@ class QAttention(_Heads):
     do_rotary: Literal[0] = 0
     past_present_share_buffer: Literal[0] = 0
 
-    def expand(
+    def define(
         self,
         g: Graph,
         x: Value,
@@ -169,15 +211,21 @@ class QAttention(_Heads):
         w_zero: Value | None = None,
         past: Value | None = None,
     ) -> tuple[Value, ...]:
-        packed = MatMulIntegerToFloat().expand(g, x, w, x_scale, w_scale, x_zero, w_zero, bias)
-        return self.attend_packed(g, packed, None, past, mask, None)
+        packed = MatMulIntegerToFloat().define(g, x, w, x_scale, w_scale, x_zero, w_zero, bias)
+        return self.attend_packed(g, packed, None, past, _self_mask(mask, x, past), None)
 
 
 @operator(domain=MICROSOFT)
 class MultiHeadAttention(_Heads):
     """Attention on queries, keys and values that are projected already. Keys and values may be split into heads."""
 
-    def expand(
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> None:
+        if any(inputs[6:8]) and outputs < 3:  # onnxruntime would attend without the past
+            raise ValueError("past_key and past_value need the outputs present_key and present_value")
+        if outputs > 3 and any(x and x.dtype in HALVES for x in inputs):  # only the file's declaration tells its dtype
+            raise ValueError("the output qk is supported only in float32. Leave it out")
+
+    def define(
         self,
         g: Graph,
         q: Value,
@@ -188,13 +236,22 @@ class MultiHeadAttention(_Heads):
         attention_bias: Value | None = None,
         past_k: Value | None = None,
         past_v: Value | None = None,
+        past_length: Value | None = None,
+        indirection: Value | None = None,
     ) -> tuple[Value, ...]:
+        if past_length or indirection:
+            raise ValueError(
+                f"the input {'past_sequence_length' if past_length else 'cache_indirection'} is not supported. "
+                f"Export the model without a buffer that past and present share, or {ON_ONNXRUNTIME}"
+            )
         if k is None or v is None:
-            raise ValueError("packed queries, keys and values are not supported")
+            raise ValueError("packed queries, keys and values are not supported. Give them as three inputs")
+        if (past_k is None) != (past_v is None):
+            raise ValueError("past_key and past_value go together")
         width = g.add(Shape(start=2), q)
         bounds = [g.literal([0]), width, g.add(Add(), width, width), g.literal([2**62])]
         qkv = [
             x if rank(x) == 4 else self.heads(g, plus(g, x, bias and g.add(Slice(), bias, *bounds[i : i + 2])))
             for i, x in enumerate((q, k, v))
         ]
-        return self.attend(g, qkv, [past_k, past_v], mask, attention_bias)
+        return self.attend(g, qkv, [past_k, past_v], _checked_mask(mask, q, past_k, k), attention_bias)

@@ -3,12 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from aidge_onnx.core.dtypes import FLOAT32, DType
+import numpy as np
+
+from aidge_onnx.core.dtypes import FLOAT32, FLOAT64, DType
 from aidge_onnx.core.fields import Floats, Ints
+from aidge_onnx.core.graph import Graph
+from aidge_onnx.core.limits import MOST_AXES
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import Operator, operator
 from aidge_onnx.core.types import TensorType, Type
-from aidge_onnx.ops.normalization import RMSNormalization
+from aidge_onnx.ops.arithmetic import Add, Mul
+from aidge_onnx.ops.cast import Cast, CastLike
+from aidge_onnx.ops.composite import Composite, rank
+from aidge_onnx.ops.normalization import RMSNormalization, Stashing
+from aidge_onnx.ops.reduction import ReduceMean
+from aidge_onnx.ops.unary import Reciprocal, Sqrt
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -101,12 +110,19 @@ class DynamicSlice(Operator):
 
 
 @operator()
-class SimplifiedLayerNormalization(Operator):
-    """onnxruntime's name for RMSNormalization."""
+class SimplifiedLayerNormalization(Stashing, Composite):
+    """onnxruntime's name for RMSNormalization, which also gives 1 over the root mean square."""
 
+    rounded_outputs = ()  # RMSNormalization does all the work, and rounds once
     axis: int = -1
     epsilon: float = 1e-5
     stash_type: DType = FLOAT32
 
-    def infer(self, inputs: Sequence[Value | None], outputs: int) -> Sequence[Type | None] | None:
-        return RMSNormalization().infer(inputs, outputs)
+    def define(self, g: Graph, x: Value, scale: Value) -> tuple[Value, Value]:
+        if not -MOST_AXES <= self.axis < MOST_AXES:
+            raise ValueError(f"no tensor has an axis {self.axis}")
+        axes = np.arange(self.axis, 0 if self.axis < 0 else rank(x))
+        wide = g.add(Cast(FLOAT64 if FLOAT64 in {x.dtype, self.stash_type} else FLOAT32), x)
+        mean_square = g.add(ReduceMean(), g.add(Mul(), wide, wide), axes)
+        root = g.add(Sqrt(), g.add(Add(), mean_square, g.add(CastLike(), np.float32(self.epsilon), wide)))
+        return g.add(self.recast(RMSNormalization), x, scale), g.add(Cast(self.stash_type), g.add(Reciprocal(), root))

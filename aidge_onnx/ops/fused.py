@@ -1,34 +1,37 @@
 """What onnxruntime's optimiser makes of groups of standard operators."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from aidge_onnx.core.dtypes import FLOAT32, DType
 from aidge_onnx.core.fields import Floats, fields_of
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import OPERATORS, Operator, operator
+from aidge_onnx.core.types import Shape
 from aidge_onnx.ops.activation import Gelu, Swish
-from aidge_onnx.ops.arithmetic import Add, Mul, Pow
-from aidge_onnx.ops.cast import Cast
+from aidge_onnx.ops.arithmetic import Add, Mul
 from aidge_onnx.ops.composite import MICROSOFT, Composite, like, rank
 from aidge_onnx.ops.convolution import Conv, Convolution
+from aidge_onnx.ops.experimental import SimplifiedLayerNormalization
 from aidge_onnx.ops.matrix import Gemm, MatMul
-from aidge_onnx.ops.normalization import LayerNormalization, RMSNormalization
-from aidge_onnx.ops.reduction import ReduceMean
+from aidge_onnx.ops.normalization import LayerNormalization
 from aidge_onnx.ops.shape import Transpose
 from aidge_onnx.ops.window import AutoPad
 
 # The attributes of each activation, in the order of `activation_params`.
 _ACTIVATIONS: dict[str, tuple[str, ...]] = {
     "": (),
+    "Celu": ("alpha",),
     "Clip": ("min", "max"),
     "Elu": ("alpha",),
     "HardSigmoid": ("alpha", "beta"),
     "HardSwish": (),
     "LeakyRelu": ("alpha",),
+    "ParametricSoftplus": ("alpha", "beta"),
     "Relu": (),
+    "ScaledTanh": ("alpha", "beta"),
     "Selu": ("alpha", "gamma"),
     "Sigmoid": (),
     "Softplus": (),
@@ -58,6 +61,23 @@ def plus(g: Graph, x: Value, *terms: Value | None) -> Value:
     return x
 
 
+def expect_plain_auto_pad(op: Any, x: Value, kernel: Shape | None, channels_last: bool = False) -> None:
+    """Refuse the cases in which onnxruntime does not place the windows of SAME as the standard operators do."""
+    if "SAME" not in op.auto_pad or not (x.shape and kernel):
+        return
+    ones = (1,) * len(kernel)
+    sizes = x.shape[1:-1] if channels_last else x.shape[2:]
+    for size, taps, stride, dilation in zip(sizes, kernel, op.strides or ones, op.dilations or ones, strict=False):
+        if dilation > 1 and taps != 1:
+            raise ValueError(f"auto_pad {op.auto_pad} is not supported with dilations. Give pads instead")
+        unread = (size - 1) % stride + 1 - taps if isinstance(size, int) and isinstance(taps, int) else 0
+        if unread > (1 if op.auto_pad == "SAME_UPPER" else 2):  # onnxruntime would skip some at the start
+            raise ValueError(
+                f"auto_pad {op.auto_pad} is not supported with a stride of {stride} on a window of {taps}. "
+                "Give pads instead"
+            )
+
+
 @operator(domain=MICROSOFT)
 class FusedConv(Convolution, Composite):
     """activation(Conv(x, w, bias) + z)."""
@@ -70,7 +90,8 @@ class FusedConv(Convolution, Composite):
         if len(self.activation_params or ()) < len(names := _parameters(self.activation)):
             raise ValueError(f"activation_params must give {' and '.join(names)}")
 
-    def expand(self, g: Graph, x: Value, w: Value, bias: Value | None = None, z: Value | None = None) -> Value:
+    def define(self, g: Graph, x: Value, w: Value, bias: Value | None = None, z: Value | None = None) -> Value:
+        expect_plain_auto_pad(self, x, w.shape and w.shape[2:])
         attributes = dict(zip(_parameters(self.activation), self.activation_params or (), strict=False))
         return _activated(g, plus(g, g.add(self.recast(Conv), x, w, bias), z), self.activation, attributes)
 
@@ -91,7 +112,7 @@ class FusedGemm(Composite):
     def validate(self) -> None:
         _parameters(self.activation)
 
-    def expand(self, g: Graph, a: Value, b: Value, c: Value | None = None) -> Value:
+    def define(self, g: Graph, a: Value, b: Value, c: Value | None = None) -> Value:
         attributes = {"alpha": self.activation_alpha, "beta": self.activation_beta, "gamma": self.activation_gamma}
         return _activated(g, g.add(self.recast(Gemm), a, b, c), self.activation, attributes)
 
@@ -106,7 +127,10 @@ class FusedMatMul(Composite):
     transBatchA: bool = False
     transBatchB: bool = False
 
-    def expand(self, g: Graph, a: Value, b: Value) -> Value:
+    def define(self, g: Graph, a: Value, b: Value) -> Value:
+        if self.transA and rank(a) > 1 and rank(b) == 1:  # onnxruntime leaves out the transposition
+            raise ValueError("transA is not supported where B is a vector. Give B the shape [K, 1]")
+
         def arranged(x: Value, batch: bool, matrix: bool) -> Value:
             if not (batch or matrix) or rank(x) < 2:
                 return x
@@ -121,7 +145,7 @@ class FusedMatMul(Composite):
 class MicrosoftGelu(Composite):
     """Gelu."""
 
-    def expand(self, g: Graph, x: Value) -> Value:
+    def define(self, g: Graph, x: Value) -> Value:
         return g.add(Gelu(), x)
 
 
@@ -129,7 +153,7 @@ class MicrosoftGelu(Composite):
 class BiasGelu(Composite):
     """Gelu(x + bias)."""
 
-    def expand(self, g: Graph, x: Value, bias: Value) -> Value:
+    def define(self, g: Graph, x: Value, bias: Value) -> Value:
         return g.add(Gelu(), g.add(Add(), x, bias))
 
 
@@ -137,7 +161,7 @@ class BiasGelu(Composite):
 class FastGelu(Composite):
     """Gelu(x + bias), by the approximation with tanh."""
 
-    def expand(self, g: Graph, x: Value, bias: Value | None = None) -> Value:
+    def define(self, g: Graph, x: Value, bias: Value | None = None) -> Value:
         return g.add(Gelu(approximate="tanh"), plus(g, x, bias))
 
 
@@ -147,7 +171,7 @@ class QuickGelu(Composite):
 
     alpha: float = 1.702
 
-    def expand(self, g: Graph, x: Value) -> Value:
+    def define(self, g: Graph, x: Value) -> Value:
         return g.add(Swish(alpha=self.alpha), x)
 
 
@@ -155,9 +179,10 @@ class QuickGelu(Composite):
 class SkipLayerNormalization(Composite):
     """The three outputs of LayerNormalization(x + skip + bias), and that sum."""
 
+    rounded_outputs = (0, 3)
     epsilon: float = 1e-12
 
-    def expand(
+    def define(
         self, g: Graph, x: Value, skip: Value, gamma: Value, beta: Value | None = None, bias: Value | None = None
     ) -> tuple[Value, ...]:
         total = plus(g, g.add(Add(), x, skip), bias)
@@ -170,33 +195,10 @@ class SkipLayerNormalization(Composite):
 class SkipSimplifiedLayerNormalization(Composite):
     """RMSNormalization(x + skip + bias), a mean of 0, 1 over the root mean square, and that sum."""
 
+    rounded_outputs = (0, 3)
     epsilon: float = 1e-12
 
-    def expand(self, g: Graph, x: Value, skip: Value, gamma: Value, bias: Value | None = None) -> tuple[Value, ...]:
+    def define(self, g: Graph, x: Value, skip: Value, gamma: Value, bias: Value | None = None) -> tuple[Value, ...]:
         total = plus(g, g.add(Add(), x, skip), bias)
-        reciprocal = _reciprocal_rms(g, total, [-1], self.epsilon)
-        return (
-            g.add(self.recast(RMSNormalization), total, gamma),
-            g.add(Mul(), reciprocal, np.float32(0)),
-            reciprocal,
-            total,
-        )
-
-
-@operator()
-class SimplifiedLayerNormalization(Composite):
-    """RMSNormalization, and 1 over the root mean square. onnxruntime puts it in ONNX's own domain."""
-
-    axis: int = -1
-    epsilon: float = 1e-5
-    stash_type: DType = FLOAT32
-
-    def expand(self, g: Graph, x: Value, scale: Value) -> tuple[Value, ...]:
-        axes = range(self.axis, 0 if self.axis < 0 else rank(x))
-        return g.add(self.recast(RMSNormalization), x, scale), _reciprocal_rms(g, x, axes, self.epsilon)
-
-
-def _reciprocal_rms(g: Graph, x: Value, axes: Sequence[int], epsilon: float) -> Value:
-    x = g.add(Cast(FLOAT32), x)
-    mean_square = g.add(ReduceMean(), g.add(Mul(), x, x), np.array(axes))
-    return g.add(Pow(), g.add(Add(), mean_square, np.float32(epsilon)), np.float32(-0.5))
+        y, reciprocal = SimplifiedLayerNormalization(epsilon=self.epsilon).define(g, total, gamma)
+        return y, g.add(Mul(), reciprocal, np.float32(0)), reciprocal, total

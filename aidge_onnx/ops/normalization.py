@@ -1,6 +1,7 @@
 """Normalisations."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from aidge_onnx.core.dtypes import FLOAT32, DType
@@ -8,6 +9,16 @@ from aidge_onnx.core.fields import Ints
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import Operator, operator
 from aidge_onnx.core.types import TensorType, Type
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Stashing(Operator):
+    """It has a `stash_type`. Some exporters write 0 there, which names no type, and so leaves the default."""
+
+    def __post_init__(self) -> None:
+        if isinstance(code := vars(self)["stash_type"], int) and code == 0:
+            object.__setattr__(self, "stash_type", FLOAT32)
+        super().__post_init__()
 
 
 @operator()
@@ -37,7 +48,7 @@ class InstanceNormalization(Operator):
 
 
 @operator()
-class GroupNormalization(Operator):
+class GroupNormalization(Stashing):
     """Each group of channels of each sample at mean 0 and variance 1, then scaled and shifted per channel."""
 
     num_groups: int
@@ -55,7 +66,7 @@ class GroupNormalization(Operator):
 
 
 @operator()
-class LayerNormalization(Operator):
+class LayerNormalization(Stashing):
     """Mean 0 and variance 1 over the axes from `axis` on, then scaled and shifted. Also the mean and 1 / deviation."""
 
     axis: int = -1
@@ -64,7 +75,7 @@ class LayerNormalization(Operator):
 
 
 @operator()
-class RMSNormalization(Operator):
+class RMSNormalization(Stashing):
     """x over its root mean square on the axes from `axis` on, times the scale, whose dtype it takes."""
 
     axis: int = -1

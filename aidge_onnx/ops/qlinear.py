@@ -1,7 +1,10 @@
 """What onnxruntime's quantizer writes beyond the standard. A quantized input is three: codes, scale and zero point."""
 
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
 
 from aidge_onnx.core.dtypes import FLOAT32
 from aidge_onnx.core.fields import Ints
@@ -12,15 +15,20 @@ from aidge_onnx.ops.activation import LeakyReLU, Sigmoid
 from aidge_onnx.ops.arithmetic import Add, Mul
 from aidge_onnx.ops.composite import MICROSOFT, Composite, rank
 from aidge_onnx.ops.convolution import Convolution
+from aidge_onnx.ops.fused import expect_plain_auto_pad
 from aidge_onnx.ops.integer import QLinearConv
 from aidge_onnx.ops.logic import Where
 from aidge_onnx.ops.movement import Concat
-from aidge_onnx.ops.pooling import AveragePool, GlobalAveragePool, MaxPool
+from aidge_onnx.ops.pooling import AveragePool, GlobalAveragePool, MaxPool, Pool
 from aidge_onnx.ops.quantize import DequantizeLinear, QuantizeLinear
 from aidge_onnx.ops.reduction import ReduceMean
-from aidge_onnx.ops.shape import Transpose
+from aidge_onnx.ops.shape import Shape, Transpose
+from aidge_onnx.ops.slice import Slice
 from aidge_onnx.ops.softmax import Softmax
+from aidge_onnx.ops.unary import Floor, Reciprocal
 from aidge_onnx.ops.window import AutoPad
+
+PoolOp = TypeVar("PoolOp", bound=Pool)
 
 
 def _reals(g: Graph, triples: Sequence[Value | None]) -> list[Value]:
@@ -32,33 +40,43 @@ def _codes(g: Graph, y: Value, scale: Value, zero: Value | None, source: Value) 
     return g.add(QuantizeLinear(output_dtype=source.dtype), y, scale, zero)
 
 
-def _apply(g: Graph, op: Operator, x: Value, *others: Value | None, axes: int = 0) -> Value:
-    """`op` on `x`. With `axes`, x and the result have that rank and their channels last."""
+def _apply(g: Graph, function: Callable[[Value], Value], x: Value, axes: int) -> Value:
+    """`function` of `x`. With `axes`, x and the result have that rank and their channels last."""
     if not axes:
-        return g.add(op, x, *others)
-    y = g.add(op, g.add(Transpose(perm=(0, axes - 1, *range(1, axes - 1))), x), *others)
+        return function(x)
+    y = function(g.add(Transpose(perm=(0, axes - 1, *range(1, axes - 1))), x))
     return g.add(Transpose(perm=(0, *range(2, axes), 1)), y)
 
 
-class _Unary(Composite):
+def _pool(op: Composite, pool_class: type[PoolOp]) -> PoolOp:
+    """The standard pool with the windows of `op`, for which `ceil_mode` also holds with auto_pad VALID."""
+    pool = op.recast(pool_class)
+    return pool.replace(auto_pad="NOTSET", pads=None) if pool.auto_pad == "VALID" else pool
+
+
+class _Quantized(Composite):
+    rounded_outputs = ()  # the precision of quantizing is part of its meaning
+
+
+class _Unary(_Quantized):
     """A standard operator between a DequantizeLinear and a QuantizeLinear."""
 
-    def real(self) -> Operator:
+    def real(self, g: Graph, x: Value) -> Value:
         raise NotImplementedError
 
-    def expand(
+    def define(
         self, g: Graph, x: Value, scale: Value, zero: Value | None, y_scale: Value, y_zero: Value | None = None
     ) -> Value:
         axes = rank(x) if getattr(self, "channels_last", False) else 0
-        return _codes(g, _apply(g, self.real(), *_reals(g, [x, scale, zero]), axes=axes), y_scale, y_zero, x)
+        return _codes(g, _apply(g, partial(self.real, g), _reals(g, [x, scale, zero])[0], axes), y_scale, y_zero, x)
 
 
 @operator(domain=MICROSOFT)
 class QLinearSigmoid(_Unary):
     """Sigmoid."""
 
-    def real(self) -> Operator:
-        return Sigmoid()
+    def real(self, g: Graph, x: Value) -> Value:
+        return g.add(Sigmoid(), x)
 
 
 @operator(domain=MICROSOFT)
@@ -67,19 +85,23 @@ class QLinearLeakyRelu(_Unary):
 
     alpha: float = 0.01
 
-    def real(self) -> Operator:
-        return LeakyReLU(self.alpha)
+    def real(self, g: Graph, x: Value) -> Value:
+        return g.add(LeakyReLU(self.alpha), x)
 
 
 @operator(domain=MICROSOFT)
-class QLinearSoftmax(_Unary):
-    """Softmax, as it is at `opset`."""
+class QLinearSoftmax(_Quantized):
+    """Softmax, as it is at `opset`. A probability of 1 is a whole number of steps: 1 / y_scale, rounded down."""
 
     opset: int
     axis: int = -1
 
-    def real(self) -> Operator:
-        return Softmax(axis=self.axis, flatten=self.opset < 13)
+    def define(
+        self, g: Graph, x: Value, scale: Value, zero: Value | None, y_scale: Value, y_zero: Value | None = None
+    ) -> Value:
+        y = g.add(Softmax(axis=self.axis, flatten=self.opset < 13), *_reals(g, [x, scale, zero]))
+        steps = g.add(Mul(), y, g.add(Floor(), g.add(Reciprocal(), y_scale)))
+        return _codes(g, steps, g.literal(np.float32(1)), y_zero, x)
 
 
 @operator(domain=MICROSOFT)
@@ -89,8 +111,8 @@ class QLinearReduceMean(_Unary):
     axes: Ints
     keepdims: bool
 
-    def real(self) -> Operator:
-        return self.recast(ReduceMean)
+    def real(self, g: Graph, x: Value) -> Value:
+        return g.add(self.recast(ReduceMean), x)
 
 
 @operator(domain=MICROSOFT)
@@ -99,13 +121,13 @@ class QLinearGlobalAveragePool(_Unary):
 
     channels_last: bool = False
 
-    def real(self) -> Operator:
-        return GlobalAveragePool()
+    def real(self, g: Graph, x: Value) -> Value:
+        return g.add(GlobalAveragePool(), x)
 
 
 @operator(domain=MICROSOFT)
 class QLinearAveragePool(_Unary):
-    """AveragePool."""
+    """AveragePool. With `count_include_pad`, what `ceil_mode` adds beyond the pads counts too."""
 
     kernel_shape: Ints
     strides: Ints | None = None
@@ -115,14 +137,25 @@ class QLinearAveragePool(_Unary):
     count_include_pad: bool = False
     channels_last: bool = False
 
-    def real(self) -> Operator:
-        return self.recast(AveragePool)
+    def define(self, g: Graph, x: Value, *rest: Any) -> Value:
+        expect_plain_auto_pad(self.recast(AveragePool), x, self.kernel_shape, self.channels_last)
+        return super().define(g, x, *rest)
+
+    def real(self, g: Graph, x: Value) -> Value:
+        pool, axes = _pool(self, AveragePool), len(self.kernel_shape)
+        y = g.add(pool, x)
+        if not (pool.ceil_mode and pool.count_include_pad and pool.strides) or "SAME" in pool.auto_pad:
+            return y
+        # Padding for any overhang may make room for one more window, so `y` tells how many to keep.
+        pads = np.add(pool.pads or 0, (0,) * axes + tuple(stride - 1 for stride in pool.strides))
+        padded = g.add(pool.replace(pads=pads, ceil_mode=False), x)
+        return g.add(Slice(), padded, [0] * (axes + 2), g.add(Shape(), y))
 
 
-class _Binary(Composite):
+class _Binary(_Quantized):
     real: ClassVar[Operator]
 
-    def expand(self, g: Graph, a: Value, *rest: Any) -> Value:
+    def define(self, g: Graph, a: Value, *rest: Any) -> Value:
         scale, zero = rest[5], rest[6] if rest[6:] else None
         return _codes(g, g.add(self.real, *_reals(g, [a, *rest[:5]])), scale, zero, a)
 
@@ -142,53 +175,54 @@ class QLinearMul(_Binary):
 
 
 @operator(domain=MICROSOFT)
-class QLinearWhere(Composite):
+class QLinearWhere(_Quantized):
     """Where."""
 
-    def expand(self, g: Graph, condition: Value, *rest: Value) -> Value:
+    def define(self, g: Graph, condition: Value, *rest: Value) -> Value:
         *choices, scale, zero = rest
         return _codes(g, g.add(Where(), condition, *_reals(g, choices)), scale, zero, zero)
 
 
 @operator(domain=MICROSOFT)
-class QLinearConcat(Composite):
+class QLinearConcat(_Quantized):
     """Concat. The output's scale and zero point come first."""
 
     axis: int
 
-    def expand(self, g: Graph, scale: Value, zero: Value, *parts: Value) -> Value:
+    def define(self, g: Graph, scale: Value, zero: Value, *parts: Value) -> Value:
         return _codes(g, g.add(Concat(axis=self.axis), *_reals(g, parts)), scale, zero, zero)
 
 
 @operator(onnx="QuantizeLinear", domain=MICROSOFT)
-class MicrosoftQuantizeLinear(Composite):
+class MicrosoftQuantizeLinear(_Quantized):
     """QuantizeLinear, with 4-bit and 16-bit types at any opset."""
 
     axis: int = 1
 
-    def expand(self, g: Graph, x: Value, scale: Value, zero: Value | None = None) -> Value:
+    def define(self, g: Graph, x: Value, scale: Value, zero: Value | None = None) -> Value:
         return g.add(QuantizeLinear(axis=self.axis, precision=FLOAT32), x, scale, zero)
 
 
 @operator(onnx="DequantizeLinear", domain=MICROSOFT)
-class MicrosoftDequantizeLinear(Composite):
+class MicrosoftDequantizeLinear(_Quantized):
     """DequantizeLinear, with 4-bit and 16-bit types at any opset."""
 
     axis: int = 1
 
-    def expand(self, g: Graph, x: Value, scale: Value, zero: Value | None = None) -> Value:
+    def define(self, g: Graph, x: Value, scale: Value, zero: Value | None = None) -> Value:
         return g.add(DequantizeLinear(axis=self.axis), x, scale, zero)
 
 
 @operator(onnx="QLinearConv", domain=MICROSOFT)
-class MicrosoftQLinearConv(Convolution, Composite):
+class MicrosoftQLinearConv(Convolution, _Quantized):
     """QLinearConv, whose channels may be last."""
 
     auto_pad: AutoPad = "NOTSET"
     channels_last: bool = False
 
-    def expand(self, g: Graph, x: Value, *rest: Value | None) -> Value:
-        return _apply(g, self.recast(QLinearConv), x, *rest, axes=rank(x) if self.channels_last else 0)
+    def define(self, g: Graph, x: Value, *rest: Any) -> Value:
+        expect_plain_auto_pad(self, x, rest[2].shape and rest[2].shape[2:], self.channels_last)
+        return _apply(g, lambda x: g.add(self.recast(QLinearConv), x, *rest), x, rank(x) if self.channels_last else 0)
 
 
 @operator(domain=MICROSOFT)
@@ -202,5 +236,6 @@ class NhwcMaxPool(Composite):
     auto_pad: AutoPad = "NOTSET"
     ceil_mode: bool = False
 
-    def expand(self, g: Graph, x: Value) -> Value:
-        return _apply(g, self.recast(MaxPool), x, axes=len(self.kernel_shape) + 2)
+    def define(self, g: Graph, x: Value) -> Value:
+        expect_plain_auto_pad(self, x, self.kernel_shape, channels_last=True)
+        return _apply(g, partial(g.add, _pool(self, MaxPool)), x, len(self.kernel_shape) + 2)

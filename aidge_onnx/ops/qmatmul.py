@@ -8,15 +8,16 @@ from aidge_onnx.core.dtypes import FLOAT32, UINT8
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import operator
+from aidge_onnx.core.types import TensorType
 from aidge_onnx.ops.arithmetic import Div, Mul, Sub
 from aidge_onnx.ops.cast import Cast, CastLike
-from aidge_onnx.ops.composite import MICROSOFT, Composite
+from aidge_onnx.ops.composite import MICROSOFT, ON_ONNXRUNTIME, Composite
 from aidge_onnx.ops.fused import plus
 from aidge_onnx.ops.integer import MatMulInteger
 from aidge_onnx.ops.matrix import MatMul
 from aidge_onnx.ops.packed import Unpack
 from aidge_onnx.ops.quantize import DynamicQuantizeLinear, QuantizeLinear
-from aidge_onnx.ops.shape import Reshape, Transpose
+from aidge_onnx.ops.shape import Reshape, Shape, Transpose
 from aidge_onnx.ops.slice import Slice
 
 
@@ -24,7 +25,7 @@ from aidge_onnx.ops.slice import Slice
 class MatMulIntegerToFloat(Composite):
     """MatMulInteger times both scales, plus a bias."""
 
-    def expand(
+    def define(
         self,
         g: Graph,
         a: Value,
@@ -35,32 +36,48 @@ class MatMulIntegerToFloat(Composite):
         b_zero: Value | None = None,
         bias: Value | None = None,
     ) -> Value:
-        sums, a_wide, b_wide = (
-            g.add(Cast(FLOAT32), x) for x in (g.add(MatMulInteger(), a, b, a_zero, b_zero), a_scale, b_scale)
-        )
-        return plus(g, g.add(CastLike(), g.add(Mul(), sums, g.add(Mul(), a_wide, b_wide)), b_scale), bias)
+        by_column = _by_column(a_scale, b_scale, b)
+        if bias and not by_column:  # onnxruntime would scale the bias too
+            raise ValueError("a bias is supported only with a scale for B's columns. Add it in a node of its own")
+        sums = g.add(Cast(FLOAT32), g.add(MatMulInteger(), a, b, a_zero, b_zero))
+        y = plus(g, g.add(Mul(), sums, g.add(Mul(), a_scale, b_scale)), bias)
+        if by_column and len(a.shape or ()) != 1:
+            return y
+        return g.add(Reshape(allowzero=True), y, g.add(Shape(), sums))  # the scales must add no axes
+
+
+def _by_column(a_scale: Value, b_scale: Value, b: Value) -> bool:
+    """Whether, as far as is known, the scales are one number and one for each column of `b`, in either order."""
+    if not (a_scale.is_static and b_scale.is_static and b.is_static):
+        return True
+    dims = b.tensor.dims
+    columns = {1: [], 2: [dims[1:], (1, *dims[1:])]}.get(len(dims), [(*dims[:-2], 1, *dims[-1:])])
+    several = [scale.shape for scale in (a_scale, b_scale) if scale.shape not in ((), (1,))]
+    return not several or (len(several) == 1 and several[0] in columns)
 
 
 @operator(domain=MICROSOFT)
 class DynamicQuantizeMatMul(Composite):
     """DynamicQuantizeLinear, then MatMulIntegerToFloat."""
 
-    def expand(
+    def define(
         self, g: Graph, a: Value, b: Value, b_scale: Value, b_zero: Value | None = None, bias: Value | None = None
     ) -> Value:
         codes, scale, zero = g.add_node(DynamicQuantizeLinear(), [a], 3).results
-        return MatMulIntegerToFloat().expand(g, codes, b, scale, b_scale, zero, b_zero, bias)
+        codes.type, scale.type = TensorType(UINT8, a.shape), TensorType(FLOAT32, ())
+        return MatMulIntegerToFloat().define(g, codes, b, scale, b_scale, zero, b_zero, bias)
 
 
 @operator(domain=MICROSOFT)
 class QGemm(Composite):
-    """alpha * (a b + c), where c is int32 in the scale of the product. Without an output scale it gives float32."""
+    """alpha * (a b + c), where c is int32 in the scale of the product. Without y_zero_point it gives float32."""
 
+    rounded_outputs = ()
     alpha: float = 1.0
     transA: bool = False
     transB: bool = False
 
-    def expand(
+    def define(
         self,
         g: Graph,
         a: Value,
@@ -76,9 +93,10 @@ class QGemm(Composite):
         a, b = (g.add(Transpose(perm=(1, 0)), x) if swap else x for x, swap in ((a, self.transA), (b, self.transB)))
         sums = g.add(Cast(FLOAT32), plus(g, g.add(MatMulInteger(), a, b, a_zero, b_zero), c))
         scale = g.add(Mul(), g.add(Mul(), np.float32(self.alpha), a_scale), b_scale)
-        if y_scale is None:
-            return g.add(Mul(), sums, scale)
-        return g.add(QuantizeLinear(), g.add(Mul(), sums, g.add(Div(), scale, y_scale)), np.float32(1), y_zero)
+        if y_zero and not y_scale:
+            raise ValueError("y_zero_point needs a y_scale")
+        y = g.add(Mul(), sums, g.add(Div(), scale, y_scale) if y_scale else scale)
+        return g.add(QuantizeLinear(), y, np.float32(1), y_zero) if y_zero else y
 
 
 @operator(domain=MICROSOFT)
@@ -93,7 +111,7 @@ class MatMulNBits(Composite):
     """The least precision that `a` may be rounded to. It is never rounded here."""
     weight_prepacked: Literal[0] = 0
 
-    def expand(
+    def define(
         self,
         g: Graph,
         a: Value,
@@ -104,7 +122,10 @@ class MatMulNBits(Composite):
         bias: Value | None = None,
     ) -> Value:
         if groups:
-            raise ValueError("the deprecated input g_idx is not supported")
+            raise ValueError(f"the deprecated input g_idx is not supported. Quantize without it, or {ON_ONNXRUNTIME}")
+        if 0 in (b.shape or ()):  # it stands for a projection that is left out
+            nothing = g.add(Slice(starts=[0], ends=[0], axes=[-1]), a)
+            return plus(g, g.add(MatMul(), nothing, np.zeros((0, self.N), a.tensor.dtype)), bias)
         blocks = -(-self.K // self.block_size)
 
         def unpacked(x: Value, count: int) -> Value:

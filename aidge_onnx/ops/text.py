@@ -86,4 +86,6 @@ class Tokenizer(Operator):
 
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type | None]:
         x = inputs[0]
+        if x and 0 in (x.shape or ()):  # without strings there is no new axis
+            return [x.type]
         return [TensorType(STRING, (*x.shape, None) if x and x.shape is not None else None)]

@@ -1,6 +1,5 @@
 import numpy as np
 
-from aidge_onnx.backends.reference.normalization import rms_normalization
 from aidge_onnx.backends.registry import register_forward
 from aidge_onnx.core.dtypes import FLOATS, Array
 from aidge_onnx.ops.experimental import (
@@ -11,9 +10,7 @@ from aidge_onnx.ops.experimental import (
     ParametricSoftplus,
     Scale,
     ScaledTanh,
-    SimplifiedLayerNormalization,
 )
-from aidge_onnx.ops.normalization import RMSNormalization
 from aidge_onnx.ops.slice import slices
 
 
@@ -52,8 +49,3 @@ def crop(op: Crop, x: Array) -> Array:
 @register_forward(DynamicSlice, "reference")
 def dynamic_slice(op: DynamicSlice, x: Array, starts: Array, ends: Array, axes: Array | None = None) -> Array:
     return np.asarray(x[slices(x.shape, starts, ends, axes)], x.dtype)
-
-
-@register_forward(SimplifiedLayerNormalization, "reference", FLOATS)
-def simplified_layer_normalization(op: SimplifiedLayerNormalization, x: Array, scale: Array) -> Array:
-    return rms_normalization(RMSNormalization(op.axis, op.epsilon, op.stash_type), x, scale)

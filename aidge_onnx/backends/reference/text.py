@@ -71,6 +71,8 @@ def _compile(pattern: str, *, longest: bool = False) -> Any:
 def tokenizer(op: Tokenizer, x: Array) -> Array:
     if x.ndim not in (1, 2):
         raise ValueError(f"its input must have the shape [C] or [N, C], not {list(x.shape)}")
+    if not x.size:
+        return x
     if op.tokenexp:
         token = _compile(op.tokenexp, longest=True)
         rows = [list(_matches(token, text, op.mincharnum)) for text in x.flat]
@@ -96,7 +98,10 @@ def _matches(pattern: Any, text: str, shortest: int) -> Iterator[str]:
 
 
 def _between(pattern: Any, text: str) -> list[str]:
-    bounds = [0, *(bound for match in pattern.finditer(text) for bound in match.span()), len(text)]
+    spans = [match.span() for match in pattern.finditer(text)]
+    if any(start == end for start, end in spans):  # onnxruntime would lose a character at each
+        raise ValueError(f"the separator {pattern.pattern!r:.80} must match at least one character")
+    bounds = [0, *(bound for span in spans for bound in span), len(text)]
     return [text[start:end] for start, end in zip(bounds[::2], bounds[1::2], strict=True)]
 
 

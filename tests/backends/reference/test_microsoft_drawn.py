@@ -1,0 +1,343 @@
+"""The operators that onnxruntime defines, against it, with drawn attributes and optional inputs and outputs."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from onnx.helper import make_attribute
+
+import aidge_onnx as ax
+from tests.support.models import assert_same, one_node, run, run_ort
+
+SEEDS = {"reference": range(16), "cpu": range(16, 18)}  # both run the same expansion, and compiling is slow
+NODES = {}
+
+
+class Draw:
+    def __init__(self, seed, dtype=np.float32):
+        self.rng, self.dtype = np.random.default_rng(seed), dtype
+        self.code = self.pick(np.uint8, np.int8)
+
+    def pick(self, *choices):
+        return choices[self.rng.integers(len(choices))]
+
+    def maybe(self, x):
+        return self.pick(x, None)
+
+    def count(self, low=1, high=4):
+        return int(self.rng.integers(low, high + 1))
+
+    def sizes(self, rank, low=1, high=4):
+        return [self.count(low, high) for _ in range(rank)]
+
+    def real(self, *shape):
+        return self.rng.normal(size=shape).astype(self.dtype)
+
+    def ids(self, below, *shape):
+        return self.rng.integers(0, below, shape, np.int32)
+
+    def codes(self, *shape, dtype=None):
+        """Of 6 bits, since some processors saturate sums of larger products."""
+        dtype = dtype or self.code
+        return np.asarray(self.ids(64, *shape) - (32 if dtype == np.int8 else 0), dtype)
+
+    def scales(self, *shape):
+        return self.rng.uniform(0.01, 0.05, shape).astype(self.dtype)
+
+    def triple(self, *shape):
+        return [self.codes(*shape), self.scales(), self.codes()]
+
+    def window(self, rank):
+        kernel, auto_pad = self.sizes(rank, 1, 3), self.pick(None, None, "VALID", "SAME_UPPER", "SAME_LOWER")
+        pads = None if auto_pad else [self.count(0, size - 1) for size in kernel * 2]
+        strides = [self.count(1, size + 1) for size in kernel]
+        return {"kernel_shape": kernel, "strides": strides, "auto_pad": auto_pad, "pads": pads}
+
+    def image(self, rank, channels_last):
+        return [2, *self.sizes(rank, 5, 7), 2] if channels_last else [2, 2, *self.sizes(rank, 5, 7)]
+
+    def mask(self, batch, queries, keys, *others):
+        lengths = (self.ids(keys + 1, size) for size in (batch, 3 * batch + 2))
+        return self.pick(None, *lengths, self.ids(2, batch, keys), self.ids(2, batch, queries, keys), *others)
+
+    def heads(self, count):
+        # Not the default of -10000, which leaves only three digits of the scores of a query that sees no key.
+        penalty = self.pick(-2.0, -1e30, float(np.finfo(np.float32).min))
+        return {"num_heads": count, "unidirectional": self.count(0, 1), "scale": self.maybe(0.3)} | {
+            "mask_filter_value": penalty
+        }
+
+
+def drawn(*op_types):
+    """Register what gives the inputs, the number of outputs and the attributes of a node."""
+    return lambda draw: NODES.update(dict.fromkeys(op_types, draw))
+
+
+def node(op_type, inputs, outputs=1, **attributes):
+    domain = "" if op_type == "SimplifiedLayerNormalization" else "com.microsoft"
+    while inputs[-1] is None:
+        inputs = inputs[:-1]
+    model, feeds = one_node(op_type, inputs, 1 if domain else 17, outputs=outputs, domain=domain)
+    model.graph.node[0].attribute.extend(make_attribute(k, v) for k, v in attributes.items() if v is not None)
+    return model, feeds
+
+
+def draw_node(op_type, seed, dtype=np.float32):
+    inputs, outputs, attributes = NODES[op_type](Draw(seed, dtype))
+    return node(op_type, inputs, outputs, **attributes)
+
+
+def self_attention(d):
+    (batch, steps, heads, size), past = d.sizes(4), d.pick(0, d.count())
+    mask = d.mask(batch, steps, past + steps, d.ids(past + steps + 1, 2 * batch), d.ids(2, batch, 1))
+    return batch, steps, heads, 3 * heads * size, mask, d.real(2, batch, heads, past, size) if past else None
+
+
+@drawn("Attention")
+def _(d):
+    batch, steps, heads, width, mask, past = self_attention(d)
+    bias = d.maybe(d.real(d.pick(1, batch), heads, steps, steps)) if past is None else None
+    return [d.real(batch, steps, 3), d.real(3, width), d.real(width), mask, past, bias], 2, d.heads(heads)
+
+
+@drawn("QAttention")
+def _(d):
+    batch, steps, heads, width, mask, past = self_attention(d)
+    x, columns = d.codes(batch, steps, 3, dtype=np.uint8), d.pick([], [width])
+    zeros = d.maybe(d.codes(dtype=np.uint8)), d.maybe(d.codes(*columns))
+    return [x, d.codes(3, width), d.real(width), d.scales(), d.scales(*columns), mask, *zeros, past], 2, d.heads(heads)
+
+
+@drawn("MultiHeadAttention")
+def _(d):
+    (batch, queries, keys, heads, size), past = d.sizes(5), d.pick(0, d.count())
+    qkv = [d.real(batch, length, heads * size) for length in (queries, keys, keys)]
+    biases = d.maybe(d.real(3 * heads * size)), d.maybe(d.real(batch, d.pick(1, heads), queries, past + keys))
+    cache = d.real(2, batch, heads, past, size) if past else []
+    return [*qkv, biases[0], d.mask(batch, queries, past + keys), biases[1], *cache], 3, d.heads(heads)
+
+
+@drawn("EmbedLayerNormalization")
+def _(d):
+    shape, segments = d.sizes(2), d.maybe(d.real(2, 6))
+    segment_ids = None if segments is None else d.maybe(d.ids(2, *shape))
+    tables = d.real(9, 6), d.real(5, 6), segments, *d.real(2, 6)
+    optional = d.maybe(d.ids(2, *shape)), d.maybe(d.ids(5, d.pick(1, shape[0]), shape[1]))
+    return [d.ids(9, *shape), segment_ids, *tables, *optional], d.count(2, 3), {"epsilon": d.maybe(0.1)}
+
+
+def skip_inputs(d):
+    shape = [*d.sizes(2), 6]
+    return [d.real(*shape), d.real(*d.pick(shape, shape[1:])), d.real(6), d.maybe(d.real(6))]
+
+
+@drawn("SkipLayerNormalization")
+def _(d):
+    return [*skip_inputs(d), d.maybe(d.real(6))], d.count(), {"epsilon": d.maybe(0.1)}
+
+
+@drawn("SkipSimplifiedLayerNormalization")
+def _(d):
+    return skip_inputs(d), d.count(), {"epsilon": d.maybe(0.1)}
+
+
+@drawn("SimplifiedLayerNormalization")
+def _(d):
+    shape, axis = d.sizes(3), d.count(-3, 2)
+    return [d.real(*shape), d.real(*shape[axis:])], d.count(1, 2), {"axis": axis, "epsilon": d.maybe(0.1)}
+
+
+@drawn("FusedConv")
+def _(d):
+    rank, group = d.count(1, 3), d.count(1, 2)
+    name, parameters = d.pick(("Relu", None), ("Tanh", None), ("LeakyRelu", [0.2]), ("Clip", [-0.5, 0.7]))
+    attributes = d.window(rank) | {"group": group, "activation": name, "activation_params": parameters}
+    weights = d.real(4, 2 // group, *attributes["kernel_shape"])
+    return [d.real(*d.image(rank, False)), weights, d.maybe(d.real(4))], 1, attributes
+
+
+@drawn("FusedGemm")
+def _(d):
+    name = d.pick("Celu", "Elu", "HardSigmoid", "ParametricSoftplus", "ScaledTanh", "Selu", "ThresholdedRelu")
+    activation = {"activation": name, "activation_alpha": 0.3, "activation_beta": 0.6, "activation_gamma": 1.5}
+    product = {"transA": d.count(0, 1), "transB": d.count(0, 1), "alpha": d.maybe(0.5), "beta": d.maybe(2.0)}
+    return [*d.real(2, 3, 3), d.maybe(d.real(*d.pick([], [3], [3, 1])))], 1, activation | product
+
+
+@drawn("FusedMatMul")
+def _(d):
+    flags = {name: d.count(0, 1) for name in ("transA", "transB", "transBatchA", "transBatchB")}
+    return list(d.real(2, *[3] * d.count(3, 4))), 1, flags | {"alpha": d.maybe(0.5)}
+
+
+@drawn("BiasGelu", "FastGelu")
+def _(d):
+    return [d.real(*d.sizes(d.count(0, 2)), 9), d.real(9)], 1, {}
+
+
+@drawn("MatMulNBits")
+def _(d):
+    bits, size, depth = d.pick(4, 8), d.pick(16, 32), d.count(1, 70)
+    blocks = -(-depth // size)
+    packed = d.ids(256, d.pick(3, 3, 3, 0), blocks, size * bits // 8).astype(np.uint8)
+    zeros = d.maybe(d.ids(256, 3, -(-blocks * bits // 8)).astype(np.uint8))
+    inputs = [d.real(2, depth), packed, d.scales(3, blocks), zeros, None, d.maybe(d.real(3))]
+    return inputs, 1, {"K": depth, "N": 3, "bits": bits, "block_size": size}
+
+
+@drawn("MatMulIntegerToFloat")
+def _(d):
+    a, b = d.codes(*d.pick([4], [3, 4], [2, 3, 4])), d.codes(4, 5)
+    scales = [d.scales(), d.scales(*d.pick([], [5], [1, 5]))][:: d.pick(1, -1)]  # the optimiser may swap them
+    return [a, b, *scales, d.maybe(d.codes()), d.maybe(d.codes(5)), d.maybe(d.real(5))], 1, {}
+
+
+FLOAT_OPERATORS = [name for name in NODES if name != "QAttention"]
+
+
+@drawn("DynamicQuantizeMatMul")
+def _(d):
+    a, columns = d.real(*d.pick([4], [3, 4], [2, 3, 4])), d.pick([], [5], [1, 5])
+    return [a, d.codes(4, 5), d.scales(*columns), d.maybe(d.codes(*columns)), d.maybe(d.real(5))], 1, {}
+
+
+@drawn("DynamicQuantizeLSTM")
+def _(d):
+    direction = d.pick("forward", "reverse", "bidirectional")
+    count = 1 + (direction == "bidirectional")
+    weights, states = d.codes(2, count, 3, 12), [d.maybe(d.real(count, 3, 3)) for _ in "hc"]
+    optional = d.maybe(d.real(count, 24)), d.ids(5, 3), *states, d.maybe(d.real(count, 9))
+    parameters = [d.scales(count), np.zeros(count, d.code)] * 2
+    return [d.real(4, 3, 3), *weights, *optional, *parameters], 3, {"hidden_size": 3, "direction": direction}
+
+
+@drawn("QGemm")
+def _(d):
+    columns, output = d.pick([], [3]), d.pick([], [np.float32(0.2)], [np.float32(0.2), d.codes()])
+    inputs = [*d.triple(3, 3), d.codes(3, 3), d.scales(*columns), d.codes(*columns), d.maybe(d.ids(999, 3)), *output]
+    return inputs, 1, {"transA": d.count(0, 1), "transB": d.count(0, 1), "alpha": d.maybe(0.5)}
+
+
+@drawn("QLinearAdd", "QLinearMul")
+def _(d):
+    return [*d.triple(3, 4), *d.triple(*d.pick([], [4], [3, 1])), d.scales(), d.codes()], 1, {}
+
+
+@drawn("QLinearSoftmax")
+def _(d):
+    output = np.float32(d.pick(1 / 256, 0.013, 0.3)), d.code(np.iinfo(d.code).min)
+    return [*d.triple(2, 3, 4), *output], 1, {"opset": d.pick(11, 13), "axis": d.maybe(d.count(-3, 2))}
+
+
+@drawn("QLinearAveragePool")
+def _(d):
+    rank, last = d.count(1, 3), d.count(0, 1)
+    flags = {"channels_last": last, "ceil_mode": d.pick(0, 1, 1), "count_include_pad": d.pick(0, 1, 1)}
+    return [*d.triple(*d.image(rank, last)), d.scales(), d.codes()], 1, d.window(rank) | flags
+
+
+@drawn("NhwcMaxPool")
+def _(d):
+    rank = d.count(1, 3)
+    return [d.codes(*d.image(rank, True))], 1, d.window(rank) | {"ceil_mode": d.count(0, 1)}
+
+
+@drawn("QLinearConv")
+def _(d):
+    rank, last = d.count(1, 3), d.count(0, 1)
+    window = d.window(rank)
+    operands = *d.triple(*d.image(rank, last)), *d.triple(3, 2, *window["kernel_shape"])
+    return [*operands, np.float32(0.2), d.codes(), d.maybe(d.ids(999, 3))], 1, window | {"channels_last": last}
+
+
+@drawn("Tokenizer")
+def _(d):
+    texts = np.array(["".join(d.pick(*"ab é,") for _ in range(d.count(0, 7))) for _ in range(4)], object)
+    pattern = d.pick({"separators": [" ", ","]}, {"separators": ["a+", "b "]}, {"tokenexp": "[ab]+"})
+    attributes = {"mark": d.count(0, 1), "mincharnum": d.count(1, 2), "pad_value": "#"}
+    return [d.pick(texts, texts.reshape(2, 2), texts[:0], texts.reshape(2, 2)[:, :0])], 1, attributes | pattern
+
+
+@pytest.mark.parametrize("op_type", NODES)
+def test_it_matches_onnxruntime(op_type, backend):
+    for seed in SEEDS[backend]:
+        model, feeds = draw_node(op_type, seed)
+        assert_same(run(model, feeds, backend), run_ort(model, feeds), 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize("half", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("op_type", FLOAT_OPERATORS)
+def test_a_16_bit_float_is_rounded_once(op_type, half):
+    for seed in range(3):
+        model, feeds = draw_node(op_type, seed, half)
+        wide = {name: x.astype(np.float32) if x.dtype == half else x for name, x in feeds.items()}
+        expected = run(draw_node(op_type, seed)[0], wide)
+        statistics = (1, 2) if op_type.startswith(("Skip", "Simplified")) else ()
+        with np.errstate(over="ignore"):
+            rounded = [y if i in statistics or y.dtype.kind == "i" else y.astype(half) for i, y in enumerate(expected)]
+        assert_same(run(model, feeds), rounded)
+
+
+def test_a_float16_sum_is_normalised_before_it_is_rounded(backend):
+    d = Draw(0, np.float16)
+    model, feeds = node("SkipLayerNormalization", [d.real(2, 3, 16) + 30, d.real(2, 3, 16), d.real(16)])
+    total = feeds["x0"].astype(np.float64) + feeds["x1"]
+    exact = (total - total.mean(-1, keepdims=True)) / total.std(-1, keepdims=True) * feeds["x2"]
+    assert_same(run(model, feeds, backend), [exact.astype(np.float16)], 2**-10, 1e-5)
+
+
+def test_attention_gives_its_scores(backend):
+    inputs, _, attributes = NODES["MultiHeadAttention"](Draw(0))
+    model, feeds = node("MultiHeadAttention", inputs, 4, **attributes)
+    model.graph.output[3].type.tensor_type.elem_type = 1  # onnxruntime does not infer it
+    assert_same(run(model, feeds, backend), run_ort(model, feeds), 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize("op_type", ["LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"])
+def test_a_stash_type_of_0_is_the_default(op_type, backend):
+    model, feeds = one_node(op_type, [Draw(0).real(2, 4), Draw(1).real(4)], 23, stash_type=0)
+    expected = run_ort(model, feeds)
+    assert_same(run(model, feeds, backend), expected, 1e-5, 1e-6)
+    assert_same(run_ort(ax.export_onnx(ax.load_onnx(model), opset=14), feeds), expected, 1e-5, 1e-6)
+
+
+D = Draw(0)
+QKV, CACHE = list(D.real(3, 1, 2, 4)), [None] * 3 + list(D.real(2, 1, 2, 3, 2))
+PROJECTION = [D.real(1, 2, 4), D.real(4, 12), D.real(12)]
+SHARED_CACHE = node("MultiHeadAttention", [*QKV, *[None] * 5, np.int32([0])], num_heads=2)
+SAME = {"auto_pad": "SAME_UPPER", "kernel_shape": [2]}
+PACKED = [D.real(1, 16), np.zeros((1, 1, 8), np.uint8), D.scales(1)]
+REFUSED = {
+    "past_sequence_length.*'onnxruntime'": SHARED_CACHE,
+    "cache_indirection": node("MultiHeadAttention", [*QKV, *[None] * 6, D.ids(1, 1, 1, 2)], num_heads=2),
+    "present_key and present_value": node("MultiHeadAttention", QKV + CACHE, num_heads=2),
+    "output qk": node("MultiHeadAttention", list(np.float16(QKV)), 4, num_heads=2),
+    "go together": node("MultiHeadAttention", QKV + CACHE[:-1], 3, num_heads=2),
+    "packed": node("MultiHeadAttention", [D.real(1, 2, 2, 3, 2)], num_heads=2),
+    "mask has the shape": node("Attention", [*PROJECTION, D.ids(2, 3)], num_heads=2),
+    "unidirectional": node("Attention", PROJECTION, num_heads=2, unidirectional=2),
+    "qkv_hidden_sizes": node("Attention", PROJECTION, 2, num_heads=2, qkv_hidden_sizes=[2, 2, 8]),
+    "with dilations. Give pads": node("NhwcMaxPool", [D.codes(1, 5, 1)], dilations=[2], **SAME),
+    "stride of 4.*Give pads": node("FusedConv", [D.real(1, 1, 8), D.real(1, 1, 2)], strides=[4], **SAME),
+    "stride of 5.*Give pads": node("QLinearAveragePool", [*D.triple(1, 1, 5), D.scales()], strides=[5], **SAME),
+    "transA": node("FusedMatMul", [D.real(2, 2), D.real(2)], transA=1),
+    "bias": node("MatMulIntegerToFloat", [*D.codes(2, 2, 2), D.scales(2, 1), D.scales(), None, None, D.real(2)]),
+    "y_scale": node("QGemm", [*D.triple(2, 2), *D.triple(2, 2), None, None, D.codes()]),
+    "g_idx": node("MatMulNBits", [*PACKED, None, D.ids(1, 16)], K=16, N=1, block_size=16),
+    "separator": node("Tokenizer", [np.array(["b"], object)], mark=0, mincharnum=1, pad_value="", separators=["a*"]),
+}
+
+
+@pytest.mark.parametrize("feature", REFUSED)
+def test_a_refusal_names_the_feature(feature):
+    with pytest.raises(ax.AidgeError, match=feature):
+        run(*REFUSED[feature])
+
+
+def test_the_backend_onnxruntime_is_a_way_out():
+    assert_same(run(*SHARED_CACHE, "onnxruntime"), run_ort(*SHARED_CACHE))
+
+
+@pytest.mark.parametrize("op_type", FLOAT_OPERATORS)
+def test_export_writes_a_float16_node_and_not_its_expansion(op_type):
+    model, _ = draw_node(op_type, 0, np.float16)
+    assert ax.export_onnx(ax.load_onnx(model)).graph.node == model.graph.node
