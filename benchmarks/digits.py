@@ -24,7 +24,10 @@ def digits(seed):
 
 
 def fine_tune(graph, images, labels, epochs=12, rate=0.1, batch=40):
-    """Gradient descent on the cross-entropy. Returns the loss of each epoch."""
+    """Gradient descent on the cross-entropy. Returns the loss of each epoch.
+
+    The rate falls towards zero, so that where it ends depends little on a machine's rounding.
+    """
     names = [name for name in graph.weights if not name.endswith(("mean", "variance"))]
     trainer, losses = ax.Scheduler(graph, training=names), np.zeros(epochs)
     for epoch in range(epochs):
@@ -33,7 +36,7 @@ def fine_tune(graph, images, labels, epochs=12, rate=0.1, batch=40):
             p = trainer.forward({"image": images[start : start + batch]})["probabilities"] + 1e-12
             losses[epoch] -= (target * np.log(p)).sum() / len(images)
             for name, gradient in trainer.backward({"probabilities": -target / p / batch}).items():
-                graph.set_weight(name, graph.weights[name] - rate * gradient)
+                graph.set_weight(name, graph.weights[name] - rate * (1 - epoch / epochs) * gradient)
     return losses
 
 
