@@ -119,9 +119,7 @@ def _growth(length: float) -> float:
 def _softmax(evaluation: Evaluation, name: str) -> Bound:
     y = magnitude(evaluation.outputs[name])
     length = y.size / max(1.0, float(y.sum()))  # each row sums to 1
-    # ONNX's definition rounds the exponentials and their sum to the element type, however narrow that is.
-    stored = max(1.0, epsilon(evaluation.outputs[name]) / _FLOAT32_EPSILON)
-    bound: Bound = y * (7 + stored + _growth(length) + magnitude(np.log(y)))
+    bound: Bound = y * (8 + _growth(length) + magnitude(np.log(y)))
     return bound
 
 

@@ -2,7 +2,7 @@ import numpy as np
 
 from aidge_onnx.backends.reference.operands import expect_broadcast, expect_indices, expect_shape
 from aidge_onnx.backends.registry import register_forward
-from aidge_onnx.core.dtypes import FLOATS, NUMBERS, Array
+from aidge_onnx.core.dtypes import FLOAT64, FLOATS, NUMBERS, Array
 from aidge_onnx.ops.matrix import Det, Einsum, Gemm, GroupedMatMul, MatMul
 
 
@@ -47,7 +47,10 @@ def grouped_matmul(op: GroupedMatMul, x: Array, weights: Array, groups: Array, b
 
 @register_forward(Einsum, "reference", NUMBERS)
 def einsum(op: Einsum, *operands: Array) -> Array:
-    return np.asarray(np.einsum(op.equation.replace(" ", ""), *operands, optimize=True), operands[0].dtype)
+    dtype = operands[0].dtype
+    if len(operands) == 1 and dtype in FLOATS:  # that is a plain sum, for which NumPy keeps one running total
+        operands = (operands[0].astype(FLOAT64),)
+    return np.asarray(np.einsum(op.equation.replace(" ", ""), *operands, optimize=True), dtype)
 
 
 @register_forward(Det, "reference", FLOATS)

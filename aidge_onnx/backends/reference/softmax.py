@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 
+from aidge_onnx.backends.reference.reduction import reduce_sum
 from aidge_onnx.backends.registry import register_forward
 from aidge_onnx.core.dtypes import FLOATS, Array
 from aidge_onnx.ops.softmax import Hardmax, LogSoftmax, Softmax
@@ -11,7 +12,7 @@ from aidge_onnx.ops.softmax import Hardmax, LogSoftmax, Softmax
 def softmax(op: Softmax, x: Array, *, out: Array | None = None) -> Array:
     row = op.row_axes(x.ndim)
     weights = np.exp(x - x.max(row, keepdims=True, initial=-np.inf))
-    return np.asarray(np.divide(weights, weights.sum(row, keepdims=True), out=out))
+    return np.asarray(np.divide(weights, _total(weights, row), out=out))
 
 
 @register_forward(LogSoftmax, "reference", FLOATS, inplace=True)
@@ -21,7 +22,11 @@ def log_softmax(op: LogSoftmax, x: Array) -> Array:
     # The largest element adds 1 to the sum. Leaving that to log1p keeps what the small ones add.
     largest = shifted == 0
     ties = largest.sum(row, x.dtype, keepdims=True) - 1
-    return np.asarray(shifted - np.log1p(np.where(largest, 0, np.exp(shifted)).sum(row, keepdims=True) + ties))
+    return np.asarray(shifted - np.log1p(_total(np.where(largest, 0, np.exp(shifted)), row) + ties))
+
+
+def _total(x: Array, row: tuple[int, ...]) -> Array:
+    return np.asarray(reduce_sum(x, row), x.dtype)
 
 
 @register_forward(Hardmax, "reference", FLOATS, inplace=True)

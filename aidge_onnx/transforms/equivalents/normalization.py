@@ -55,12 +55,13 @@ def layer_normalization(op: LayerNormalization, node: Node, b: Builder) -> Resul
 
 
 @rewrite(RMSNormalization, SimplifiedLayerNormalization)
-def rms_normalization(op: RMSNormalization | SimplifiedLayerNormalization, node: Node, b: Builder) -> Value:
-    x, scale = node.inputs
+def rms_normalization(op: RMSNormalization | SimplifiedLayerNormalization, node: Node, b: Builder) -> Results:
+    (x, scale), (_, wants_inverse) = node.inputs, operands(node.outputs, 2)
     wide = b.cast(x, _working_dtype(x, op.stash_type))
     mean_square = b(ReduceMean(), b(Pow(), wide, 2), _axes_from(op.axis, x))
-    y = b(Div(), wide, b(Sqrt(), b(Add(), mean_square, op.epsilon)))
-    return b(Mul(), b.cast(y, dtype_of(scale)), scale)
+    deviation = b(Sqrt(), b(Add(), mean_square, op.epsilon))
+    y = b(Mul(), b.cast(b(Div(), wide, deviation), dtype_of(scale)), scale)
+    return [y, b.cast(b(Reciprocal(), deviation), op.stash_type)] if wants_inverse else [y]
 
 
 @rewrite(GroupNormalization)

@@ -27,7 +27,7 @@ def with_rule(monkeypatch):
 
 @pytest.mark.parametrize("wrong", [lambda b, op, x: b.stored(x).at(0, 3), lambda b, op, x: x], ids=["view", "shape"])
 def test_a_mistake_in_a_rule_is_not_taken_for_declining(wrong, with_rule):
-    with pytest.raises(ax.AidgeError, match="Transpose node.*shape"):
+    with pytest.raises(ax.AidgeError, match=r"Transpose node.*shape"):
         run(with_rule(wrong), FEEDS, "cpu")
 
 

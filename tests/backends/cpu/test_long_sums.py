@@ -39,3 +39,14 @@ def test_every_term_counts_once(name):
     whole = [np.random.default_rng(0).integers(-3, 4, shape).astype(np.float32) for shape in shapes]
     model, feeds = one_node(op_type, whole, 12, **attributes)
     assert_same([*run_fenced(ax.load_onnx(model), feeds, at_end=True).values()], run(model, feeds), rtol=2e-7)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "attributes"),
+    [("Softmax", {"axis": 0}), ("LogSoftmax", {"axis": 0}), ("Einsum", {"equation": "ij->j"})],
+)
+def test_a_sum_within_an_operator_does_not_drift(op_type, attributes, backend):
+    x = np.full((LENGTH, 4), 0.1, np.float32)
+    x[0] = 1
+    (exact,) = run(*one_node(op_type, [x.astype(np.float64)], **attributes))
+    assert_same(run(*one_node(op_type, [x], **attributes), backend), [exact.astype(np.float32)], rtol=1e-6)
