@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import count
@@ -19,12 +20,14 @@ import onnxruntime as ort
 from onnx import ModelProto
 
 from aidge_onnx.core.errors import InputError, UnsupportedError, did_you_mean, printable
+from aidge_onnx.core.scratch import scratch_folder
 from aidge_onnx.core.types import Data
 from aidge_onnx.onnx_io.load import read_proto
 from aidge_onnx.parity.ort_values import NARROW_TYPES, from_ort, to_ort
 from aidge_onnx.protos.reader import read_opsets
 
 CPU = "CPUExecutionProvider"
+_IGNORES_DATA_FOLDER = ort.__version__.startswith("1.20.")
 
 
 class OrtCannotLoad(UnsupportedError):
@@ -79,11 +82,15 @@ class Oracle:
             source, base_dir = read_proto(model).SerializeToString(), Path(model).parent
         settings, providers = _settings(options, base_dir, save_as), options.providers()
         try:
-            self.session = ort.InferenceSession(source, settings, providers=providers, enable_fallback=False)
+            with _beside_its_data(source, base_dir) as located:
+                self.session = ort.InferenceSession(located, settings, providers=providers, enable_fallback=False)
         except Exception as error:
             if re.search("Unsupported model IR version|is under development", str(error)):
                 require_known_versions(read_proto(model), None if isinstance(model, ModelProto) else model)
             raise OrtCannotLoad(f"onnxruntime cannot load the model: {_gist(error)}.") from error
+        if providers[0] not in self.session.get_providers():  # older releases ignore `enable_fallback`
+            raise InputError(f"onnxruntime could not start {providers[0]}. Mend its installation, or use another.")
+        self.session.disable_fallback()
         outputs = self.session.get_outputs()
         self.outputs: list[str] = [output.name for output in outputs]
         self._may_loop = isinstance(source, str) or b"Loop" in source
@@ -111,7 +118,7 @@ def require_known_versions(model: ModelProto, path: str | os.PathLike[str] | Non
     if mends:
         raise OrtTooOld(
             f"The model has IR version {model.ir_version} and opset {opset}, and onnxruntime {ort.__version__} reads "
-            f"up to IR version {newest_ir} and opset {newest_opset}. Make a copy that it takes with: "
+            f"up to IR version {newest_ir} and opset {newest_opset}. Upgrade it, or make a copy that it takes with: "
             f"aidge-onnx convert {shlex.quote(os.fspath(path or 'MODEL'))} -o older.onnx {' '.join(mends)}"
         )
 
@@ -130,6 +137,20 @@ def _newest_versions() -> tuple[int, int]:
         return True
 
     return next(n for n in count(10) if not reads(n + 1, 21)), next(n for n in count(21) if not reads(10, n + 1))
+
+
+@contextmanager
+def _beside_its_data(source: str | bytes, base_dir: str | os.PathLike[str] | None) -> Iterator[str | bytes]:
+    """onnxruntime 1.20 looks for the external data of bytes in the working directory, so it gets a file and links."""
+    if isinstance(source, str) or base_dir is None or b"location" not in source or not _IGNORES_DATA_FOLDER:
+        yield source
+        return
+    with scratch_folder() as folder:
+        for entry in Path(base_dir).resolve().iterdir():
+            if os.fsencode(entry.name) in source:
+                (folder / entry.name).symlink_to(entry)
+        (file := folder / f"{folder.name}.onnx").write_bytes(source)
+        yield str(file)
 
 
 def _interruptibly(run: Callable[[Any], Any]) -> Any:

@@ -1,8 +1,9 @@
-"""Data to and from onnxruntime. The element types that NumPy lacks travel as raw memory."""
+"""Data to and from onnxruntime. The element types that NumPy lacks travel as raw memory, packed as in a file."""
 
 from __future__ import annotations
 
 import ctypes
+import math
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from aidge_onnx.core.dtypes import (
     onnx_code,
 )
 from aidge_onnx.core.types import Data
-from aidge_onnx.protos.tensors import write_tensor
+from aidge_onnx.protos.tensors import stored_bits, write_tensor
 
 NARROW = NARROW_FLOATS | NARROW_INTEGERS | {BFLOAT16}
 NARROW_TYPES = {f"tensor({TensorProto.DataType.Name(onnx_code(dtype)).lower()})" for dtype in NARROW}
@@ -40,8 +41,6 @@ def to_ort(data: Data, *, wrap: bool = False) -> Any:
         return ort.OrtValue.ortvalue_from_numpy(array) if wrap else array
     value = ort.OrtValue.ortvalue_from_shape_and_type(list(array.shape), onnx_code(array.dtype))
     packed = numpy_helper.from_array(array).raw_data
-    if len(packed) != value.tensor_size_in_bytes():
-        raise ValueError(f"it stores {array.dtype.name} in another way than ONNX does")
     if packed:
         ctypes.memmove(value.data_ptr(), packed, len(packed))
     return value
@@ -50,9 +49,9 @@ def to_ort(data: Data, *, wrap: bool = False) -> Any:
 def from_ort(value: Any) -> Data:
     if not isinstance(value, ort.OrtValue):
         return value
-    if as_dtype(value.element_type()) not in NARROW:
+    if (dtype := as_dtype(value.element_type())) not in NARROW:
         return np.array(value.numpy())
-    size = value.tensor_size_in_bytes()
+    size = (math.prod(value.shape()) * stored_bits(dtype) + 7) // 8
     packed = ctypes.string_at(value.data_ptr(), size) if size else b""
     return numpy_helper.to_array(TensorProto(data_type=value.element_type(), dims=value.shape(), raw_data=packed))
 

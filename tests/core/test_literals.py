@@ -28,7 +28,7 @@ def built(op, dtype, operands, *, known):
         (ops.Sub(), "float32", [1, X], np.float32([-1, -3])),
         (ops.Mul(), "float64", [X, 0.1], np.float64([0.2, 0.4])),
         (ops.Add(), "int32", [X, [1.0, 2]], np.int32([3, 6])),
-        (ops.Add(), "uint64", [X, 2**64 - 5], np.uint64([2**64 - 3, 2**64 - 1])),
+        (ops.Max(), "uint64", [X, [1, 2**64 - 1]], np.uint64([2, 2**64 - 1])),
         (ops.Max(), "float32", [3, X, -np.inf], np.float32([3, 4])),
         (ops.Greater(), "float32", [X, 3], np.array([False, True])),
         (ops.Where(), "float32", [[True, False], 0, X], np.float32([0, 4])),

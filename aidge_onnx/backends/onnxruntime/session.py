@@ -69,7 +69,13 @@ def _open(node: Node, place: Place) -> ort.InferenceSession:
             continue
         if provider not in session.get_providers():
             raise InputError(f"onnxruntime could not start {provider} on the device {place.device}.")
+        session.disable_fallback()  # older releases ignore the argument
         return session
+    if "is under development" in str(failures[0]):
+        raise UnsupportedError(
+            f"The backend 'onnxruntime' cannot run {node.describe()}: onnxruntime {ort.__version__} is too old for "
+            f"opset {next(_opsets(node))}. Upgrade it, or pin the node to the backend 'cpu'."
+        )
     raise UnsupportedError(
         f"The backend 'onnxruntime' cannot run {node.describe()}: {printable(str(failures[0]).rstrip('.'))}. "
         "Add the operator and its kernel with `operator` and `register_forward`."
