@@ -23,6 +23,12 @@ def _open_locks() -> None:
             lock.release()
 
 
+def _renew_llvm_lock() -> None:
+    """llvmlite holds one during each call, down to asking for the processor's name."""
+    if library := getattr(sys.modules.get("llvmlite.binding.ffi"), "lib", None):
+        library._lock._lock = threading.RLock()
+
+
 def _renew_property_locks() -> None:
     """Before Python 3.12, a cached_property holds one lock for all instances while it computes."""
     modules = [module for name, module in sys.modules.items() if name.startswith("aidge_onnx.")]
@@ -34,5 +40,6 @@ def _renew_property_locks() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_open_locks)
+    os.register_at_fork(after_in_child=_renew_llvm_lock)
     if sys.version_info < (3, 12):
         os.register_at_fork(after_in_child=_renew_property_locks)

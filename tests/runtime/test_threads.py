@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
@@ -15,6 +16,8 @@ from aidge_onnx.backends.cpu import steps
 from aidge_onnx.runtime import executor, ledger, scheduler
 from tests.support.models import parse
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="it needs fork")
 FEEDS = {"x": np.ones((8, 64), np.float32)}
 
 
@@ -83,8 +86,18 @@ def test_one_refilled_buffer_gives_new_weights_each_time(graph, backend):
         assert runner.forward(FEEDS)["y"][0, 0] == 64 * number
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="it needs fork")
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def holds_in_a_child(check):
+    if (child := os.fork()) == 0:
+        held = False
+        try:
+            signal.alarm(120)  # only so that a failure ends
+            held = check()
+        finally:
+            os._exit(not held)
+    return os.waitpid(child, 0)[1] == 0
+
+
+@forks
 @pytest.mark.parametrize(
     "place", [(executor, "place_values"), (steps, "library"), (ledger.Ledger, "_settle")], ids=lambda place: place[1]
 )
@@ -92,11 +105,10 @@ def test_a_child_runs_whatever_lock_was_held_at_the_fork(graph, place, monkeypat
     monkeypatch.setenv("AIDGE_ONNX_COMPILE", "always")
     runner = ax.Scheduler(graph)
     with held_up(lambda: (runner.forward(FEEDS), runner.consumed(graph.nodes[0])), *place):
-        if (child := os.fork()) == 0:
-            right = False
-            try:
-                signal.alarm(120)  # only so that a failure ends
-                right = runner.forward(FEEDS)["y"][0, 0] == 64
-            finally:
-                os._exit(not right)
-    assert os.waitpid(child, 0)[1] == 0
+        assert holds_in_a_child(lambda: runner.forward(FEEDS)["y"][0, 0] == 64)
+
+
+@forks
+def test_a_child_can_call_llvm_though_another_thread_was_within_it():
+    with held_up(llvm.get_process_triple, type(llvm.ffi.lib._lock), "__enter__"):
+        assert holds_in_a_child(llvm.get_process_triple)
