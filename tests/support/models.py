@@ -69,5 +69,13 @@ def assert_same(actual, expected, rtol=0.0, atol=0.0):
             assert actual.tolist() == expected.tolist()
 
 
+def assert_close(actual, wanted, tolerance):
+    """The tolerance is a share of the output's largest finite magnitude."""
+    if isinstance(wanted, np.ndarray) and wanted.dtype.kind == "f":
+        assert_same(actual, wanted, atol=tolerance * float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0)))
+    else:
+        assert_same(actual, wanted, atol=tolerance)
+
+
 def assert_matches_ort(model, feeds, backend, rtol=1e-4, atol=1e-5):
     assert_same(run(model, feeds, backend), run_ort(model, feeds), rtol, atol)

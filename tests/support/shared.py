@@ -1,4 +1,4 @@
-"""The trap cases, and the real models, which are not part of the repository: their tests skip without them."""
+"""The trap cases, and other projects' models, which are not part of the repository: their tests skip without them."""
 
 import json
 import os
@@ -42,6 +42,21 @@ def corpus_model(name):
     """A real model's path and its inputs."""
     path = CORPUS / name / "model.onnx"
     if not path.exists():
-        pytest.skip(f"{name} is not in $AIDGE_ONNX_CORPUS; ../shared/corpus/corpus.py fetches it")
-    with np.load(path.with_name("inputs.npz")) as inputs:
-        return path, dict(inputs)
+        how = "copies" if manifest()[name]["source"]["kind"] == "file" else "downloads"
+        pytest.skip(f"{name} is not in $AIDGE_ONNX_CORPUS; ../shared/corpus/corpus.py {how} it")
+    return path, inputs_beside(path)
+
+
+def suite_models():
+    """Those under $AIDGE_ONNX_SUITES, which has no default, since they take minutes."""
+    folder = os.environ.get("AIDGE_ONNX_SUITES")
+    paths = sorted(Path(folder).glob("*/*/model.onnx")) if folder else []
+    parameters = [pytest.param(path, id=path.parent.relative_to(folder).as_posix()) for path in paths]
+    return _or_skip(parameters, "$AIDGE_ONNX_SUITES is not a folder in which ../shared/suites/models.zip is unpacked")
+
+
+def inputs_beside(model):
+    if not (path := model.with_name("inputs.npz")).exists():
+        return {}
+    with np.load(path) as inputs:
+        return dict(inputs)
