@@ -6,9 +6,11 @@ import os
 import sys
 import threading
 import weakref
+from contextlib import ExitStack
 from functools import cached_property
 
 _locks: weakref.WeakSet[threading.Lock] = weakref.WeakSet()
+_across_fork = ExitStack()
 
 
 def new_lock() -> threading.Lock:
@@ -23,10 +25,14 @@ def _open_locks() -> None:
             lock.release()
 
 
-def _renew_llvm_lock() -> None:
-    """llvmlite holds one during each call, down to asking for the processor's name."""
+def _wait_for_llvm() -> None:
+    """LLVM has locks that we cannot open, so a fork waits for the one that llvmlite holds during each call."""
     if library := getattr(sys.modules.get("llvmlite.binding.ffi"), "lib", None):
-        library._lock._lock = threading.RLock()
+        _across_fork.enter_context(library._lock)
+
+
+def _release_llvm() -> None:
+    _across_fork.pop_all().close()
 
 
 def _renew_property_locks() -> None:
@@ -40,6 +46,6 @@ def _renew_property_locks() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_open_locks)
-    os.register_at_fork(after_in_child=_renew_llvm_lock)
+    os.register_at_fork(before=_wait_for_llvm, after_in_parent=_release_llvm, after_in_child=_release_llvm)
     if sys.version_info < (3, 12):
         os.register_at_fork(after_in_child=_renew_property_locks)

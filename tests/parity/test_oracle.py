@@ -7,7 +7,7 @@ import pytest
 
 import aidge_onnx as ax
 from aidge_onnx.parity.oracle import Oracle, OrtOptions
-from tests.support.models import parse, run
+from tests.support.models import one_node, parse, run
 
 TEXT = "g (float[512] x) => (float[512] y) { y = Add(x, w) }"
 
@@ -38,4 +38,4 @@ def test_the_backend_tells_when_onnxruntime_is_too_old(monkeypatch):
 
     monkeypatch.setattr(ort, "InferenceSession", refuse)
     with pytest.raises(ax.AidgeError, match=r"too old for opset 21\. Upgrade it"):
-        run(parse(TEXT, w=np.ones(512, np.float32)), {"x": np.ones(512, np.float32)}, "onnxruntime")
+        run(*one_node("FromTheFuture", [np.ones(2, np.float32)]), "onnxruntime")

@@ -109,6 +109,12 @@ def test_a_child_runs_whatever_lock_was_held_at_the_fork(graph, place, monkeypat
 
 
 @forks
-def test_a_child_can_call_llvm_though_another_thread_was_within_it():
-    with held_up(llvm.get_process_triple, type(llvm.ffi.lib._lock), "__enter__"):
-        assert holds_in_a_child(llvm.get_process_triple)
+def test_a_fork_keeps_other_threads_out_of_llvm_and_lets_them_in_again():
+    events = []
+    callbacks = (lambda: events.append("acquired")), (lambda: events.append("released"))
+    llvm.ffi.register_lock_callback(*callbacks)
+    try:
+        assert holds_in_a_child(lambda: ThreadPoolExecutor(1).submit(llvm.get_process_triple).result())
+    finally:
+        llvm.ffi.unregister_lock_callback(*callbacks)
+    assert events[:2] == ["acquired", "released"]

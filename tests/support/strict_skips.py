@@ -6,6 +6,7 @@ import pytest
 
 EXPECTED = [
     r"the model is too new for onnxruntime",
+    r"denying executable memory needs Linux",
     r"corpus\.py downloads it",
 ]
 LISTS_ITS_OWN = "tests/test_node_cases.py::test_node_case["
