@@ -43,8 +43,46 @@ def int64(*numbers):
     return np.array(numbers, np.int64)
 
 
-def check_node(data, backend, op_type, inputs, opset, *, static=True, atol=1e-6, **attributes):
-    """The node gives onnxruntime's results, has their shapes before it runs, and keeps them at another opset."""
+def _schema(op_type, opset):
+    return onnx.defs.get_schema(op_type, opset) if onnx.defs.has(op_type, opset) else None
+
+
+def schema_lacks(model, arrays, constant, opset):
+    """Whether ONNX's schema at `opset` lacks the model's one operator, or something that the node uses.
+
+    `arrays` has its inputs and outputs by name. A constant operand may become the attribute of the same name.
+    """
+    (node,) = model.graph.node
+    source, target = _schema(node.op_type, model.opset_import[0].version), _schema(node.op_type, opset)
+    if target is None or target.deprecated:
+        return True
+    for names, formals, others in (
+        (node.input, source.inputs, target.inputs),
+        (node.output, source.outputs, target.outputs),
+    ):
+        for position, name in ((position, name) for position, name in enumerate(names) if name):
+            if position >= len(others) and others[-1].option.name != "Variadic":
+                if not (constant and formals[position].name.removeprefix("constant_").lower() in target.attributes):
+                    return True
+                continue
+            kind = onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(arrays[name].dtype)).lower()
+            if f"tensor({kind})" not in others[min(position, len(others) - 1)].types:
+                return True
+    known = {*target.attributes, *(formal.name for formal in target.inputs), *["value"] * (node.op_type == "Pad")}
+    value_of = onnx.helper.get_attribute_value
+    return any(
+        not (default := source.attributes[item.name].default_value).type or value_of(item) != value_of(default)
+        for item in node.attribute
+        if item.name not in known
+    )
+
+
+def check_node(data, backend, op_type, inputs, opset, *, static=True, atol=1e-6, since=7, **attributes):
+    """The node gives onnxruntime's results, has their shapes before it runs, and keeps them at another opset.
+
+    Export may refuse only an opset whose schema lacks something. Where ONNX says so in words alone, the test gives the
+    first opset that can hold the node as `since`.
+    """
     constant = data.draw(st.booleans(), label="constant operands")
     constants = range(1, len(inputs)) if constant else ()
     model, feeds = one_node(op_type, inputs, opset, constants=constants, **attributes)
@@ -57,10 +95,15 @@ def check_node(data, backend, op_type, inputs, opset, *, static=True, atol=1e-6,
     assert_same(run(graph, feeds, backend), expected, *tolerance)
     if constant and static and all(x.size for x in feeds.values()):  # a declared 0 is read as unknown
         assert [value.shape for value in graph.outputs] == [array.shape for array in expected]
+    target = data.draw(st.integers(7, 29), label="exported to")
     try:
-        moved = ax.export_onnx(graph, opset=data.draw(st.integers(7, 29), label="exported to"))
+        moved = ax.export_onnx(graph, opset=target)
     except UnsupportedError:
-        return
+        (node,) = model.graph.node
+        arrays = dict(zip([*node.input, *node.output], [*inputs, *expected], strict=True))
+        if target < since or schema_lacks(model, arrays, constant, target):
+            return
+        raise
     for node in moved.graph.node:
         context = onnx.checker.C.CheckerContext()
         context.ir_version, context.opset_imports = moved.ir_version, {"": moved.opset_import[0].version}

@@ -77,7 +77,7 @@ def test_variadic_broadcasting(backend, data, op_type, opset):
     inputs = [tensor(shape, seed=seed) for seed, shape in enumerate(broadcastable(data, count))]
     if op_type == "Where":
         inputs[0] = np.asarray(inputs[0] > 0)
-    check_node(data, backend, op_type, inputs, opset)
+    check_node(data, backend, op_type, inputs, opset, since=8 if len({x.shape for x in inputs}) > 1 else 7)
 
 
 @given(st.data(), opsets(), st.sampled_from([(), (1,), (4,), (3, 1), (1, 3, 4), (2, 3, 4)]))
@@ -90,7 +90,8 @@ def test_clip(backend, data, opset, low, high):
     x = np.float32(EDGES)
     if opset >= 11:
         bounds = [None if bound is None else np.float32(bound) for bound in (low, high)]
-        check_node(data, backend, "Clip", [x, *bounds], opset)
+        are_crossed = low is not None and high is not None and low > high
+        check_node(data, backend, "Clip", [x, *bounds], opset, since=11 if are_crossed else 7)
     elif low is None or high is None or low <= high:
         check_node(data, backend, "Clip", [x], opset, min=low, max=high)
 

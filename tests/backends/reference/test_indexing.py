@@ -14,8 +14,10 @@ def indices(size, shape, opset=21):
 
 
 def drawn_reduction(data, opset):
+    """With the first opset that has it."""
     known = ["none", "add", "mul", "max", "min"]
-    return data.draw(st.sampled_from(known[: 3 if opset < 18 else 5])) if opset >= 16 else None
+    reduction = data.draw(st.sampled_from(known[: 3 if opset < 18 else 5])) if opset >= 16 else None
+    return {"reduction": reduction, "since": 18 if reduction in ("max", "min") else 7}
 
 
 @given(st.data(), opsets(), shapes(), shapes(0, 2, min_size=0), st.sampled_from(COMMON_DTYPES), index_dtypes)
@@ -39,7 +41,7 @@ def test_gather_and_scatter_elements(backend, data, gathers, opset, shape, dtype
         check_node(data, backend, "GatherElements", inputs, max(opset, 11), axis=axis)
     else:
         op_type, inputs = "Scatter" if opset < 11 else "ScatterElements", [*inputs, tensor(picked, dtype, 2)]
-        check_node(data, backend, op_type, inputs, opset, axis=axis, reduction=drawn_reduction(data, opset))
+        check_node(data, backend, op_type, inputs, opset, axis=axis, **drawn_reduction(data, opset))
 
 
 @given(st.data(), opsets(11), shapes(), shapes(0, 2), dtypes)
@@ -54,7 +56,7 @@ def test_gather_nd(backend, data, opset, shape, picked, dtype):
 def test_scatter_nd(backend, data, opset, shape, picked, dtype):
     depth = data.draw(st.integers(1, len(shape)))
     inputs = [tensor(shape, dtype), indices(shape[:depth], (*picked, depth)), tensor(picked + shape[depth:], dtype, 2)]
-    check_node(data, backend, "ScatterND", inputs, opset, atol=1e-5, reduction=drawn_reduction(data, opset))
+    check_node(data, backend, "ScatterND", inputs, opset, atol=1e-5, **drawn_reduction(data, opset))
 
 
 def test_a_scattered_mean_of_integers_rounds_down_and_does_not_overflow(backend):

@@ -39,7 +39,7 @@ def test_pad(backend, data, opset, shape, mode):
         check_node(data, backend, "Pad", [x], opset, mode=mode, pads=before + after, value=value)
     else:
         inputs = [x, int64(*before, *after), value and x.dtype.type(value), *([int64(*chosen)] if chosen else [])]
-        check_node(data, backend, "Pad", inputs, opset, mode=mode)
+        check_node(data, backend, "Pad", inputs, opset, since=19 if mode == "wrap" else 7, mode=mode)
 
 
 def test_pad_beyond_the_input(backend):

@@ -38,7 +38,7 @@ def test_random_bounds_match_onnxruntime(backend, data, opset, shape, dtype):
         check_node(data, backend, "Slice", [tensor(shape, dtype)], opset, starts=starts, ends=ends, axes=axes)
     else:
         inputs = [tensor(shape, dtype), int64(*starts), int64(*ends), axes and int64(*axes), int64(*by)]
-        check_node(data, backend, "Slice", inputs, opset)
+        check_node(data, backend, "Slice", inputs, opset, since=11 if min(axes or [0]) < 0 else 7)
 
 
 @given(st.data(), shapes(1, 3), st.lists(st.sampled_from(["ReLU", "LeakyReLU", "Slice", "Cast"]), max_size=8))
