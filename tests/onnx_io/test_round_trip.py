@@ -76,6 +76,87 @@ def test_an_edit_changes_only_what_it_touches():
     assert ax.export_onnx(graph) == expected
 
 
+def plain(nodes="y = Neg (x)", opset=21, ir_version=10, shape="float[2]", **weights):
+    return parse(f"g ({shape} x) => ({shape} y) {{ {nodes} }}", opset, ir_version, **weights)
+
+
+def holding(dtype, **data):
+    model = plain()
+    model.graph.initializer.add(name="w", data_type=dtype, dims=[1], **data)
+    return model
+
+
+def changed(model, change):
+    change(model)
+    return model
+
+
+def cleared(field, nodes="y = Softmax <axis = 0> (x)"):
+    return changed(plain(nodes), lambda m: m.graph.node[0].attribute[0].ClearField(field))
+
+
+def sparse(**indices):
+    values = TensorProto(name="s", data_type=TensorProto.FLOAT, dims=[0])
+    return changed(plain(), lambda m: m.graph.sparse_initializer.add(values=values, dims=[2], **indices))
+
+
+def with_alpha(alpha):
+    return changed(
+        plain("y = Elu (x)"), lambda m: m.graph.node[0].attribute.append(helper.make_attribute("alpha", alpha))
+    )
+
+
+OPTIONAL = "o = Optional <type = float[2]> ()  y = Neg (x)"
+NORMALIZATION = "y = BatchNormalization <is_test = 1%s> (x, x, x, x, x)"
+FUNCTION = '<domain: "a", opset_import: ["": 21]> F (p) => (q) { q = %s (p) } '
+CALL = "g (float x) => (float y) { y = a.F (x) } "
+RESPELLED = {
+    "nodes out of order": (plain("y = Neg (a)  a = Abs (x)"), plain("a = Abs (x)  y = Neg (a)")),
+    "float16": (holding(TensorProto.FLOAT16, int32_data=[0x3C00]), holding(TensorProto.FLOAT16, raw_data=b"\0\x3c")),
+    "int4": (holding(TensorProto.INT4, int32_data=[1]), holding(TensorProto.INT4, raw_data=b"\1")),
+    "complex": (holding(TensorProto.COMPLEX64, float_data=[0, 0]), holding(TensorProto.COMPLEX64, raw_data=bytes(8))),
+    "signed NaN": (holding(1, float_data=[-np.nan]), holding(1, raw_data=b"\0\0\xc0\xff")),
+    "two data fields": (holding(1, float_data=[1], raw_data=bytes(4)), holding(1, raw_data=bytes(4))),
+    "padding": (holding(TensorProto.INT4, raw_data=b"\xf1"), holding(TensorProto.INT4, raw_data=b"\1")),
+    "boolean": (holding(TensorProto.BOOL, int32_data=[2]), holding(TensorProto.BOOL, int32_data=[1])),
+    "opset import": (
+        plain("y = com.microsoft.Gelu (x)"),
+        changed(plain("y = com.microsoft.Gelu (x)"), lambda m: m.opset_import.add(domain="com.microsoft", version=1)),
+    ),
+    "IR version": (changed(plain(opset=9), lambda m: m.ClearField("ir_version")), plain(opset=9, ir_version=4)),
+    "num_outputs": (plain("y = Split (x)"), plain("y = Split <num_outputs = 1> (x)")),
+    "consumed_inputs": (
+        plain(NORMALIZATION % "", 5, 3),
+        plain(NORMALIZATION % ", consumed_inputs = [0, 0, 0, 1, 1]", 5, 3),
+    ),
+    "attribute without a type": (cleared("type"), plain("y = Softmax <axis = 0> (x)")),
+    "attribute without a value": (cleared("i"), plain("y = Softmax <axis = 0> (x)")),
+    "integer for a float": (with_alpha(2), with_alpha(2.0)),
+    "empty names": (plain('y = Neg (x, "")'), plain()),
+    "output listed again": (
+        changed(plain(), lambda m: m.graph.output.add(name="y")),
+        changed(plain(), lambda m: m.graph.output.append(m.graph.output[0])),
+    ),
+    "sparse": (sparse(), sparse(indices=TensorProto(data_type=TensorProto.INT64, dims=[0]))),
+    "function defined twice": (
+        parse(CALL + FUNCTION % "Neg" + FUNCTION % "Abs", domains={"a": 1}),
+        parse(CALL + FUNCTION % "Abs", domains={"a": 1}),
+    ),
+    "denotation": (
+        changed(plain(OPTIONAL), lambda m: setattr(m.graph.node[0].attribute[0].tp, "denotation", "TENSOR")),
+        plain(OPTIONAL),
+    ),
+    "unknown field": (changed(plain(), lambda m: m.MergeFromString(b"\xf8\x07\x01")), plain()),
+}
+
+
+@pytest.mark.parametrize("case", RESPELLED)
+def test_what_the_manual_lists_as_not_equal(case):
+    source, expected = RESPELLED[case]
+    assert round_trip(source) == expected != source
+    assert round_trip(expected) == expected
+
+
 def test_a_nan_keeps_its_payload():
     model = parse("g () => (float[1] y) { y = Identity (w) }", w=np.uint32([0x7FA00001]).view(np.float32))
     assert round_trip(model).graph.initializer[0].raw_data == model.graph.initializer[0].raw_data
