@@ -89,7 +89,13 @@ def test_a_malformed_node_loads_and_raises_nothing_foreign_at_other_opsets(case)
     for output in model.graph.output:
         output.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
     graph = ax.load_onnx(model)
-    assert ax.export_onnx(graph).graph.node == model.graph.node
+    try:
+        assert ax.export_onnx(graph).graph.node == model.graph.node
+    except ax.AidgeError as error:
+        assert "node 'node'" in str(error)
+        model.graph.ClearField("output")  # so that only the node can be at fault
+        with pytest.raises((onnx.shape_inference.InferenceError, onnx.checker.ValidationError)):
+            onnx.checker.check_model(model, full_check=True)
     for opset in 7, 13, 29:
         with suppress(ax.AidgeError):
             ax.export_onnx(graph, opset=opset)

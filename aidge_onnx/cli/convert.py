@@ -54,6 +54,7 @@ def _names(context: click.Context, parameter: click.Parameter, texts: tuple[str,
 @click.option("--rename", metavar="OLD=NEW", multiple=True, callback=_names, help="Rename an input or an output.")
 @click.option("--external-data", is_flag=True, help="Put the weights in OUT.data, as always happens above 2 GB.")
 @click.option("--verify/--no-verify", default=True, help="Whether to compare with the source in onnxruntime.")
+@click.option("--must-verify", is_flag=True, help="Exit with 2 and write nothing if anything could not be verified.")
 @click.option(
     "--inputs",
     "files",

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from itertools import zip_longest
 
 from aidge_onnx.core.dtypes import Array
-from aidge_onnx.core.errors import AidgeError
+from aidge_onnx.core.errors import AidgeError, NodeError
 from aidge_onnx.core.fields import comparable
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.literals import settle
@@ -33,15 +34,20 @@ class Inference:
 
     def __init__(self) -> None:
         self.folded: dict[Value, Array] = {}
+        self.failures: dict[Node, NodeError] = {}
+        """The nodes that cannot take their inputs."""
         self.function_nodes = 0
         self._calls: dict[Hashable, list[Type | None] | None] = {}
 
     def graph(self, graph: Graph, depth: int = 0) -> None:
         for node in graph.nodes:
             for body in node.op.bodies.values():
-                with suppress(ValueError):  # a subgraph need not declare its inputs
-                    for formal, type in zip(body.inputs, node.op.body_inputs(node.inputs), strict=False):
-                        formal.type = formal.type or type
+                given: Sequence[Type | None] = ()
+                with suppress(ValueError):
+                    given = node.op.body_inputs(node.inputs)
+                for position, (formal, type) in enumerate(zip_longest(body.inputs, given)):
+                    if formal:
+                        formal.type = self.formal_type(node, position, formal, type)
                 self.graph(body, depth)
             if not any(value.constant is not None for value in node.results):
                 self.node(node, depth)
@@ -51,19 +57,29 @@ class Inference:
             settle(node.op, node.inputs)
         probe = self._probe(node)
         types: list[Type | None] = [None] * len(node.outputs)
-        with suppress(AidgeError):
+        try:
             types = infer_node(probe)
-            if not any(types):
-                types = self._through_body(node, depth) or types
+        except NodeError as error:
+            self.failures[node] = error
+        else:
+            with suppress(AidgeError):
+                types = types if any(types) else self._through_body(node, depth) or types
         for value, twin, inferred in zip(node.outputs, probe.outputs, types, strict=True):
             if value and twin:
                 twin.type = inferred
-                value.type = _with_hints(value, inferred)
+                value.type = self.result_type(value, inferred)
         small = all(value.is_static and value.tensor.size <= SMALL for value in probe.results)
         if small and all(value.fixed is None or value.fixed.size <= SMALL for value in probe.reads()):
             with suppress(AidgeError):
                 results = zip(node.outputs, fold(probe) or (), strict=False)
                 self.folded.update((value, data) for value, data in results if value and data is not None)
+
+    def formal_type(self, node: Node, position: int, formal: Value, given: Type | None) -> Type | None:
+        """The type of a subgraph's input, which need not be declared. Its node hands it `given`."""
+        return formal.type or given
+
+    def result_type(self, value: Value, inferred: Type | None) -> Type | None:
+        return _with_hints(value, inferred)
 
     def _probe(self, node: Node) -> Node:
         """The node, or if it reads folded values, a stand-in that reads them as constants."""

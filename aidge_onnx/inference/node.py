@@ -10,7 +10,7 @@ import onnx
 from onnx import NodeProto, TensorProto
 
 from aidge_onnx.core.builtin import GenericOperator
-from aidge_onnx.core.dtypes import STRING, frozen
+from aidge_onnx.core.dtypes import STRING, Array, frozen
 from aidge_onnx.core.errors import MALFORMED, AidgeError, NodeError
 from aidge_onnx.core.fields import comparable
 from aidge_onnx.core.literals import settle
@@ -42,14 +42,17 @@ def infer_node(node: Node) -> list[Type | None]:
             types = _ask_onnx(node)
         else:
             _check_as_onnx_would(node, schema, types)
-    except (*MALFORMED, RuntimeError, AidgeError, *_ONNX_ERRORS) as error:
+    except (*MALFORMED, RuntimeError, AidgeError, *ONNX_ERRORS) as error:
         given = ", ".join(str(value.type or "?") if value else "nothing" for value in node.inputs)
-        cause = str(error).replace("[ShapeInferenceError] ", "").replace("[TypeInferenceError] ", "")
-        raise NodeError.at(node, f"it cannot take {given or 'these attributes'}: {cause}") from error
+        raise NodeError.at(node, f"it cannot take {given or 'these attributes'}: {cause_of(error)}") from error
     return [*types, *[None] * len(node.outputs)][: len(node.outputs)]
 
 
-_ONNX_ERRORS = onnx.shape_inference.InferenceError, onnx.checker.ValidationError
+ONNX_ERRORS = onnx.shape_inference.InferenceError, onnx.checker.ValidationError
+
+
+def cause_of(error: Exception) -> str:
+    return str(error).replace("[ShapeInferenceError] ", "").replace("[TypeInferenceError] ", "")
 
 
 def _settle_literals(node: Node) -> None:
@@ -80,7 +83,7 @@ def _once_took_floats(node: Node, position: int) -> bool:
     return any(position < len(old.onnx.inputs) and position not in old.integer_inputs for old in known)
 
 
-def _small_constant(value: Value) -> Any:
+def small_constant(value: Value) -> Any:
     return value.fixed if value.fixed is not None and value.fixed.size <= SMALL else None
 
 
@@ -89,7 +92,7 @@ def _ask_onnx(node: Node) -> Sequence[Type | None]:
     schema = None if isinstance(op, GenericOperator) or op.bodies else newest_schema(op.domain, op.op_type)
     if schema is None or any(value and value.type is None for value in node.inputs):
         return ()
-    inputs = tuple(value and (value.type, comparable(_small_constant(value))) for value in node.inputs)
+    inputs = tuple(value and (value.type, comparable(small_constant(value))) for value in node.inputs)
     key = op, inputs, tuple(value is None for value in node.outputs)
     if (types := _memo.get(key)) is None:
         if len(_memo) >= _MEMO_SIZE:
@@ -100,21 +103,31 @@ def _ask_onnx(node: Node) -> Sequence[Type | None]:
 
 def _infer_by_schema(node: Node, schema: Schema) -> list[Type | None]:
     proto = NodeProto(op_type=node.op_type, domain=node.op.domain)
-    inputs = {f"x{position}": value for position, value in enumerate(node.inputs) if value}
-    proto.input.extend(f"x{position}" if value else "" for position, value in enumerate(node.inputs))
-    proto.output.extend(f"y{position}" if value else "" for position, value in enumerate(node.outputs))
     for name, value in attributes_of(node.op).items():
         if name in schema.attribute_types:
             write_plain(proto.attribute.add(), name, value, schema.attribute_types[name])
-    constants = {name: data for name, value in inputs.items() if (data := _small_constant(value)) is not None}
+    inputs = [(value.type, small_constant(value)) if value else None for value in node.inputs]
+    return [None if type is None else _checked(type) for type in infer_by_onnx(proto, schema, inputs, node.outputs)]
+
+
+def infer_by_onnx(
+    proto: NodeProto,
+    schema: Schema,
+    inputs: Sequence[tuple[Type | None, Array | None] | None],
+    outputs: Sequence[object],
+) -> list[onnx.TypeProto | None]:
+    """Complete a node that has only its attributes, and ask ONNX. An input is its type, and its data if known."""
+    given = {f"x{position}": operand for position, operand in enumerate(inputs) if operand}
+    proto.input.extend(f"x{position}" if operand else "" for position, operand in enumerate(inputs))
+    proto.output.extend(f"y{position}" if value else "" for position, value in enumerate(outputs))
     inferred = onnx.shape_inference.infer_node_outputs(
         schema.onnx,
         proto,
-        {name: write_type(value.type) for name, value in inputs.items()},
-        {name: write_tensor(TensorProto(), data) for name, data in constants.items()},
+        {name: write_type(type) for name, (type, _) in given.items()},
+        {name: write_tensor(TensorProto(), data) for name, (_, data) in given.items() if data is not None},
         opset_imports=[onnx.helper.make_opsetid("", NEWEST_OPSET)],
     )
-    return [_checked(inferred[name]) if name in inferred else None for name in proto.output]
+    return [inferred.get(name) for name in proto.output]
 
 
 def _checked(proto: onnx.TypeProto) -> Type | None:

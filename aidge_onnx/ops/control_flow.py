@@ -25,7 +25,7 @@ class If(Operator):
             raise ValueError("its branches have different numbers of outputs")
 
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type | None]:
-        return list(map(_either, _types(self.then_branch.outputs), _types(self.else_branch.outputs)))
+        return list(map(either, _types(self.then_branch.outputs), _types(self.else_branch.outputs)))
 
 
 @operator()
@@ -39,12 +39,12 @@ class Loop(Operator):
     body: Graph
 
     def body_inputs(self, inputs: Sequence[Value | None]) -> list[Type | None]:
-        carried = map(_any_shape, _types(inputs[2:]))
+        carried = map(any_shape, _types(inputs[2:]))
         return [TensorType(INT64, ()), TensorType(BOOL, ()), *carried]
 
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type | None]:
         initial, results = _types(inputs[2:]), _types(self.body.outputs[1:])
-        carried = map(_either, results, initial)  # the body may never run
+        carried = map(either, results, initial)  # the body may never run
         return [*carried, *(_with_axis(type, 0, None) for type in results[len(initial) :])]
 
 
@@ -99,7 +99,7 @@ class Scan(Operator):
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type | None]:
         results = _types(self.body.outputs)
         if self.batched:
-            return [_any_shape(type) for type in results]
+            return [any_shape(type) for type in results]
         scanned = inputs[self.num_states]
         length = scanned.shape[self.input_axes[0]] if scanned and scanned.shape else None
         stacked = zip(results[self.num_states :], self.output_axes, strict=True)
@@ -124,10 +124,10 @@ def _types(values: Sequence[Value | None]) -> list[Type | None]:
     return [value.type if value else None for value in values]
 
 
-def _either(a: Type | None, b: Type | None) -> Type | None:
+def either(a: Type | None, b: Type | None) -> Type | None:
     """What is true of both types."""
     if not (isinstance(a, TensorType) and isinstance(b, TensorType)):
-        return a if a == b else _any_shape(b if isinstance(b, OptionalType) else a or b)
+        return a if a == b else any_shape(b if isinstance(b, OptionalType) else a or b)
     if a.dtype != b.dtype:
         raise ValueError(f"an output is {a} on one path and {b} on another")
     if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
@@ -135,9 +135,9 @@ def _either(a: Type | None, b: Type | None) -> Type | None:
     return TensorType(a.dtype, tuple(m if m == n else None for m, n in zip(a.shape, b.shape, strict=True)))
 
 
-def _any_shape(of: Type | None) -> Type | None:
+def any_shape(of: Type | None) -> Type | None:
     if isinstance(of, SequenceType | OptionalType):
-        return type(of)(_any_shape(of.element))
+        return type(of)(any_shape(of.element))
     return TensorType(of.dtype) if isinstance(of, TensorType) else of
 
 

@@ -6,6 +6,8 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from aidge_onnx.core.errors import InputError, UnsupportedError
+from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.types import Data, Dim
 from aidge_onnx.inputs.fitting import Note
 from aidge_onnx.inputs.source import InputSource, silent
@@ -34,27 +36,43 @@ def convert_onnx(
     rename: Mapping[str, str] | None = None,
     external_data: bool = False,
     verify: bool = True,
+    must_verify: bool = False,
     inputs: InputSource | Mapping[str, Data] | None = None,
     note: Note = silent,
 ) -> Verification:
     """Edit a model in the order of these options, and write it unless it then disagrees with the source.
 
-    Both run in onnxruntime, on `inputs` for the source or on generated ones.
+    Both run in onnxruntime, on `inputs` for the source or on generated ones. With `must_verify`, what cannot be
+    verified is an error, and nothing is written.
     """
+    if must_verify and not verify:
+        raise InputError("Verification cannot be both required and turned off. Leave out one of the two options.")
     original = load_onnx(source)
     graph = original.extract(cut_from or None, cut_to or None) if cut_from or cut_to else original.clone()
     if freeze_weights:
         surgery.freeze_weights(graph)
-    graph = set_shapes(graph, shapes) if shapes else graph
-    graph = simplifying.simplify(graph) if simplify else graph
+    reshaped = set_shapes(graph, shapes) if shapes else graph
+    graph = simplifying.simplify(reshaped) if simplify else reshaped
     result = retarget(renaming.rename(graph, rename) if rename else graph, opset, ir_version)
+    result = _cleaned(result) if simplify and opset is not None else result
     report = Verification.for_graph(original)
     with staging(output) as staged:
         write_files(result, staged, Path(output), external_data=external_data)
         if not verify:
             report.gaps.append("the result: that was turned off.")
         else:
-            Trial(Path(source), original, graph, rename or {}, report).run(staged, inputs, note)
+            Trial(Path(source), original, reshaped, graph, rename or {}, report).run(staged, inputs, note)
         if not report.ok:
             staged.unlink()
+        elif must_verify and report.gaps:
+            gaps = "".join(f"Could not verify {gap}\n" for gap in report.gaps)
+            raise UnsupportedError(f"{gaps}Nothing was written, since verification is required.")
     return report
+
+
+def _cleaned(graph: Graph) -> Graph:
+    """Equivalents bring constants and shape arithmetic of their own, through which less can be inferred."""
+    cleaned = retarget(simplifying.simplify(graph))
+    for old, new in zip(graph.outputs, cleaned.outputs, strict=True):
+        new.type = old.type
+    return cleaned

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 
+from aidge_onnx.core.dtypes import FLOAT64, NUMBERS
 from aidge_onnx.core.errors import AidgeError, UnsupportedError
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
@@ -18,16 +20,18 @@ from aidge_onnx.inputs.source import InputSource
 from aidge_onnx.onnx_io.load import read_proto
 from aidge_onnx.parity.equivalence import Verification
 from aidge_onnx.parity.oracle import Oracle, OrtCannotLoad, OrtCannotRun, OrtTooOld
+from aidge_onnx.transforms.sampling import Change, batches, changes
 
 Feeds: TypeAlias = dict[str, Data]
 
 
 @dataclasses.dataclass
 class Trial:
-    """`edited` is the result as it was before it got the new `names`."""
+    """`edited` is the result as it was before it got the new `names`, and `reshaped` before it was simplified."""
 
     source: Path
     original: Graph
+    reshaped: Graph
     edited: Graph
     names: Mapping[str, str]
     report: Verification
@@ -70,9 +74,16 @@ class Trial:
             oracle = Oracle(self.source)
         runs, given = [], {value.name for value in self.edited.inputs}
         frozen = {value.name for value in self.original.inputs if value.constant is not None} - given
-        for sample in self._samples(inputs, note):
+        samples = self._samples(inputs, note)
+        unlike = self._beside(samples[0], {name: _narrowed(data) for name, data in samples[-1].items()})
+        for sample in (samples[0], unlike, *samples[1:]) if self._batched else samples:
             feeds = {name: data for name, data in sample.items() if name not in frozen}
-            seen = feeds | oracle.run(feeds)
+            try:
+                seen = feeds | oracle.run(feeds)
+            except OrtCannotRun:
+                if sample is unlike:  # the model may ask more of its inputs than their range
+                    continue
+                raise
             outputs = {value.name: seen[value.name] for value in self.edited.outputs}
             runs.append(({name: seen[name] for name in given & seen.keys()}, outputs))
             if len(runs) == 1 and self._may_be_random():
@@ -92,11 +103,15 @@ class Trial:
                 pairs = zip(new if value.shape is None else value.shape, new, strict=True)
                 value.type = TensorType(value.tensor.dtype, tuple(a if isinstance(a, int) else b for a, b in pairs))
         samples = list(inputs.samples(narrowed, note))
-        if not inputs.files and (batched := self._batched()):
-            other = dataclasses.replace(inputs, seed=inputs.seed + 1).one(narrowed)
-            whole = len(batched) == len(self.edited.required_inputs)
-            samples.append(other if whole else samples[0] | {v.name: other[v.name] for v in batched if v.name in other})
+        if not inputs.files and self._batched:
+            samples.append(self._beside(samples[0], dataclasses.replace(inputs, seed=inputs.seed + 1).one(narrowed)))
         return samples
+
+    def _beside(self, first: Feeds, other: Feeds) -> Feeds:
+        """`other` as a second sample of the batch that holds `first`, with which it shares all that has no batch."""
+        if len(self._batched) == len(self.edited.required_inputs):
+            return other
+        return first | {value.name: other[value.name] for value in self._batched if value.name in other}
 
     def _may_be_random(self) -> bool:
         return bool(self.original.model.functions) or any(n.op.is_random(n.inputs) for n in self.original.all_nodes())
@@ -116,32 +131,63 @@ class Trial:
         for feeds, expected in runs:
             if all(_takes(value, feeds[value.name]) for value in self.edited.required_inputs):
                 self.report.compare(expected, run(feeds))
-        if (batched := self._batched()) and (count := _samples_per_batch(batched[0], runs[0][0])):
-            alike = [pair for pair in runs if _can_join(pair[0], runs[0][0], batched)]
-            chosen = [alike[i % len(alike)] for i in range(count)]
-            stacked = {v.name: np.concatenate([feeds[v.name] for feeds, _ in chosen]) for v in batched}
-            actual = run(chosen[0][0] | stacked)
-            expected = {name: _stack([outputs[name] for _, outputs in chosen], actual[name]) for name in actual}
-            self.report.compare(expected, actual, f"with {count} samples in a batch, ")
-        elif changed := self._loosened():
-            self.report.gaps.append(f"the new sizes of {changed[0].name!r}: the source does not take them.")
+        unproven = [v for v, changed in self._changes.items() if changed.keys() - {self._batched.get(v)}]
+        if self._batched and not self._compare_batch(run, runs):
+            unproven = list(self._changes)
+        if unproven:
+            self.report.gaps.append(f"the new sizes of {unproven[0].name!r}: the source does not take them.")
             if not self.report.compared:  # at least it must run
                 run(InputSource().one(self.edited))
         elif not (self.report.compared or self.report.gaps):
             self.report.gaps.append("the result: on these inputs the source gives nothing to compare it with.")
 
-    def _loosened(self) -> list[Value]:
+    def _compare_batch(self, run: Callable[[Feeds], Feeds], runs: list[tuple[Feeds, Feeds]]) -> bool:
+        """Run several samples at once, if some number of them fits the result's inputs."""
+        batched, first = self._batched, runs[0][0]
+        if not (count := _samples_per_batch(*next(iter(batched.items())), first)):
+            return False
+        alike = [pair for pair in runs if _can_join(pair[0], first, batched)]
+        chosen = [alike[i % len(alike)] for i in range(count)]
+        feeds = first | {v.name: np.concatenate([f[v.name] for f, _ in chosen], axis) for v, axis in batched.items()}
+        if not all(_takes(value, feeds[value.name]) for value in self.edited.required_inputs):
+            return False
+        actual = run(feeds)
+        expected = {name: _stack([outputs[name] for _, outputs in chosen], actual[name]) for name in actual}
+        self.report.compare(expected, actual, f"with {count} samples in a batch, ")
+        if all(np.array_equal(other[v.name], first[v.name]) for other, _ in chosen for v in batched):
+            self.report.gaps.append("that the samples of a batch stay apart: all that the source ran on are equal.")
+        return True
+
+    @cached_property
+    def _changes(self) -> dict[Value, dict[int, Change]]:
         """The inputs that take sizes which the source does not."""
-        return [value for value in self.edited.required_inputs if self._changed_axes(value)]
+        inputs = self.edited.required_inputs
+        found = {value: changes(self.original.value(value.name).shape or (), value.shape or ()) for value in inputs}
+        return {value: changed for value, changed in found.items() if changed}
 
-    def _batched(self) -> list[Value]:
-        """Those inputs, if all that changed in them is the first axis."""
-        loosened = self._loosened()
-        return loosened if all(self._changed_axes(value) == [0] for value in loosened) else []
+    @cached_property
+    def _batched(self) -> dict[Value, int]:
+        """Those of them that have a new batch, each with its axis."""
+        new = {value: value.shape for value in self.reshaped.required_inputs if value.shape is not None}
+        old = {value: self.original.value(value.name).shape or shape for value, shape in new.items()}
+        batch = batches(self.reshaped, old, new)
+        return {
+            value: axes[0]
+            for value, changed in self._changes.items()
+            if (axes := [axis for axis, change in changed.items() if change in batch])
+        }
 
-    def _changed_axes(self, value: Value) -> list[int]:
-        pairs = zip(self.original.value(value.name).shape or (), value.shape or (), strict=False)
-        return [axis for axis, (old, new) in enumerate(pairs) if isinstance(old, int) and old != new]
+
+def _narrowed(data: Data) -> Data:
+    """Within a fifth of its range, off the middle. Samples of one distribution share their extremes and moments."""
+    if not isinstance(data, np.ndarray) or data.dtype not in NUMBERS or not data.size:
+        return data
+    wide = data.astype(FLOAT64)
+    low, high = wide.min(), wide.max()
+    if not np.isfinite(high - low):
+        return data
+    narrowed = low + 0.55 * (high - low) + 0.2 * (wide - low)
+    return np.asarray(np.rint(narrowed) if (np.rint(wide) == wide).all() else narrowed).astype(data.dtype)
 
 
 def _takes(value: Value, data: Data) -> bool:
@@ -149,7 +195,7 @@ def _takes(value: Value, data: Data) -> bool:
     return all(dim == size for dim, size in pairs if isinstance(dim, int))
 
 
-def _can_join(feeds: Feeds, other: Feeds, batched: list[Value]) -> bool:
+def _can_join(feeds: Feeds, other: Feeds, batched: Iterable[Value]) -> bool:
     """Whether two samples have the same shapes, and agree in the inputs that have no batch."""
     names = {value.name for value in batched}
     return feeds is other or all(
@@ -158,9 +204,9 @@ def _can_join(feeds: Feeds, other: Feeds, batched: list[Value]) -> bool:
     )
 
 
-def _samples_per_batch(value: Value, feeds: Feeds) -> int:
+def _samples_per_batch(value: Value, axis: int, feeds: Feeds) -> int:
     """How many of the source's batches make one of the result's, or 0 if no whole number does."""
-    size, old = (value.shape or (None,))[0], len(feeds[value.name])
+    size, old = (value.shape or ())[axis], feeds[value.name].shape[axis]
     return (0 if size % old else size // old) if isinstance(size, int) else 3
 
 

@@ -138,6 +138,8 @@ def _fit_values(form: Form, schema: Schema, *, check_dtypes: bool) -> None:
                 raise Inexpressible(f"its {what} {position} cannot be {kind}")
     if check_dtypes and (missing := schema.missing(form.inputs)):
         raise Inexpressible(f"its input {missing!r} is required")
+    if check_dtypes and len(form.inputs) < schema.onnx.min_input:
+        raise Inexpressible(f"it needs at least {schema.onnx.min_input} inputs")
 
 
 def _to_write(op: Operator, form: Form, schema: Schema | None, *, everything: bool) -> dict[str, Any]:

@@ -151,7 +151,9 @@ class _Reader:
         node = graph.add_node(op, form.inputs, form.outputs, name=proto.name)
         spellings = {item.name: attribute_spelling(item) for item in proto.attribute}
         rest = residue(proto, "input", "output", "attribute", "op_type")
-        node.spelling = NodeSpelling(rest, (domain, proto.op_type), opset, spellings, form.ignored)
+        groups = (node.inputs, node.outputs) if proto.device_configurations else ()
+        sharded = tuple(tuple(value.name if value else "" for value in group) for group in groups)
+        node.spelling = NodeSpelling(rest, (domain, proto.op_type), opset, spellings, form.ignored, sharded)
 
 
 def _is_typed(domain: str, name: str) -> bool:

@@ -56,6 +56,8 @@ class NodeSpelling:
     """Those that were spelled out, in their order."""
     ignored: dict[str, Any]
     """Old attributes that have no bearing on the result."""
+    sharded: tuple[tuple[str, ...], ...] = ()
+    """If it has device configurations, the names by which these know its inputs and its outputs."""
 
 
 @dataclass(slots=True)

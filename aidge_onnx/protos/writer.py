@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from itertools import zip_longest
 
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 
 from aidge_onnx.core.builtin import GenericOperator
+from aidge_onnx.core.dtypes import FLOAT64, Array, onnx_code
 from aidge_onnx.core.errors import MALFORMED, ModelError, NodeError, UnsupportedError
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.protos.attributes import write_plain
 from aidge_onnx.protos.changes import Inexpressible
 from aidge_onnx.protos.operators import spell, spelling_of
-from aidge_onnx.protos.schemas import canonical, schema_at
+from aidge_onnx.protos.schemas import NEWEST_OPSET, canonical, schema_at
 from aidge_onnx.protos.spelling import GraphSpelling, ValueSpelling, text
 from aidge_onnx.protos.tensors import Store, write_tensor
 from aidge_onnx.protos.types import write_type
@@ -110,6 +112,8 @@ class Writer:
                 form.inputs.pop()
         proto.input.extend(self._name(value) for value in form.inputs)
         proto.output.extend(value.name if value else "" for value in form.outputs)
+        if node.spelling and node.spelling.sharded:
+            _update_sharding(proto, node)
         for name, value in form.attributes.items():
             attribute, spelled = proto.attribute.add(), spelling.attributes.get(name) if spelling else None
             if isinstance(value, Graph):
@@ -147,13 +151,39 @@ class Writer:
         never_listed = self.keep_unlisted and spelling.tensor and "input" not in spelling.infos
         unlisted = self.ir_version < 4 and not value.is_input and not never_listed
         if unlisted and value.graph is not self.root:
-            node = NodeProto(op_type="Constant", output=[name])
-            write_plain(node.attribute.add(), "value", value.constant)
-            proto.node.insert(0, node)
+            for node in reversed(self._constant(name, value.constant)):
+                proto.node.insert(0, node)
             return
         write_tensor(proto.initializer.add(name=name), value.constant, spelling.tensor, self.store)
         if unlisted:
             proto.input.add(name=name, type=write_type(value.type))
+
+    def _constant(self, name: str, data: Array) -> list[NodeProto]:
+        """Before opset 9 a Constant holds only floats, so other numbers are cast from those."""
+        opset, node = self.opsets.get("", NEWEST_OPSET), NodeProto(op_type="Constant", output=[name])
+        if (schema := schema_at("", "Constant", opset)) is None or schema.takes(data.dtype, 0, output=True):
+            write_plain(node.attribute.add(), "value", data)
+            return [node]
+        if data.dtype.kind not in "biu" or (wide := data.astype(FLOAT64)).ravel().tolist() != data.ravel().tolist():
+            raise UnsupportedError(
+                f"Cannot write the constant {name!r} in a function or in a subgraph of IR version 3, since opset "
+                f"{opset} has no Constant that holds it. Use a later opset."
+            )
+        floats = self._names.new_value(self._names.fresh_name(name)).name
+        return [*self._constant(floats, wide), helper.make_node("Cast", [floats], [name], to=onnx_code(data.dtype))]
+
+
+def _update_sharding(proto: NodeProto, node: Node) -> None:
+    """Each specification follows the tensor in its place, and goes if there is none or the node was rewritten."""
+    groups = zip(node.spelling.sharded, (node.inputs, node.outputs), strict=True)
+    places = {old: new for names, values in groups for old, new in zip_longest(names, values)}
+    written = {*proto.input, *proto.output}
+    for specs in (configuration.sharding_spec for configuration in proto.device_configurations):
+        for position in reversed([i for i, spec in enumerate(specs) if spec.tensor_name in places]):
+            if spelling_of(node) and (value := places[specs[position].tensor_name]) and value.name in written:
+                specs[position].tensor_name = value.name
+            else:
+                del specs[position]
 
 
 def _declare(proto: ValueInfoProto, value: Value, role: str, *, required: bool = False) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +10,6 @@ import numpy as np
 
 from aidge_onnx.core.builtin import Identity
 from aidge_onnx.core.dtypes import INT64, Array
-from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.ops.cast import Cast
 from aidge_onnx.ops.indexing import Gather
@@ -23,13 +21,6 @@ _LONGEST = 32
 _DEEPEST = 32
 
 
-def symbols_of(graph: Graph) -> set[str]:
-    """The names of input dimensions that stand for one size. Some files give one name to all open dimensions."""
-    counts = [Counter(dim for dim in value.shape or () if isinstance(dim, str)) for value in graph.inputs]
-    repeated = {dim for count in counts for dim, uses in count.items() if uses > 1}
-    return {dim for count in counts for dim in count} - repeated - {"?", "None"}
-
-
 @dataclass(frozen=True)
 class _Opaque:
     """An element of which nothing is known."""
@@ -39,17 +30,17 @@ class _Opaque:
 
 
 class Dims:
-    """An element is a number, or else a token. Equal tokens stand for equal numbers."""
+    """An element is a number, or else a token. Equal tokens stand for equal numbers, if the types are proven."""
 
-    def __init__(self, graph: Graph, folded: Mapping[Value, Array]) -> None:
-        self.folded, self.symbols = folded, symbols_of(graph)
+    def __init__(self, folded: Mapping[Value, Array]) -> None:
+        self.folded = folded
         self._known: dict[Value, list[Hashable] | None] = {}
 
     def of(self, value: Value) -> list[Hashable] | None:
         """The dimensions of a tensor whose rank is known."""
         if value.shape is None:
             return None
-        return [dim if isinstance(dim, int) or dim in self.symbols else (value, i) for i, dim in enumerate(value.shape)]
+        return [(value, i) if dim is None else dim for i, dim in enumerate(value.shape)]
 
     def is_dimension(self, token: Hashable) -> bool:
         return not isinstance(token, _Opaque)

@@ -15,6 +15,7 @@ from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.types import TensorType
 from aidge_onnx.inference.graph import Inference
 from aidge_onnx.inference.node import SMALL
+from aidge_onnx.inference.proven import Named, nameless, proven_types
 from aidge_onnx.ops.control_flow import Scan
 from aidge_onnx.protos.changes import Inexpressible
 from aidge_onnx.protos.functions import called_function, function_body
@@ -24,6 +25,7 @@ from aidge_onnx.protos.writer import write_function
 from aidge_onnx.transforms.functions import Functions, fits
 from aidge_onnx.transforms.rules import Builder
 from aidge_onnx.transforms.surgery import drop_orphans, substitute
+from aidge_onnx.transforms.validity import spell_validly
 
 
 class Lowering:
@@ -61,7 +63,7 @@ class Lowering:
     def _spellable(self, node: Node) -> Sequence[Node]:
         """The node, or those that have taken its place."""
         try:
-            spell(node, self.opsets[node.op.domain])
+            spell_validly(node, self.opsets[node.op.domain], self.inference)
             return [node]
         except Inexpressible as reason:
             builder = Builder(node, self.opsets, self.inference)
@@ -78,7 +80,7 @@ class Lowering:
             return
         check_nesting(depth, "The nesting of functions, which may not call themselves,")
         constants = [self._small(value) for value in node.inputs]
-        types = tuple((value and value.type) or bool(value) for value in node.inputs)
+        types = tuple((value and nameless(value.type)) or bool(value) for value in node.inputs)
         key = node.op, types, comparable(tuple(constants)), tuple(map(bool, node.outputs))
         if key not in self._calls:
             self._calls[key] = self._convert(node, self.functions, depth)
@@ -92,16 +94,20 @@ class Lowering:
         """The function that this call needs at the new opset: its own if no node changes, or else one made for it."""
         template, body = called_function(call), function_body(call, prune=False)
         assert template and body
-        for formal, actual in zip(body.inputs, filter(None, call.inputs), strict=True):
-            formal.type = actual.type
-            if (data := self._small(actual)) is not None:
-                self.inference.folded[formal] = data
-        self.inference.graph(body)
+        actuals = dict(zip(body.inputs, filter(None, call.inputs), strict=True))
+        known = {formal: data for formal, actual in actuals.items() if (data := self._small(actual)) is not None}
+        for formal, actual in actuals.items():
+            formal.type = nameless(actual.type)
+        usual = Inference()
+        usual.folded.update(known)
+        usual.graph(body)
         opsets = {**self.opsets, **body.model.opsets, "": self.opsets[""]}
         before, blockers = write_function(body, {**opsets, **body.model.opsets}), len(self.blockers)
-        outer, self.opsets = self.opsets, opsets
-        self.graph(body, f" in the function {template.name!r}", depth + 1)
-        self.opsets = outer
+        outer = self.opsets, self.inference
+        with proven_types(body, Named, known) as self.inference:
+            self.opsets = opsets
+            self.graph(body, f" in the function {template.name!r}", depth + 1)
+        self.opsets, self.inference = outer
         if len(self.blockers) > blockers or self.blockers:
             return template.name, False
         after = write_function(body, opsets)

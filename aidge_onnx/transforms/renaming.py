@@ -5,10 +5,11 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping
 
-from onnx import GraphProto
+from onnx import GraphProto, ModelProto
 
 from aidge_onnx.core.errors import InputError
 from aidge_onnx.core.graph import Graph
+from aidge_onnx.protos.reader import subgraphs
 
 
 def rename(graph: Graph, names: Mapping[str, str]) -> Graph:
@@ -31,7 +32,30 @@ def rename(graph: Graph, names: Mapping[str, str]) -> Graph:
         graph.spelling = dataclasses.replace(
             graph.spelling, residue=_annotations_renamed(graph.spelling.residue, names)
         )
+    if graph.model.spelling and (model := ModelProto.FromString(graph.model.spelling)).training_info:
+        _rename_in_training(model, names)
+        graph.model.spelling = model.SerializeToString()
     return graph
+
+
+def _rename_in_training(model: ModelProto, names: Mapping[str, str]) -> None:
+    """A training algorithm continues the main graph, and its bindings name that graph's weights."""
+    for info in model.training_info:
+        parts = [info.algorithm, *subgraphs(info.algorithm.node)]
+        nodes = [node for part in parts for node in part.node]
+        own = {name for node in nodes for name in node.output}
+        own.update(item.name for part in parts for items in (part.input, part.initializer) for item in items)
+        if taken := own & set(names.values()):
+            raise InputError(f"Cannot give the name {min(taken)!r}: the model's training algorithm has taken it.")
+        outer = {old: new for old, new in names.items() if old not in own}
+        for node in nodes:
+            node.input[:] = [outer.get(name, name) for name in node.input]
+        for item in (item for part in parts for item in (*part.output, *part.value_info)):
+            item.name = outer.get(item.name, item.name)
+        for entry in (*info.initialization_binding, *info.update_binding):
+            entry.key = outer.get(entry.key, entry.key)
+        for entry in info.update_binding:
+            entry.value = outer.get(entry.value, entry.value)
 
 
 def _annotations_renamed(residue: bytes, names: Mapping[str, str]) -> bytes:

@@ -6,13 +6,15 @@ from onnx import ModelProto
 
 from aidge_onnx.core.errors import UnsupportedError
 from aidge_onnx.core.graph import Graph
-from aidge_onnx.inference.graph import Inference
+from aidge_onnx.inference.graph import infer_types
 from aidge_onnx.inference.node import infer_node
+from aidge_onnx.inference.proven import proven_types
 from aidge_onnx.transforms import versions
 from aidge_onnx.transforms.functions import Functions, key_of
 from aidge_onnx.transforms.lowering import Lowering
 from aidge_onnx.transforms.rules import DEFINITIONS
 from aidge_onnx.transforms.surgery import freeze_weights
+from aidge_onnx.transforms.validity import Checked
 
 
 def retarget(graph: Graph, opset: int | None = None, ir_version: int | None = None) -> Graph:
@@ -38,16 +40,19 @@ def retarget(graph: Graph, opset: int | None = None, ir_version: int | None = No
 
 
 def _attempt(source: Graph, opset: int | None, ir_version: int | None) -> tuple[Graph, list[str]]:
-    graph, inference = source.clone(), Inference()
+    graph = source.clone()
     model = graph.model
     if max(ir_version or _natural_ir_version(source, opset), 3) > 3 >= (model.ir_version or 4):
         freeze_weights(graph)
-    inference.graph(graph)
-    opsets = versions.choose_opsets(graph, opset)
-    moved = opsets.get("") != model.opsets.get("")
-    functions = Functions(model, opsets[""]) if moved and model.functions else None
-    lowering = Lowering({"": versions.DEFAULT_OPSET} | opsets, inference, functions)
-    lowering.graph(graph)
+    infer_types(graph)
+    with proven_types(graph, Checked) as inference:
+        if inference.faults:
+            raise inference.faults[0]
+        opsets = versions.choose_opsets(graph, opset)
+        moved = opsets.get("") != model.opsets.get("")
+        functions = Functions(model, opsets[""]) if moved and model.functions else None
+        lowering = Lowering({"": versions.DEFAULT_OPSET} | opsets, inference, functions)
+        lowering.graph(graph)
     if moved and any(info.algorithm.node for info in ModelProto.FromString(model.spelling or b"").training_info):
         lowering.blockers.append("the model's training algorithm: it is kept as it is, and cannot be converted")
     model.opsets = opsets

@@ -19,8 +19,8 @@ from aidge_onnx.ops import shape
 from aidge_onnx.ops.cast import Cast
 from aidge_onnx.ops.slice import Slice
 from aidge_onnx.protos.changes import Inexpressible
-from aidge_onnx.protos.operators import spell
 from aidge_onnx.protos.schemas import newest_schema
+from aidge_onnx.transforms.validity import spell_validly
 
 Results: TypeAlias = Sequence[Value | None]
 Rule: TypeAlias = Callable[[Any, Node, "Builder"], Value | Results | None]
@@ -84,7 +84,7 @@ class Builder:
             results: Results = [value and self.constant(self.data(value)) for value in node.outputs]
         else:
             try:
-                spell(node, self.opsets[op.domain])
+                spell_validly(node, self.opsets[op.domain], self.inference)
                 return node.outputs
             except Inexpressible as reason:
                 results = self.equivalent(node, reason)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any
@@ -17,7 +18,6 @@ from aidge_onnx.inference.graph import infer_types
 from aidge_onnx.inference.node import infer_node
 from aidge_onnx.protos.spelling import ValueSpelling
 from aidge_onnx.protos.types import write_type
-from aidge_onnx.transforms.dims import symbols_of
 from aidge_onnx.transforms.mending import mend
 from aidge_onnx.transforms.surgery import weights_as_constants
 
@@ -41,10 +41,10 @@ def set_shapes(graph: Graph, shapes: Mapping[str, Sequence[Dim] | Dim]) -> Graph
     for value in stated:
         assert isinstance(value.declared, TensorType)
         value.declared = TensorType(value.declared.dtype)
-        if loosened and value.is_input and value.graph is not graph:
-            value.type = None
     with weights_as_constants(graph):
         probed = mend(graph, new) if loosened else {}
+        for formal in (value for value in stated if loosened and value.is_input and value.graph is not graph):
+            formal.type = None  # inference gives it the type of what it is handed
         typed = [node for node in graph.nodes if not _failure(node)]  # a branch that is not taken may fail
         for value, shape in new.items():
             value.type = TensorType(value.tensor.dtype, shape)
@@ -102,7 +102,7 @@ def _resolve(graph: Graph, shapes: Mapping[str, Any]) -> tuple[dict[Value, Shape
             )
     # A name stands for one size in all inputs, unless it is now given several.
     pairs = [pair for value, dims in given.items() for pair in zip(value.shape or (), dims, strict=False)]
-    for symbol in symbols_of(graph) - symbols.keys():
+    for symbol in _symbols(graph) - symbols.keys():
         if len(sizes := {after for before, after in pairs if before == symbol}) == 1:
             symbols[symbol] = sizes.pop()
     followers = {
@@ -111,6 +111,13 @@ def _resolve(graph: Graph, shapes: Mapping[str, Any]) -> tuple[dict[Value, Shape
         if value.shape is not None
     }
     return {value: shape for value, shape in (followers | given).items() if shape != value.shape}, symbols
+
+
+def _symbols(graph: Graph) -> set[str]:
+    """The names of input dimensions that stand for one size. Some files give one name to all open dimensions."""
+    counts = [Counter(dim for dim in value.shape or () if isinstance(dim, str)) for value in graph.inputs]
+    repeated = {dim for count in counts for dim, uses in count.items() if uses > 1}
+    return {dim for count in counts for dim in count} - repeated - {"?", "None"}
 
 
 def _dim(dim: object, name: str) -> Dim:

@@ -8,19 +8,24 @@ import numpy as np
 
 from aidge_onnx.core.builtin import Constant, Identity
 from aidge_onnx.core.copying import copy_node
-from aidge_onnx.core.dtypes import FLOAT64, INT64, Array
+from aidge_onnx.core.dtypes import FLOAT64, INT64, NARROW_FLOATS, Array
 from aidge_onnx.core.errors import AidgeError
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.limits import FOLDED_BYTES
 from aidge_onnx.core.node import Node, Value
-from aidge_onnx.inference.folding import fold
-from aidge_onnx.inference.graph import Inference
+from aidge_onnx.inference.folding import fold, known_inputs
+from aidge_onnx.inference.graph import infer_types
+from aidge_onnx.inference.node import SMALL
+from aidge_onnx.inference.proven import Named, Proven, proven_types
 from aidge_onnx.ops.axes import operands
+from aidge_onnx.ops.cast import Cast, CastLike
 from aidge_onnx.ops.control_flow import If
 from aidge_onnx.ops.convolution import Conv, ConvTranspose
 from aidge_onnx.ops.normalization import BatchNormalization
 from aidge_onnx.ops.quantize import DequantizeLinear, DynamicQuantizeLinear, QuantizeLinear
 from aidge_onnx.ops.shape import Reshape
+from aidge_onnx.protos.spelling import ValueSpelling
+from aidge_onnx.protos.tensors import stored_bits
 from aidge_onnx.transforms.dims import Dims
 from aidge_onnx.transforms.surgery import substitute, weights_as_constants
 
@@ -37,18 +42,25 @@ def simplify(graph: Graph) -> Graph:
     """
     graph = graph.clone()
     with weights_as_constants(graph) if (graph.model.ir_version or 4) < 4 else nullcontext():
-        _Simplifier(graph).graph(graph)
-        for part in reversed(list(graph.graphs())):
-            part.prune()
+        _prune(graph)  # so that no dead node keeps a weight needed
+        with proven_types(graph, Named) as proof:
+            _Simplifier(proof).graph(graph)
+            _prune(graph)
+        infer_types(graph)
     return graph
 
 
-class _Simplifier(Inference):
+def _prune(graph: Graph) -> None:
+    for part in reversed(list(graph.graphs())):
+        part.prune()
+
+
+class _Simplifier(Named):
     """Simplifies each node as soon as it is typed, so that later nodes gain from it."""
 
-    def __init__(self, graph: Graph) -> None:
-        super().__init__()
-        self.model, self.dims, self.budget = graph.model, Dims(graph, self.folded), FOLDED_BYTES.value
+    def __init__(self, proof: Proven) -> None:
+        super().__init__(proof.root, proof.states)
+        self.model, self.dims, self.budget = proof.root.model, Dims(self.folded), FOLDED_BYTES.value
 
     def graph(self, graph: Graph, depth: int = 0) -> None:
         for node in graph.nodes if graph.model is self.model else ():
@@ -57,13 +69,16 @@ class _Simplifier(Inference):
         super().graph(graph, depth)
 
     def node(self, node: Node, depth: int = 0) -> None:
+        is_own = node.graph.model is self.model  # a function's body is only being typed
+        if is_own and isinstance(node.op, CastLike):
+            _settle_dtype(node, node.op)
         super().node(node, depth)
-        if node.graph.model is not self.model:  # it is in a function's body, which is only being typed
+        if not is_own:
             return
-        if constants := self._constants(node):
+        if _changes_nothing(node):
+            _bypass(node)
+        elif constants := self._constants(node):
             _become_weights(node, constants)
-        elif isinstance(node.op, Identity) and not node.results[0].is_output:
-            substitute(node, node.inputs)
         elif isinstance(node.op, Reshape):
             self._fix_target(node)
         elif isinstance(node.op, BatchNormalization):
@@ -79,7 +94,7 @@ class _Simplifier(Inference):
             if elements is not None and all(isinstance(element, int) for element in elements):
                 return [np.array(elements, INT64).reshape(result.tensor.dims)]
         size = sum(value.tensor.nbytes for value in node.results)
-        if size <= min(self.budget, _GROWTH + sum(v.fixed.nbytes for v in node.reads() if v.fixed is not None)):
+        if size <= self.budget and _is_worth_folding(node):
             with suppress(AidgeError):
                 constants = fold(node)
                 self.budget -= size if constants else 0
@@ -96,8 +111,63 @@ class _Simplifier(Inference):
         fixed = [n if isinstance(n, int) else 0 if [n] == own[i : i + 1] else -1 for i, n in enumerate(target)]
         # An element that is no dimension may itself be 0 or -1.
         is_sized = all(isinstance(n, int) or self.dims.is_dimension(n) for n in target)
-        if fixed.count(-1) <= 1 and is_sized:
+        # A dimension that stays may be empty, and then no -1 can be worked out.
+        is_decided = fixed.count(-1) == target.count(-1) or (fixed.count(-1) == 1 and 0 not in fixed)
+        if is_sized and is_decided:
             node.graph.replace(node, Reshape(), [x, np.array(fixed, INT64)])
+
+
+def _settle_dtype(node: Node, op: CastLike) -> None:
+    x, like = operands(node.inputs, 2)
+    if like and like.dtype is not None:
+        node.graph.replace(node, Cast(like.dtype, **op.settings()), [x])
+
+
+def _changes_nothing(node: Node) -> bool:
+    if len(node.inputs) != 1 or not (x := node.inputs[0]) or not node.results:
+        return False
+    if isinstance(node.op, Cast):  # it may saturate a narrow float
+        return x.dtype is not None and x.dtype == node.op.to and x.dtype not in NARROW_FLOATS
+    return isinstance(node.op, Identity)
+
+
+def _bypass(node: Node) -> None:
+    """An output hands its name on to the node before, if there is one that can take it."""
+    (x,) = node.reads()
+    if not node.results[0].is_output:
+        substitute(node, [x])
+    elif x.producer and x.graph is node.graph and not x.is_output:
+        substitute(node, [x], {x})
+
+
+def _is_worth_folding(node: Node) -> bool:
+    """Whether the results neither copy a weight that stays, nor take much more room than those that go."""
+    if all(value.tensor.size <= SMALL for value in node.results):
+        return True
+    weights = {v for i, v in enumerate(node.inputs) if v and v.fixed is not None and i not in node.op.type_inputs}
+    if known_inputs(node) is None or any(_is_still_needed(weight, node) for weight in weights):
+        return False
+    return sum(map(_stored_bytes, node.results)) <= _GROWTH + sum(map(_stored_bytes, weights))
+
+
+def _is_still_needed(weight: Value, node: Node) -> bool:
+    """Whether a large weight would stay once `node` is folded. It goes if its readers only divide it among them."""
+    readers = {reader for reader, position in weight.uses if position not in reader.op.type_inputs}
+    if weight.tensor.size <= SMALL or (readers == {node} and not weight.is_output):
+        return False
+    results = [value for reader in readers for value in reader.results]
+    return (
+        weight.is_output
+        or any(isinstance(reader.op, _KEPT) or known_inputs(reader) is None for reader in readers)
+        or not all(value.is_static for value in results)
+        or sum(_stored_bytes(value) for value in results if value.tensor.size > SMALL) > _stored_bytes(weight)
+    )
+
+
+def _stored_bytes(value: Value) -> int:
+    if isinstance(value.spelling, ValueSpelling) and value.spelling.sparse:
+        return len(value.spelling.sparse[0])
+    return value.tensor.size * stored_bits(value.tensor.dtype) // 8
 
 
 def _become_weights(node: Node, constants: list[Array | None]) -> None:
@@ -116,6 +186,8 @@ def _fold_into_convolution(node: Node, op: BatchNormalization) -> None:
     if op.training_mode or any(node.outputs[1:]) or len(x.uses) > 1 or x.is_output or len(wide) < max(len(given), 5):
         return
     assert weight
+    if not weight.tensor.size or _is_still_needed(weight, conv):
+        return
     kernel, scale, shift, mean, variance, *old_bias = wide
     groups, transposed = conv.op.group, isinstance(conv.op, ConvTranspose)
     if any(data.shape != (kernel.shape[1] * groups if transposed else len(kernel),) for data in wide[1:]):

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 
-from onnx import IR_VERSION, TensorProto, helper
+import numpy as np
+from onnx import IR_VERSION, ModelProto, TensorProto, helper
 
-from aidge_onnx.core.dtypes import dtype_name, onnx_code
-from aidge_onnx.core.errors import InputError, UnsupportedError
+from aidge_onnx.core.dtypes import DType, dtype_name, onnx_code
+from aidge_onnx.core.errors import AidgeError, InputError, UnsupportedError
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.types import OptionalType, TensorType
 from aidge_onnx.protos.changes import Inexpressible
+from aidge_onnx.protos.functions import called_function, function_body
 from aidge_onnx.protos.operators import spell
 from aidge_onnx.protos.schemas import NEWEST_OPSET, newest_schema
 from aidge_onnx.protos.spelling import ValueSpelling
@@ -19,6 +22,7 @@ from aidge_onnx.protos.spelling import ValueSpelling
 OPSETS = range(7, NEWEST_OPSET + 1)
 IR_VERSIONS = range(3, IR_VERSION + 1)
 DEFAULT_OPSET = 21
+_MOST_CALLS = 10_000
 
 # ONNX numbers element types in the order in which it added them. This is the first that each IR version added.
 _FIRST_DTYPES = {
@@ -67,6 +71,13 @@ def ir_version_of(opsets: dict[str, int]) -> int:
 
 def ir_needs(graph: Graph) -> Iterator[tuple[int, str]]:
     """What the graph holds that older IR versions lack, each with the version that added it."""
+    model = ModelProto.FromString(graph.model.spelling or b"")
+    if model.training_info:
+        yield 7, "a training algorithm"
+    if model.configuration or any(node.spelling and node.spelling.sharded for node in graph.all_nodes()):
+        yield 11, "a configuration for several devices"
+    for name, dtype in _dtypes_in_functions(graph):
+        yield _ir_version_with(dtype), f"the {dtype_name(dtype)} tensor in the function {name!r}"
     for function in graph.model.functions.values():
         yield 10 if function.overload else 9 if function.attribute_proto else 8, f"the function {function.name!r}"
     for value in (value for part in graph.graphs() for value in part.values if value.is_used or not value.implicit):
@@ -77,9 +88,29 @@ def ir_needs(graph: Graph) -> Iterator[tuple[int, str]]:
             if isinstance(type, OptionalType):
                 yield 8, f"the optional {value.name!r}"
             type = type.element
-        if type is not None and (code := onnx_code(type.dtype)) >= _FIRST_DTYPES[4]:
-            version = max(version for version, first in _FIRST_DTYPES.items() if first <= code)
+        if type is not None and (version := _ir_version_with(type.dtype)):
             yield version, f"the {dtype_name(type.dtype)} tensor {value.name!r}"
+
+
+def _ir_version_with(dtype: DType) -> int:
+    return max((version for version, first in _FIRST_DTYPES.items() if first <= onnx_code(dtype)), default=0)
+
+
+def _dtypes_in_functions(graph: Graph) -> Iterator[tuple[str, DType]]:
+    """Those that the called functions bring in, by an attribute or a constant."""
+    pending, seen = list(graph.all_nodes()), set[object]()
+    for call in pending:
+        if called_function(call) and call.op not in seen and len(seen) < _MOST_CALLS:
+            seen.add(call.op)
+            with suppress(AidgeError):
+                body = function_body(call, prune=False)
+                assert body
+                nodes = list(body.all_nodes())
+                pending += nodes
+                held = [item for node in nodes for item in node.op.settings().values()]
+                held += [value.constant for part in body.graphs() for value in part.values]
+                dtypes = (item.dtype if isinstance(item, np.ndarray) else item for item in held)
+                yield from ((call.op_type, dtype) for dtype in dtypes if isinstance(dtype, np.dtype))
 
 
 def check_ir_version(graph: Graph, ir_version: int) -> None:

@@ -71,6 +71,51 @@ def test_a_batch_whose_samples_mix_is_caught(convert):
 
 
 @pytest.mark.parametrize(
+    "options", ["--shape x=N,200,200", "--shape x=2,200,200 --inputs x.npy", "--shape x=batch,H,W"]
+)
+@pytest.mark.parametrize(
+    ("dtype", "reduction"), [("float", "Max"), ("float", "Min"), ("float", "Mean"), ("uint8", "Max")]
+)
+def test_a_statistic_of_the_whole_batch_is_caught(convert, dtype, reduction, options):
+    nodes = f"f = Cast <to = 1> (x)  s = Reduce{reduction} (f)  y = Sub (f, s)"
+    model = parse(f"g ({dtype}[1, 200, 200] x) => (float[1, 200, 200] y) {{ {nodes} }}")
+    np.save("x.npy", np.arange(40000).reshape(1, 200, 200).astype(dtype.replace("float", "float32")))
+    assert "samples in a batch" in convert(options, model, status=1)
+
+
+def test_equal_samples_prove_nothing_of_a_batch(convert):
+    assert "samples of a batch stay apart" in convert("--shape x=batch,3,4 --range 1")
+
+
+RECURRENT = "s = Shape (x)  t = Reshape (x, s)  y = RNN <hidden_size = 2> (t, w, r)"
+
+
+@pytest.mark.parametrize(
+    ("nodes", "shape", "is_batch"),
+    [
+        (RECURRENT, "N,1,2", False),
+        (RECURRENT, "6,1,2 --simplify", False),
+        (RECURRENT, "3,N,2", True),
+        ("y = CumSum (x, zero)", "?,1,2", False),
+        ("t = Transpose <perm = [1, 2, 0]> (x)  y = Conv (t, w)", "N,1,2", False),
+        ("y = Softmax <axis = 0> (x)", "frames,1,2", False),
+        ("y = Softmax <axis = 0> (x)", "3,batch,2", True),
+    ],
+)
+def test_a_batch_is_told_from_a_time_axis(convert, nodes, shape, is_batch):
+    weight = np.float32([[[0.5, -1], [1, 0.25]]])
+    model = parse(f"g (float[3, 1, 2] x) => (y) {{ {nodes} }}", w=weight, r=weight, zero=np.int64(0))
+    assert ("Could not verify the new sizes" not in convert(f"--shape x={shape}", model)) == is_batch
+
+
+def test_what_another_opset_brings_in_is_simplified_too(convert):
+    model = parse("g (float[1, 2, 3, 4] x) => (float[1, 2, 3, 4] y) { y = Attention <is_causal = 1> (x, x, x) }", 23)
+    assert "Verified" in convert("--opset 17 --simplify", model)
+    assert not {node.op_type for node in onnx.load("out.onnx").graph.node} & {"Identity", "Cast", "CastLike", "Shape"}
+    assert interface() == ["x: float32[1,2,3,4]", "y: float32[1,2,3,4]"]
+
+
+@pytest.mark.parametrize(
     ("options", "nodes", "opset", "message"),
     [
         ("--opset 29", "y = Neg (x)", 21, "the result: onnxruntime is too old"),
@@ -84,6 +129,15 @@ def test_it_says_what_it_could_not_verify(convert, options, nodes, opset, messag
     said = convert(options, parse(f"g (float[2, 4] x) => (float[2, 4] y) {{ {nodes} }}", opset, domains={"mine": 1}))
     assert "Could not verify" in said and message in said and "Verified" not in said
     assert interface()
+
+
+def test_must_verify_writes_nothing_that_it_could_not_verify(convert, tmp_path):
+    assert "Could not verify the new sizes" in convert("--must-verify --shape x=1,5,4 --to a --external-data", status=2)
+    assert "both required and turned off" in convert("--must-verify --no-verify", status=2)
+    with pytest.raises(ax.AidgeError, match="Could not verify"):
+        ax.convert_onnx("in.onnx", "out.onnx", opset=29, must_verify=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["in.onnx"]
+    assert "Wrote" in convert("--must-verify --shape x=batch,3,4")
 
 
 def test_given_inputs_are_used_and_must_fit(convert):

@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 import aidge_onnx as ax
-from tests.support.models import assert_same, parse, run_ort
+from tests.support.models import assert_same, parse, run, run_ort
 
 RANDOM = np.random.default_rng(0)
 
@@ -230,3 +230,77 @@ def test_the_weights_of_ir_3_are_constants():
     model = parse("g (float[2] w, float[2] x) => (float[2] y) { n = Neg (w)  y = Add (x, n) }", 8, 3, w=floats(2))
     assert simplified(model, x=floats(2)) == ["Add"]
     assert [info.name for info in edit(model, ax.simplify).graph.input] == ["x", "n"]
+
+
+LOOSE = {
+    "a name in two inputs": "g (float[N, 6] a, float[N, K] b) => (float[?, ?] y) { s = Shape <end = 1> (b)  %s }",
+    "a name on an output": """g (float[N, 6] a, float[M, K] b) => (float[?, ?] y, float[N, K] c) {
+        c = Concat <axis = 0> (b, b)  s = Shape <end = 1> (c)  %s }""",
+    "the tensors of a sequence": """g (float[N, 6] a, seq(float[2, 4]) all) => (float[?, ?] y) {
+        b = SequenceAt (all, first)  s = Shape <end = 1> (b)  %s }""",
+    "a state that grows late": """g (float[N, 6] a, float[M, K] b) => (float[?, ?] y) {
+        u, v, s = Loop (three, go, rest, rest, rest) <body =
+            b (int64 i, bool c, int64[1] p, int64[1] q, int64[1] r)
+            => (bool d, int64[?] pp, int64[?] qq, int64[1] rr) {
+                d = Identity (c)  pp = Identity (q)  qq = Concat <axis = 0> (q, rest)  rr = Shape (p)
+        }>  %s }""",
+}
+
+
+@pytest.mark.parametrize("case", LOOSE)
+def test_no_declared_shape_is_trusted(case):
+    text = LOOSE[case] % "t = Concat <axis = 0> (s, rest)  y = Reshape (a, t)"
+    model = parse(text, rest=ints(-1), first=np.int64(0), three=np.int64(3), go=np.True_)
+    graph, data = ax.load_onnx(model), {"a": floats(4, 6), "b": floats(3, 4), "all": [floats(3, 4)]}
+    feeds = {value.name: data[value.name] for value in graph.inputs}
+    assert_same(run(edit(model, ax.simplify), feeds), run(graph, feeds))
+
+
+def test_a_state_that_keeps_its_shape_still_folds():
+    model = parse(
+        """g (float[2] x) => (float[2] z, int64[3, 1] y) { z, y = Loop (n, go, x) <body =
+            b (int64 i, bool c, float[2] v) => (bool d, float[2] w, int64[1] s) {
+                d = Identity (c)  w = Neg (v)  s = Shape (v)
+            }
+        > }""",
+        n=np.int64(3),
+        go=np.True_,
+    )
+    assert "Shape" not in [node.op_type for node in ax.simplify(ax.load_onnx(model)).all_nodes()]
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (2, 3)])
+@pytest.mark.parametrize("target", ["n, one, k", "n, k, one", "one, n, three"])
+def test_a_simplified_reshape_takes_empty_tensors(target, shape):
+    model = parse(
+        f"""g (float[N, K] x) => (float[?, ?, ?] y) {{
+            n = Shape <end = 1> (x)  k = Shape <start = 1> (x)  s = Concat <axis = 0> ({target})
+            y = Reshape <allowzero = 1> (x, s)
+        }}""",
+        one=ints(1),
+        three=ints(3),
+    )
+    simplified(model, x=floats(*shape))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "left"),
+    [
+        ("t = Transpose (w)  a = Add (x, t)  y = Add (a, w)", ["Transpose", "Add", "Add"]),
+        ("t = Transpose (w)  n = Neg (w)  y = Sum (x, t, n)", ["Transpose", "Neg", "Sum"]),
+        ("i = Identity (w)  y = Sum (x, i, w)", ["Sum"]),
+        ("dead = Add (x, w)  t = Transpose (w)  y = Add (x, t)", ["Add"]),
+        ("a = Slice (w, zero, half)  b = Slice (w, half, end)  c = Concat <axis = 0> (b, a)  y = Add (x, c)", ["Add"]),
+    ],
+)
+def test_a_weight_that_is_still_needed_is_not_copied(nodes, left):
+    weights = {"w": floats(40, 40), "zero": ints(0), "half": ints(20), "end": ints(40)}
+    model = parse(f"g (float[40, 40] x) => (float[40, 40] y) {{ {nodes} }}", **weights)
+    assert simplified(model, x=floats(40, 40)) == left
+    assert edit(model, ax.simplify).ByteSize() <= model.ByteSize()
+
+
+def test_a_large_kernel_that_is_shared_is_not_copied_to_fold_a_normalization():
+    text = NORMALISED % (", float[1, 6, H, W] z", "Conv (x, w)", "z = Conv (x, w)")
+    model = parse(text, w=floats(6, 4, 5, 5), **STATISTICS)
+    assert simplified(model, x=floats(1, 4, 5, 5)) == ["Conv", "BatchNormalization", "Conv"]

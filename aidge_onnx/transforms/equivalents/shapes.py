@@ -28,7 +28,7 @@ def part_of_a_shape(op: Shape, node: Node, b: Builder) -> Value | None:
 def no_zero_to_allow(op: Reshape, node: Node, b: Builder) -> Results | None:
     """A 0 cannot occur if there are elements or a -1, and it does no harm where the input's dimension is 0 too."""
     x, shape = node.inputs
-    dims = Dims(node.graph, b.inference.folded)
+    dims = Dims(b.inference.folded)
     own, target = (x and dims.of(x)) or [], dims.elements(shape)
     has_elements = x and x.is_static and x.tensor.size
     if has_elements or (
