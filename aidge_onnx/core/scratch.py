@@ -5,17 +5,18 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from aidge_onnx.core.locks import new_lock
 
 _PREFIX, _SUFFIX = ".aidge-onnx-", ".partial"
 _FOLDERS: set[Path] = set()
 
 WITNESSES: list[Callable[[Path], object]] = []
 """Are told of each folder before it is made, so that another process can remove it if this one is killed."""
-UNDISTURBED = threading.Lock()
+UNDISTURBED = new_lock()
 """Is held for the few steps that `remove_scratch_folders`, and the exit after it, must not come between."""
 
 

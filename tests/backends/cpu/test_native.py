@@ -187,9 +187,27 @@ def test_code_for_other_processors_is_vectorised_and_calls_nothing(other, multip
     )
     for drawn in map(RandomGraph, range(4)):
         ax.Scheduler(drawn.graph).forward(drawn.feeds)
+    run(*saturated_and_selected(3, "int8"), "cpu")
     run(product(20), {"x": np.ones((20, 256), np.float32)}, "cpu")
     assert re.search(multiply_add, listings[-1])
     assert not re.search(r"^\s+(callq?|bl)\s", "".join(listings), re.MULTILINE)
+
+
+def saturated_and_selected(size, dtype):
+    limits, graph = np.iinfo(dtype), ax.Graph()
+    x, y = graph.add_input("x", "int32", [size]), graph.add_input("y", dtype, [size])
+    narrow = graph.add(ax.Cast(dtype), graph.add(ax.ops.Clip(limits.min, limits.max), x))
+    graph.add_output(graph.add(ax.ops.Where(), graph.add(ax.ops.Less(), y, 3), narrow, y))
+    graph.add_output(graph.add(ax.QuantizedLeakyReLU(45, -8), y) if limits.min else y)
+    numbers = np.random.default_rng(size).integers(-40_000, 40_000, size)
+    return graph, {"x": numbers.astype(np.int32), "y": (numbers % 200 - 100).astype(dtype)}
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
+@pytest.mark.parametrize("size", [2, 3, 8, 17])
+def test_short_vectors_of_narrow_integers(size, dtype, target):
+    model = saturated_and_selected(size, dtype)
+    assert_same(run(*model, "cpu"), run(*model))
 
 
 def test_a_target_that_the_machine_cannot_run_is_refused(monkeypatch):

@@ -51,6 +51,9 @@ class Reg:
         return self.code.call(f"llvm.{name}", [self, *map(self.like, others)], self.dtype, self.lanes)
 
     def convert(self, instruction: str, dtype: DType) -> Reg:
+        if instruction == "trunc" and self.code.target.is_x86 and self.lanes * dtype.itemsize < 16:
+            # With AVX-512, LLVM aborts on a select of so short a vector if it has made the truncation a pack.
+            self.code.features = "-avx512f"
         return self.code.reg(f"{instruction} {self} to {type_name(dtype, self.lanes)}", dtype, self.lanes)
 
     def shuffle(self, picks: Sequence[int], other: Reg | None = None) -> Reg:
@@ -151,6 +154,8 @@ class Code:
 
     def __init__(self, target: Target) -> None:
         self.target = target
+        self.features = ""
+        """If set, how this function's instruction set differs from the target's."""
         self._slots: list[str] = []
         self._lines: list[str] = []
         self._declarations: dict[str, None] = {}
@@ -260,6 +265,8 @@ class Code:
     def function(self, signature: str) -> str:
         """The text of a module with this function. The body must have returned."""
         attributes = f'nounwind "min-legal-vector-width"="{self.target.vector_bytes * 8}" "no-builtins"'
+        if self.features:
+            attributes += f' "target-features"="{self.target.features},{self.features}"'
         return "\n".join([*self._declarations, f"define {signature} {attributes} {{", *self._slots, *self._lines, "}"])
 
 
