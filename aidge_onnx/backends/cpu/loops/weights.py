@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from aidge_onnx.core.dtypes import Array, DType
+from aidge_onnx.core.locks import new_lock
 from aidge_onnx.core.mapped import release_pages
 
 
@@ -38,10 +39,11 @@ class Weights:
     def resident(self) -> Resident:
         origin = self.origin
         key = origin.ctypes.data, origin.shape, origin.strides, origin.dtype, self.recipe
-        if (found := _resident.get(key)) is None:
-            found = _resident[key] = Resident(_aligned(self.compute()) if self.recipe else origin, origin)
-            if self.recipe:
-                release_pages(origin)
+        with _packing:
+            if (found := _resident.get(key)) is None:
+                found = _resident[key] = Resident(_aligned(self.compute()) if self.recipe else origin, origin)
+                if self.recipe:
+                    release_pages(origin)
         return found
 
 
@@ -53,6 +55,8 @@ class Resident:
 
 
 _resident: weakref.WeakValueDictionary[Hashable, Resident] = weakref.WeakValueDictionary()
+_packing = new_lock()
+"""Threads that need the same weights at once get the same copy, since their kernels keep only its address."""
 
 
 def _aligned(array: Array) -> Array:
