@@ -144,6 +144,8 @@ def qlinear_matmul(b: Builder, op: Any, *inputs: Tensor) -> Tensor:
 @rule(ops.QLinearConv, dtypes=_BYTES)
 def qlinear_conv(b: Builder, op: Any, *inputs: Tensor) -> Tensor:
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, *bias = inputs
+    if any(bias) and bias[0].dtype != INT32:
+        raise Declined
     sums = _convolution(b, op, x, x_zero, w, w_zero)
     sums = sums + per_channel(b, sums, bias[0]) if any(bias) else sums
     return _rescaled(b, sums, x_scale, w_scale, 1, y_scale, y_zero)
