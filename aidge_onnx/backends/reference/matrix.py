@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 
 from aidge_onnx.backends.reference.operands import expect_broadcast, expect_indices, expect_shape
@@ -5,19 +7,31 @@ from aidge_onnx.backends.registry import register_forward
 from aidge_onnx.core.dtypes import FLOAT64, FLOATS, NUMBERS, Array
 from aidge_onnx.ops.matrix import Det, Einsum, Gemm, GroupedMatMul, MatMul
 
+_LONGEST_SUM, _BLOCK = 1 << 14, 1 << 10
+
 
 @register_forward(MatMul, "reference", NUMBERS)
 def matmul(op: MatMul, a: Array, b: Array) -> Array:
     if a.ndim > 2 and b.ndim == 2:  # one large product is quicker than many small ones
-        return np.tensordot(a, b, 1)
-    return np.asarray(a @ b)
+        return _product(a.reshape(math.prod(a.shape[:-1]), a.shape[-1]), b).reshape(*a.shape[:-1], b.shape[1])
+    return _product(a, b)
+
+
+def _product(a: Array, b: Array) -> Array:
+    """`a @ b`. For some shapes BLAS keeps one running total, so a very long sum is made in blocks."""
+    depth = a.shape[-1] if a.ndim else 0
+    if depth <= _LONGEST_SUM or a.dtype not in FLOATS or b.shape[-2:][:1] != (depth,):
+        return np.asarray(a @ b)
+    blocks = (slice(start, start + _BLOCK) for start in range(0, depth, _BLOCK))
+    parts = (a[..., block] @ (b[..., block, :] if b.ndim > 1 else b[block]) for block in blocks)
+    return np.asarray(sum(part.astype(FLOAT64) for part in parts), a.dtype)
 
 
 @register_forward(Gemm, "reference", NUMBERS)
 def gemm(op: Gemm, a: Array, b: Array, c: Array | None = None) -> Array:
     if b.ndim != 2:
         raise ValueError(f"B must be a matrix, not of shape {list(b.shape)}")
-    y = _scaled((a.mT if op.transA and a.ndim > 1 else a) @ (b.T if op.transB else b), op.alpha)
+    y = _scaled(_product(a.mT if op.transA and a.ndim > 1 else a, b.T if op.transB else b), op.alpha)
     if c is not None:
         expect_broadcast("C", c, y.shape)
         y = y + _scaled(c, op.beta) if op.beta else y

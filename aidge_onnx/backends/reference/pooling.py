@@ -5,7 +5,7 @@ import numpy as np
 
 from aidge_onnx.backends.reference.window import patches, tap_views
 from aidge_onnx.backends.registry import register_forward
-from aidge_onnx.core.dtypes import FLOATS, INT8, UINT8, Array
+from aidge_onnx.core.dtypes import FLOAT64, FLOATS, INT8, UINT8, Array
 from aidge_onnx.core.limits import check_size
 from aidge_onnx.ops.pooling import (
     AveragePool,
@@ -25,7 +25,8 @@ from aidge_onnx.ops.window import Window
 def _pooled(combine: np.ufunc, x: Array, window: Window, fill: float = 0) -> Array:
     """Each window, reduced. NumPy is quick on long runs, so the shorter of taps and positions goes outside."""
     if math.prod(window.kernel) > math.prod(window.output):
-        return np.asarray(combine.reduce(patches(x, window, fill), axis=_spatial(x)))
+        total = FLOAT64 if combine is np.add else None  # a running float32 total would drift
+        return np.asarray(combine.reduce(patches(x, window, fill), _spatial(x), total), x.dtype)
     first, *others = tap_views(x, window, fill)
     y = first.copy()
     for view in others:

@@ -100,6 +100,8 @@ DESIGNED = {
     "one channel each": lambda w: w * np.eye(32)[:, :, None, None],
     "causal": lambda w: w * (np.arange(9) != 8).reshape(3, 3),
     "one filter that picks": lambda w: np.concatenate([w[1:], [np.eye(32 * 9)[4].reshape(32, 3, 3) / 3]]),
+    "one zero": lambda w: w * (np.arange(w.size).reshape(w.shape) != 77),
+    "a channel that some ignore": lambda w: w * (np.add.outer(np.arange(32), np.arange(32)) > 9)[:, :, None, None],
     "one huge weight": lambda w: np.where(np.arange(w.size).reshape(w.shape) == 0, 1e6, w),
 }
 

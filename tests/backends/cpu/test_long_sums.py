@@ -50,3 +50,13 @@ def test_a_sum_within_an_operator_does_not_drift(op_type, attributes, backend):
     x[0] = 1
     (exact,) = run(*one_node(op_type, [x.astype(np.float64)], **attributes))
     assert_same(run(*one_node(op_type, [x], **attributes), backend), [exact.astype(np.float32)], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "shapes", "attributes"),
+    [("MatMul", [(1, LENGTH), (LENGTH, 3)], {}), ("LpPool", [(1, 2, 500, 500)], {"kernel_shape": [499, 499], "p": 1})],
+)
+def test_the_kernels_that_cpu_falls_back_on_do_not_drift(op_type, shapes, attributes):
+    inputs = [np.full(shape, 0.1, np.float32) for shape in shapes]
+    (exact,) = run(*one_node(op_type, [x.astype(np.float64) for x in inputs], **attributes))
+    assert_same(run(*one_node(op_type, inputs, **attributes)), [exact.astype(np.float32)], rtol=3e-5)

@@ -69,7 +69,7 @@ def runnable() -> dict[str, Target]:
 
 def _l2_bytes() -> int:
     try:
-        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text(encoding="ascii").strip()
-        return min(max(int(size.removesuffix("K")) << 10, 1 << 18), 1 << 21)
+        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_bytes().strip()
+        return min(max(int(size.removesuffix(b"K")) << 10, 1 << 18), 1 << 21)
     except (OSError, ValueError):
         return Target.l2_bytes

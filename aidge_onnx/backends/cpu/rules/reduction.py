@@ -167,7 +167,7 @@ def instance_normalization(b: Builder, op: Any, x: Tensor, scale: Tensor, bias: 
 @rule(ops.GroupNormalization, dtypes=FLOATS)
 def group_normalization(b: Builder, op: Any, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
     scale, bias = per_channel(b, x, scale), per_channel(b, x, bias)
-    if op.per_group or scale.dtype != x.dtype:
+    if op.per_group or scale.dtype != x.dtype or x.shape[1] % op.num_groups:
         raise Declined
     groups = b.stored(x).reshaped(x.shape[0], op.num_groups, x.shape[1] // op.num_groups, *x.shape[2:])
     return _scaled(b, reshape(b, standardised(b, groups, range(2, groups.rank), op.epsilon), x.shape), scale, bias)

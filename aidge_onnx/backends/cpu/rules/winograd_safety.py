@@ -56,15 +56,16 @@ class Tiling(NamedTuple):
 def is_diffuse(w: Array) -> bool:
     """Whether each filter spreads over its taps and channels, as trained ones do.
 
-    A filter that is designed, to pick, shift or count, has many zeros or is made of small whole numbers of one unit.
-    Its direct sums are often exact, and what follows may rely on that.
+    One that is pruned, or designed to pick, shift or count, has zeros or is made of small whole numbers of one unit.
+    It does not read what other filters do, and its direct sums are often exact.
     """
     filters, peaks = _filters(w)
     if not (len(filters) and np.isfinite(peaks).all()):
         return False
     units = np.ldexp(filters, _WHOLE_BITS - np.frexp(peaks)[1])
     return bool(
-        (filters.max(1, keepdims=True) >= peaks * _WEAKEST_TAP).all()
+        (filters.all((0, 2)) | ~filters.any((0, 2))).all()  # a channel is read by all, or by none
+        and (filters.max(1, keepdims=True) >= peaks * _WEAKEST_TAP).all()
         and (filters < peaks * _NEGLIGIBLE).mean((1, 2)).max() <= _MOST_NEGLIGIBLE
         and (units != np.rint(units)).any((1, 2)).all()
     )
