@@ -22,8 +22,8 @@ def _quotas(root: Path) -> list[int]:
     quotas = []
     for files in _quota_files(root):
         with suppress(OSError):
-            quota, period = " ".join(file.read_text("ascii") for file in files).split()
-            if quota not in ("max", "-1"):
+            quota, period = b" ".join(file.read_bytes() for file in files).split()
+            if quota not in (b"max", b"-1"):
                 quotas.append(math.ceil(int(quota) / int(period)))
     return quotas
 

@@ -21,8 +21,7 @@ def new_lock() -> threading.Lock:
 
 def _open_locks() -> None:
     for lock in _locks:
-        if lock.locked():
-            lock.release()
+        lock._at_fork_reinit()  # type: ignore[attr-defined]  # releasing it could hand it to a waiter that is gone
 
 
 def _wait_for_llvm() -> None:
