@@ -47,6 +47,11 @@ class Verification:
     def compare(self, expected: Mapping[str, Data], actual: Mapping[str, Data], context: str = "") -> None:
         for name, data in expected.items():
             for difference, fault in self._differences(data, actual[name]):
+                if not fault and _is_all_nan(data):
+                    gap = f"the output {name!r}: it is NaN throughout. Give other --inputs, or another --range."
+                    if gap not in self.gaps:
+                        self.gaps.append(gap)
+                    continue
                 self.compared += 1
                 if difference > self.difference:
                     self.difference, self.output = difference, name
@@ -85,3 +90,7 @@ class Verification:
             lines = [f"The source and the result disagree in onnxruntime{largest if self.difference else ''}."]
             lines += [f"  {fault[0].upper()}{fault[1:]}." for fault in self.faults]
         return "\n".join(lines + [f"Could not verify {gap}" for gap in self.gaps])
+
+
+def _is_all_nan(data: Data) -> bool:
+    return isinstance(data, np.ndarray) and data.size > 0 and bool((data != data).all())

@@ -44,13 +44,17 @@ class Trial:
             if given and not isinstance(error, OrtCannotLoad):
                 raise
             advice = "" if isinstance(error, OrtCannotLoad) else " Give inputs that it can take, with --inputs."
-            cause = "onnxruntime is too old for it." if isinstance(error, OrtTooOld) else f"{error}{advice}"
+            cause = (
+                "onnxruntime is too old for it. Upgrade it to verify."
+                if isinstance(error, OrtTooOld)
+                else f"{error}{advice}"
+            )
             self.report.gaps.append(f"the result, since the source does not run: {cause}")
             return
         try:
             oracle = Oracle(result)
         except OrtTooOld:
-            self.report.gaps.append("the result: onnxruntime is too old for its opset or IR version.")
+            self.report.gaps.append("the result: onnxruntime is too old for its opset or IR version. Upgrade it.")
             return
         except OrtCannotLoad as error:
             raise UnsupportedError(

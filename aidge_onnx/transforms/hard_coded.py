@@ -177,6 +177,8 @@ def _heirs(dims: Ints, axis: int, result: Ints, size: int) -> list[int]:
     touching = [i for i in range(len(result)) if math.prod(result[:i]) <= outer <= math.prod(result[: i + 1])]
     alone = [i for i in touching if math.prod(result[:i]) == outer and result[i] == size]
     merged = [i for i in touching if outer * size and math.prod(result[: i + 1]) % (outer * size) == 0]
+    if size == 1 and result.count(1) >= dims.count(1):  # the dimension may have moved to one of those
+        merged = []
     return [axis] if axis in alone else alone or merged
 
 

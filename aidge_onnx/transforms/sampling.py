@@ -31,7 +31,9 @@ Change: TypeAlias = tuple[int, Dim]
 _STRIDE = 32
 """Sample sizes are multiples of this, which suits models that halve an image several times."""
 _BATCH = re.compile(r"batch|^bs?$", re.IGNORECASE)
-_TIME = re.compile(r"time|seq|len|step|frame|token|^[tl]$", re.IGNORECASE)
+_TIME = re.compile(
+    r"(?<![a-z])(time|seq|sequence|(seq)?len|length|(time)?steps?|frames?|tokens?)(?![a-z])|^[tl]$", re.IGNORECASE
+)
 
 
 class Samples:
@@ -106,7 +108,7 @@ def with_changes(old: Shapes, new: Shapes, chosen: set[Change]) -> dict[Value, S
 def batches(graph: Graph, old: Shapes, new: Shapes) -> set[Change]:
     """The changes that are to a batch of independent samples, and not to a length. The graph is left as it is.
 
-    A dimension's new name decides. Failing that, how the graph reads it, and failing that, whether it is first.
+    The name `batch` decides, then how the graph reads it, then the name of a length, then whether it is first.
     """
     places: dict[Change, set[int]] = {}
     for value in old:
@@ -115,10 +117,11 @@ def batches(graph: Graph, old: Shapes, new: Shapes) -> set[Change]:
 
     def is_batch(change: Change) -> bool:
         name = change[1] if isinstance(change[1], str) else ""
-        if _BATCH.search(name) or _TIME.search(name):
-            return bool(_BATCH.search(name))
-        roles = set(_roles(graph, old, new, change))
-        return "time" not in roles and ("batch" in roles or 0 in places[change])
+        if _BATCH.search(name):
+            return True
+        if roles := set(_roles(graph, old, new, change)) - {""}:
+            return "time" not in roles
+        return not _TIME.search(name) and 0 in places[change]
 
     return set(filter(is_batch, places))
 
@@ -148,5 +151,7 @@ def _role(node: Node, position: int, axis: int, rank: int) -> str:
     if position == 0 and isinstance(op, Cumulative):
         along = node.inputs[1].fixed if node.inputs[1:] and node.inputs[1] else None
         return "time" if along is not None and along.size == 1 and along.item() in (axis, axis - rank) else ""
+    if position == axis == 0 and isinstance(op, Convolution | Pool):
+        return "batch"
     first_length = 2 if isinstance(op, Convolution | Pool) else 1 if isinstance(op, Attention | STFT | DFT) else rank
     return "time" if position == 0 and axis >= first_length else ""

@@ -140,6 +140,12 @@ def test_must_verify_writes_nothing_that_it_could_not_verify(convert, tmp_path):
     assert "Wrote" in convert("--must-verify --shape x=batch,3,4")
 
 
+def test_nan_on_both_sides_proves_nothing(convert):
+    model = parse("g (float[4] x) => (float[4] y) { y = Log (x) }")
+    assert "NaN throughout" in convert("--must-verify --range x=-2,-1", model, status=2)
+    assert "Verified" in convert("--must-verify --range x=1,2", model)
+
+
 def test_given_inputs_are_used_and_must_fit(convert):
     model = parse("g (float[N] x) => (float[7] y) { y = Reshape (x, s) }", s=np.int64([7]))
     assert "with --inputs" in convert("", model)

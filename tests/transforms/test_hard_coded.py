@@ -176,3 +176,14 @@ def test_a_node_in_a_function_is_named_with_its_call(inner):
     with pytest.raises(ax.AidgeError, match=r"'call'.*'it'"):
         ax.set_shapes(ax.load_onnx(model), {"x": BATCH})
     assert reshaped(model, *TIME).functions == model.functions
+
+
+def test_a_batch_of_one_that_a_reshape_may_have_moved_is_named():
+    with pytest.raises(ax.AidgeError, match="Reshape"):
+        reshaped(model_of((1, 5, 4), "y = Reshape(x, s)", {"s": [5, 1, 4]}), "batch", 5, 4)
+
+
+@pytest.mark.parametrize(("name", "first"), [("n_sequences", "Neg(x)"), ("frames", "MaxPool<kernel_shape=[1]>(x)")])
+def test_a_name_alone_does_not_make_a_length_of_a_batch(name, first):
+    model = reshaped(model_of((1, 3, 4), f"a = {first}  y = Flatten<axis=0>(a)", {}), name, 3, 4)
+    assert run_ort(model, {"x": floats(2, 3, 4)})[0].shape == (2, 12)
