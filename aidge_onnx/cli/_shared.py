@@ -6,12 +6,14 @@ Commands import the library inside their functions, so that --help answers at on
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import click
 
-from aidge_onnx.core.errors import printable
+from aidge_onnx.core.errors import AidgeError, InputError, printable
 from aidge_onnx.core.plugins import import_plugin
 
 
@@ -31,6 +33,23 @@ plugin_option = click.option(
 )
 backend_option = click.option("--backend", default="cpu", show_default=True, help="Whose kernels run the model.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print everything as JSON.")
+
+
+def spare_weights(models: Iterable[str], *outputs: str | None) -> None:
+    """Refuse an output that would take the place of a model's external data."""
+    if not (taken := {os.path.realpath(output): output for output in outputs if output and os.path.lexists(output)}):
+        return
+    from aidge_onnx.onnx_io.external import locations
+    from aidge_onnx.onnx_io.formats import read_file
+
+    for model in filter(Path.is_file, map(Path, models)):
+        try:
+            proto = read_file(model)
+        except AidgeError:  # the command will say so
+            continue
+        for entry in locations(proto):
+            if output := taken.get(os.path.realpath(model.parent / entry.value)):
+                raise InputError(f"Cannot write {output!r}: it holds weights of {str(model)!r}. Give another name.")
 
 
 def note(text: str) -> None:

@@ -15,6 +15,7 @@ from aidge_onnx.cli._shared import (
     plugin_option,
     print_json,
     print_table,
+    spare_weights,
 )
 from aidge_onnx.cli._stopping import time_limited
 from aidge_onnx.core.errors import InputError, printable
@@ -62,6 +63,7 @@ def command(
     from aidge_onnx.parity.benchmark import Disagreement, benchmark
     from aidge_onnx.runtime.scheduler import Scheduler
 
+    spare_weights([model], trace)
     scheduler = Scheduler(load_onnx(model), backend, threads)
     feeds = inputs.one(scheduler.graph, note)
     if code:

@@ -1,9 +1,10 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,8 +15,17 @@ import click
 from aidge_onnx.cli import DISAGREE, NOT_DONE
 from aidge_onnx.cli._comparing import atol_option, provider_option, rtol_option, timeout_option
 from aidge_onnx.cli._inputs import input_options
-from aidge_onnx.cli._shared import backend_option, json_option, note, plugin_option, print_json, print_table
-from aidge_onnx.core.errors import InputError
+from aidge_onnx.cli._shared import (
+    backend_option,
+    json_option,
+    note,
+    plugin_option,
+    print_json,
+    print_table,
+    spare_weights,
+)
+from aidge_onnx.core.errors import AidgeError, InputError
+from aidge_onnx.core.plugins import IMPORTED
 from aidge_onnx.onnx_io.files import discard, replacing
 
 if TYPE_CHECKING:
@@ -29,21 +39,33 @@ _UNFINISHED = "The check was interrupted, or its process died."
 
 class _Check(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """An earlier run's reports go first, since even a mistyped option or a broken plugin would leave them."""
-        if not ctx.resilient_parsing and not set(ctx.help_option_names).intersection(args):
-            given = self.make_context(ctx.info_name, list(args), resilient_parsing=True, ignore_unknown_options=True)
-            _discard_reports(given.params)
-        return super().parse_args(ctx, args)
+        """A mistyped option or a broken plugin must not leave an earlier run's reports, nor cost any other file."""
+        try:
+            return super().parse_args(ctx, list(args))
+        except (click.UsageError, AidgeError):
+            given = self.make_context(ctx.info_name, args, resilient_parsing=True, ignore_unknown_options=True).params
+            for report in filter(None, (given["junit"], given["html"])):
+                with suppress(OSError):
+                    if _is_report(Path(report)):
+                        discard(report)
+            raise
 
 
-def _discard_reports(given: dict[str, Any]) -> None:
-    if not given["models"]:  # the model may have slipped into their place
-        return
-    read = [*given["models"], given["against"]]
-    read += [path for file in given["files"] or () for path in (file, file.partition("=")[2])]
-    for report in filter(None, (given["junit"], given["html"])):
-        if os.path.realpath(report) in map(os.path.realpath, filter(None, read)):
-            raise InputError(f"Cannot write {report!r}: the check reads that file. Give the report another name.")
+def _is_report(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return bool(re.match(rb"(<\?xml[^>]*>\s*)?<testsuites|<!doctype html", file.read(200)))
+
+
+def _make_way(reports: list[str], read: list[str]) -> None:
+    """Remove an earlier run's reports, unless a slip has given one the name of a file that the check needs."""
+    needed = [os.path.realpath(path) for path in read]
+    for report in reports:
+        if os.path.realpath(report) in needed:
+            raise InputError(f"Cannot write {report!r}: the check needs that file. Give the report another name.")
+        needed.append(os.path.realpath(report))
+    for report in reports:
         discard(report)
 
 
@@ -91,6 +113,11 @@ def command(
       aidge-onnx check model.onnx --against optimised.onnx
       aidge-onnx check models/ --junit results.xml
     """
+    named = [*models, *filter(None, [options["against"]])]
+    spare_weights(named, junit, html, options["save_inputs"])
+    samples = [path for file in inputs.files for path in (file, file.partition("=")[2])]
+    _make_way([*filter(None, (junit, html))], [*named, *samples, *IMPORTED])
+
     from aidge_onnx.parity import batch
     from aidge_onnx.parity.compare import compare
     from aidge_onnx.parity.worker import within

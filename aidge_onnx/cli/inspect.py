@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING
 
 import click
 
-from aidge_onnx.cli._shared import backend_option, json_option, model_argument, plugin_option, print_json, print_table
+from aidge_onnx.cli._shared import (
+    backend_option,
+    json_option,
+    model_argument,
+    plugin_option,
+    print_json,
+    print_table,
+    spare_weights,
+)
 from aidge_onnx.cli._stopping import time_limited
 from aidge_onnx.core.errors import printable
 
@@ -47,6 +55,7 @@ def command(model: str, memory: bool, shapes: tuple[str, ...], draw: str | None,
     from aidge_onnx.runtime.scheduler import Scheduler
     from aidge_onnx.runtime.summary import summarise
 
+    spare_weights([model], draw)
     graph = load_onnx(model)
     summary, plan = summarise(graph, backend), None
     if memory or shapes or draw:

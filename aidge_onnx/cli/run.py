@@ -7,7 +7,7 @@ import click
 
 from aidge_onnx.cli._comparing import timeout_option
 from aidge_onnx.cli._inputs import input_options
-from aidge_onnx.cli._shared import backend_option, model_argument, note, plugin_option, print_table
+from aidge_onnx.cli._shared import backend_option, model_argument, note, plugin_option, print_table, spare_weights
 
 if TYPE_CHECKING:
     from aidge_onnx.core.dtypes import Array
@@ -36,6 +36,7 @@ def command(output: str | None, timeout: float | None, **options: Any) -> None:
     from aidge_onnx.inputs.files import flattened, write_npz
     from aidge_onnx.parity.worker import within
 
+    spare_weights([options["model"]], output, options["save_inputs"])
     outputs = within(timeout, partial(_forward, **options))
     if output:
         write_npz(output, outputs)

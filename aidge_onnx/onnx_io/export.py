@@ -46,6 +46,8 @@ def export_onnx(
 
 def write_files(graph: Graph, staged: Path, destination: Path, *, external_data: bool) -> ModelProto:
     """Write a retargeted graph to `staged`, from where it will move to `destination`."""
+    if destination.resolve() in graph.model.data_paths:
+        raise InputError(f"Cannot write {str(destination)!r}: it holds the source's weights. Give another name.")
     if external_data or _is_large(graph):
         data = staged.with_name(_data_name(graph, destination))
         with data.open("wb") as file:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 from typing import BinaryIO
 
 import numpy as np
 from google.protobuf.message import Message
-from onnx import TensorProto
+from onnx import StringStringEntryProto, TensorProto
 
 from aidge_onnx.core.dtypes import STRING, Array, as_dtype
 from aidge_onnx.core.errors import ModelError
@@ -104,14 +104,12 @@ class DataWriter:
         return True
 
 
-def relocate(message: Message, locations: Mapping[str, str]) -> None:
-    """Make every tensor in a message look for its data under a new name."""
+def locations(message: Message) -> Iterator[StringStringEntryProto]:
+    """For every tensor in a message that has external data, the entry that names its file."""
     if isinstance(message, TensorProto):
-        for entry in message.external_data:
-            if entry.key == "location":
-                entry.value = locations.get(entry.value, entry.value)
+        yield from (entry for entry in message.external_data if entry.key == "location")
         return
     for field, content in message.ListFields():
         if field.message_type:
             for part in [content] if isinstance(content, Message) else content:
-                relocate(part, locations)
+                yield from locations(part)

@@ -114,13 +114,14 @@ def _bridge(staged: Path, data: Sequence[Path], path: Path, private: Path) -> li
     copying, but onnx refuses data that has two names.
     """
     # Imported here, since a command discards its old reports before it loads NumPy and ONNX.
-    from aidge_onnx.onnx_io.external import relocate
+    from aidge_onnx.onnx_io.external import locations
     from aidge_onnx.onnx_io.formats import read_file, serialize
 
     names = {file.name: f"{path.name:.40}.{os.urandom(4).hex()}.data" for file in data}
     for file in data:
         shutil.copy(file, private / names[file.name])
-    relocate(model := read_file(staged), names)
+    for entry in locations(model := read_file(staged)):
+        entry.value = names.get(entry.value, entry.value)
     (bridge := private / "bridge").write_bytes(serialize(model, staged))
     shutil.copymode(staged, bridge)
     shutil.copy2(path, backup := private / "backup", follow_symlinks=False)

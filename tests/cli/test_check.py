@@ -140,8 +140,7 @@ def test_in_a_folder_of_models_a_crash_costs_one_row(command):
 )
 def test_an_error_leaves_no_earlier_report(command, line, message):
     Path("empty").mkdir()
-    for report in "r.xml", "r.html":
-        Path(report).write_text("passed")
+    assert command("check chain.onnx --junit r.xml --html r.html")[0] == 0
     assert command(f"check {line} --junit r.xml --html r.html")[0] == 2 and not Path("r.html").exists()
     if message:
         assert message in ElementTree.parse("r.xml").find("testsuite/testcase/error").get("message")
@@ -157,12 +156,29 @@ def test_an_error_leaves_no_earlier_report(command, line, message):
         "chain.onnx --inputs x=in.json --html ./in.json",
         "chain.onnx --html chain.onnx",
         "chain.onnx --junit in.json --help",
+        "--junit in.json --bakend cpu",
+        "chain.onnx --junit in.json --html in.json",
     ],
 )
 def test_a_slip_with_a_report_costs_no_file(command, line):
     Path("in.json").write_text("[1]")
     assert command(f"check {line}")[0] == (0 if "--help" in line else 2)
     assert Path("in.json").read_text() == "[1]" and onnx.load("chain.onnx") == chain()
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["check --html", "check --save-inputs", "run -o", "convert -o", "inspect --draw", "bench --trace"],
+)
+def test_no_output_takes_the_place_of_the_weights(command, line):
+    ax.export_onnx(
+        ax.load_onnx(parse("g (float[512] x) => (y) { y = Add(x, w) }", w=np.ones(512, "f"))),
+        "m.onnx",
+        external_data=True,
+    )
+    weights = Path("m.onnx.data").read_bytes()
+    assert command(f"{line} m.onnx.data m.onnx")[0] == 2
+    assert Path("m.onnx.data").read_bytes() == weights
 
 
 def test_a_folder_stands_for_all_its_models_and_data_but_not_for_what_a_kill_left(command):
