@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     from aidge_onnx.backends.registry import register_forward as register_forward
     from aidge_onnx.backends.transfers import register_transfer as register_transfer
     from aidge_onnx.building import sequential as sequential
+    from aidge_onnx.check.compare import compare as compare
+    from aidge_onnx.convert.conversion import convert_onnx as convert_onnx
     from aidge_onnx.core.builtin import GenericOperator as GenericOperator
-    from aidge_onnx.core.errors import AidgeError as AidgeError
     from aidge_onnx.core.fields import attribute as attribute
     from aidge_onnx.core.graph import Graph as Graph
     from aidge_onnx.core.node import Node as Node
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from aidge_onnx.core.operator import Operator as Operator
     from aidge_onnx.core.operator import operator as operator
     from aidge_onnx.core.types import TensorType as TensorType
+    from aidge_onnx.errors import AidgeError as AidgeError
     from aidge_onnx.inference.graph import infer_types as infer_types
     from aidge_onnx.onnx_io.export import export_onnx as export_onnx
     from aidge_onnx.onnx_io.load import load_onnx as load_onnx
@@ -28,8 +30,6 @@ if TYPE_CHECKING:
     from aidge_onnx.ops.convert import Convert as Convert
     from aidge_onnx.ops.fixed_point import QuantizedLeakyReLU as QuantizedLeakyReLU
     from aidge_onnx.ops.slice import Slice as Slice
-    from aidge_onnx.parity.compare import compare as compare
-    from aidge_onnx.parity.conversion import convert_onnx as convert_onnx
     from aidge_onnx.quantization.quantize import quantize as quantize
     from aidge_onnx.runtime.scheduler import Scheduler as Scheduler
     from aidge_onnx.transforms.renaming import rename as rename
@@ -44,7 +44,7 @@ _MODULES = {
     "backends.transfers": ["register_transfer"],
     "building": ["sequential"],
     "core.builtin": ["GenericOperator"],
-    "core.errors": ["AidgeError"],
+    "errors": ["AidgeError"],
     "core.fields": ["attribute"],
     "core.graph": ["Graph"],
     "core.node": ["Node", "Value"],
@@ -58,8 +58,8 @@ _MODULES = {
     "ops.convert": ["Convert"],
     "ops.fixed_point": ["QuantizedLeakyReLU"],
     "ops.slice": ["Slice"],
-    "parity.compare": ["compare"],
-    "parity.conversion": ["convert_onnx"],
+    "check.compare": ["compare"],
+    "convert.conversion": ["convert_onnx"],
     "quantization.quantize": ["quantize"],
     "runtime.scheduler": ["Scheduler"],
     "transforms.renaming": ["rename"],

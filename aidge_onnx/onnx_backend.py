@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
-from aidge_onnx.core.errors import InputError
 from aidge_onnx.core.types import type_of
+from aidge_onnx.errors import InputError
 from aidge_onnx.onnx_io.load import load_onnx
 from aidge_onnx.protos.schemas import NEWEST_OPSET, newest_schema
 from aidge_onnx.protos.tensors import read_tensor

@@ -15,7 +15,7 @@ import onnx
 import onnx.version_converter
 
 import aidge_onnx as ax
-from aidge_onnx.parity.oracle import Oracle
+from aidge_onnx.check.oracle.session import Oracle
 from tests.support import shared
 from tests.support.models import assert_same
 from tests.support.node_cases import node_cases

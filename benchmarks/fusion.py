@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 
 import aidge_onnx as ax
-from aidge_onnx.parity.oracle import Oracle, OrtOptions
-from aidge_onnx.parity.timing import race
+from aidge_onnx.bench.timing import race
+from aidge_onnx.check.oracle.session import Oracle, OrtOptions
 
 SIZES = (320, 320), (576, 576), (1024, 1024), (1632, 1632)
 

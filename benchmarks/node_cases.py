@@ -5,7 +5,7 @@ import warnings
 from onnx.reference import ReferenceEvaluator
 
 from aidge_onnx import onnx_backend
-from aidge_onnx.parity.oracle import Oracle
+from aidge_onnx.check.oracle.session import Oracle
 from tests.support.node_cases import assert_passes, node_cases
 
 

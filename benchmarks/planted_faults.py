@@ -19,8 +19,8 @@ import numpy as np
 
 import aidge_onnx as ax
 from aidge_onnx.backends.registry import FORWARD
+from aidge_onnx.check.oracle.session import Oracle
 from aidge_onnx.core.printing import labels
-from aidge_onnx.parity.oracle import Oracle
 
 CORPUS = Path(os.environ.get("AIDGE_ONNX_CORPUS") or "~/.cache/aidge-onnx-corpus").expanduser()
 SMALL = """basic_pitch dtln_2 fastestdet gtcrn magika micro_kws_qdq micro_kws_qoperator mnist_cntk nanodet_m plcmos

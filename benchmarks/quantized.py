@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import aidge_onnx as ax
-from aidge_onnx.parity.oracle import Oracle
+from aidge_onnx.check.oracle.session import Oracle
 from aidge_onnx.runtime.scheduler import watched
 
 CORPUS = Path(os.environ.get("AIDGE_ONNX_CORPUS") or "~/.cache/aidge-onnx-corpus").expanduser()

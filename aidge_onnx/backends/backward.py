@@ -11,12 +11,11 @@ import numpy as np
 from aidge_onnx.backends import gradients
 from aidge_onnx.backends.kernel import keywords_of
 from aidge_onnx.backends.registry import F, Registry, keys_for
-from aidge_onnx.core.discovery import import_families
 from aidge_onnx.core.dtypes import FLOAT32, HALVES, NARROW_FLOATS, Array
-from aidge_onnx.core.errors import NodeError
-from aidge_onnx.core.node import Node
+from aidge_onnx.core.node import Node, NodeError
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import Data
+from aidge_onnx.system.discovery import import_families
 
 _NARROW = HALVES | NARROW_FLOATS
 

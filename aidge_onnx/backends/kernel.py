@@ -11,10 +11,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from aidge_onnx.core.dtypes import FLOAT32, HALVES, Array, DType, as_dtype, as_tensor
-from aidge_onnx.core.errors import AidgeError, LimitError, NodeError
-from aidge_onnx.core.node import Node, Value
+from aidge_onnx.core.node import Node, NodeError, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import Data, TensorType, type_of
+from aidge_onnx.errors import AidgeError, LimitError
 
 Body: TypeAlias = Callable[..., list[Data]]
 """A subgraph as a control-flow kernel sees it: its inputs by position give its outputs."""

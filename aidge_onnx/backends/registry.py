@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 from aidge_onnx.backends.kernel import Kernel
 from aidge_onnx.core.dtypes import FLOAT32, DType, as_dtype, dtype_name
-from aidge_onnx.core.errors import InputError, UnsupportedError, did_you_mean
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.operator import Operator
+from aidge_onnx.errors import InputError, UnsupportedError, did_you_mean
 
 if TYPE_CHECKING:
     from aidge_onnx.backends.lowering import Compiler

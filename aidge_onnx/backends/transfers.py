@@ -14,8 +14,8 @@ import numpy as np
 
 from aidge_onnx.backends.kernel import keywords_of
 from aidge_onnx.backends.registry import BACKENDS, REFERENCE, F
-from aidge_onnx.core.errors import InputError, UnsupportedError
 from aidge_onnx.core.types import Data
+from aidge_onnx.errors import InputError, UnsupportedError
 
 _HOST_BACKENDS = ("cpu", REFERENCE)
 

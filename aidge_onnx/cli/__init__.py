@@ -12,8 +12,8 @@ import click
 
 from aidge_onnx import __version__
 from aidge_onnx.cli._stopping import interruptibly
-from aidge_onnx.core.errors import AidgeError, did_you_mean, printable
-from aidge_onnx.core.streams import guard_streams
+from aidge_onnx.errors import AidgeError, did_you_mean, printable
+from aidge_onnx.system.streams import guard_streams
 
 DISAGREE, NOT_DONE, INTERRUPTED = 1, 2, 130
 

@@ -13,8 +13,8 @@ from typing import Any
 
 import click
 
-from aidge_onnx.core.errors import AidgeError, InputError, printable
-from aidge_onnx.core.plugins import import_plugin
+from aidge_onnx.errors import AidgeError, InputError, printable
+from aidge_onnx.system.plugins import import_plugin
 
 
 def _import_plugins(context: click.Context, parameter: click.Parameter, plugins: tuple[str, ...]) -> None:

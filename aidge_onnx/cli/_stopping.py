@@ -55,7 +55,7 @@ def _enforce(numbers: Container[int]) -> None:
         while (number := ear.recv(1)[0]) not in numbers:
             pass
         time.sleep(_SECONDS_TO_UNWIND)
-        from aidge_onnx.core.scratch import remove_scratch_folders
+        from aidge_onnx.system.scratch import remove_scratch_folders
 
         remove_scratch_folders()
         with suppress(OSError):
@@ -73,7 +73,7 @@ def time_limited(command: Callable[..., int | None]) -> Callable[..., int | None
     def limited(*, timeout: float | None, **options: Any) -> int | None:
         if timeout is None:
             return command(**options)
-        from aidge_onnx.parity.worker import within
+        from aidge_onnx.system.worker import within
 
         status, output = within(timeout, partial(_captured, command.__module__, options))
         click.echo(output, nl=False)

@@ -18,12 +18,12 @@ from aidge_onnx.cli._shared import (
     spare_weights,
 )
 from aidge_onnx.cli._stopping import time_limited
-from aidge_onnx.core.errors import InputError, printable
+from aidge_onnx.errors import InputError, printable
 
 if TYPE_CHECKING:
+    from aidge_onnx.bench.benchmark import Benchmark
     from aidge_onnx.inputs.source import InputSource
-    from aidge_onnx.parity.benchmark import Benchmark
-    from aidge_onnx.runtime.profile import Profile
+    from aidge_onnx.runtime.reports.profile import Profile
 
 
 @click.command("bench", short_help="Time a model beside onnxruntime.")
@@ -58,9 +58,9 @@ def command(
       aidge-onnx bench model.onnx --threads 1
       aidge-onnx bench model.onnx --inputs sample.npz --layers --trace trace.json
     """
+    from aidge_onnx.bench.benchmark import Disagreement, benchmark
     from aidge_onnx.onnx_io.files import replacing
     from aidge_onnx.onnx_io.load import load_onnx
-    from aidge_onnx.parity.benchmark import Disagreement, benchmark
     from aidge_onnx.runtime.scheduler import Scheduler
 
     spare_weights([model], trace)
@@ -114,7 +114,7 @@ def _shape(shape: tuple[object, ...] | None) -> str:
 
 
 def _print_summary(result: Benchmark) -> None:
-    from aidge_onnx.parity.timing import OURS
+    from aidge_onnx.bench.timing import OURS
 
     rows = []
     for name, timing in result.timings.items():

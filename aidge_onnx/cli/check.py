@@ -24,15 +24,15 @@ from aidge_onnx.cli._shared import (
     print_table,
     spare_weights,
 )
-from aidge_onnx.core.errors import AidgeError, InputError
-from aidge_onnx.core.plugins import IMPORTED
+from aidge_onnx.errors import AidgeError, InputError
 from aidge_onnx.onnx_io.files import discard, replacing
+from aidge_onnx.system.plugins import IMPORTED
 
 if TYPE_CHECKING:
+    from aidge_onnx.check.batch import Row
+    from aidge_onnx.check.report.report import Report
     from aidge_onnx.inputs.source import InputSource
-    from aidge_onnx.parity.batch import Row
-    from aidge_onnx.parity.report import Report
-    from aidge_onnx.parity.worker import Runner
+    from aidge_onnx.system.worker import Runner
 
 _UNFINISHED = "The check was interrupted, or its process died."
 
@@ -118,9 +118,9 @@ def command(
     samples = [path for file in inputs.files for path in (file, file.partition("=")[2])]
     _make_way([*filter(None, (junit, html))], [*named, *samples, *IMPORTED])
 
-    from aidge_onnx.parity import batch
-    from aidge_onnx.parity.compare import compare
-    from aidge_onnx.parity.worker import within
+    from aidge_onnx.check import batch
+    from aidge_onnx.check.compare import compare
+    from aidge_onnx.system.worker import within
 
     rows = [batch.Row(batch.Job(model, inputs), 0, error=_UNFINISHED) for model in models]
     with _recording(rows, junit, strict):
@@ -151,7 +151,7 @@ def command(
 @contextmanager
 def _recording(rows: list[Row], junit: str | None, strict: bool) -> Iterator[None]:
     """Writes the rows as JUnit however the block ends, and before it too, for the sake of a crash or a kill."""
-    from aidge_onnx.parity.batch import to_junit
+    from aidge_onnx.check.batch import to_junit
 
     def record() -> None:
         if junit:
@@ -174,10 +174,10 @@ def _check_many(
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    from aidge_onnx.core.cores import usable_cores
-    from aidge_onnx.parity.batch import TIMEOUT, check_many
-    from aidge_onnx.parity.cluster import PATIENCE, on_cluster
-    from aidge_onnx.parity.worker import on_this_machine
+    from aidge_onnx.check.batch import TIMEOUT, check_many
+    from aidge_onnx.system.cluster import PATIENCE, on_cluster
+    from aidge_onnx.system.cores import usable_cores
+    from aidge_onnx.system.worker import on_this_machine
 
     runner: Runner[Report] = partial(on_this_machine, at_a_time=workers or usable_cores())
     if cluster:
@@ -194,7 +194,7 @@ def _check_many(
 
 
 def _print_many(rows: list[Row], strict: bool, as_json: bool) -> None:
-    from aidge_onnx.parity.batch import to_json
+    from aidge_onnx.check.batch import to_json
 
     if as_json:
         print_json(to_json(rows, strict=strict))

@@ -10,7 +10,7 @@ import click
 from aidge_onnx.cli import DISAGREE
 from aidge_onnx.cli._shared import model_argument, note, plugin_option
 from aidge_onnx.cli._stopping import time_limited
-from aidge_onnx.core.errors import printable
+from aidge_onnx.errors import printable
 
 
 def _shapes(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
@@ -75,8 +75,8 @@ def command(model: str, output: str, files: tuple[str, ...], ranges: tuple[str, 
       aidge-onnx convert model.onnx -o batched.onnx --shape x=batch,3,224,224 --rename x=image
       aidge-onnx convert model.onnx -o backbone.onnx --to features --simplify
     """
+    from aidge_onnx.convert.conversion import convert_onnx
     from aidge_onnx.inputs.source import InputSource
-    from aidge_onnx.parity.conversion import convert_onnx
 
     report = convert_onnx(model, output, inputs=InputSource(files, ranges=ranges), note=note, **options)
     for line in (*str(report).splitlines(), f"Wrote {output}." if report.ok else "Nothing was written."):

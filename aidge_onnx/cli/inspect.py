@@ -16,11 +16,11 @@ from aidge_onnx.cli._shared import (
     spare_weights,
 )
 from aidge_onnx.cli._stopping import time_limited
-from aidge_onnx.core.errors import printable
+from aidge_onnx.errors import printable
 
 if TYPE_CHECKING:
-    from aidge_onnx.runtime.plan import MemoryPlan
-    from aidge_onnx.runtime.summary import Summary
+    from aidge_onnx.runtime.reports.plan import MemoryPlan
+    from aidge_onnx.runtime.reports.summary import Summary
 
 
 @click.command("inspect")
@@ -51,9 +51,9 @@ def command(model: str, memory: bool, shapes: tuple[str, ...], draw: str | None,
     from aidge_onnx.inputs.source import InputSource
     from aidge_onnx.onnx_io.files import replacing
     from aidge_onnx.onnx_io.load import load_onnx
-    from aidge_onnx.runtime.drawing import draw_plan
+    from aidge_onnx.runtime.reports.drawing import draw_plan
+    from aidge_onnx.runtime.reports.summary import summarise
     from aidge_onnx.runtime.scheduler import Scheduler
-    from aidge_onnx.runtime.summary import summarise
 
     spare_weights([model], draw)
     graph = load_onnx(model)

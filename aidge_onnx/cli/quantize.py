@@ -9,7 +9,7 @@ import click
 
 from aidge_onnx.cli._shared import json_option, model_argument, note, plugin_option, print_json, print_table
 from aidge_onnx.cli._stopping import time_limited
-from aidge_onnx.core.errors import printable
+from aidge_onnx.errors import printable
 
 if TYPE_CHECKING:
     from aidge_onnx.quantization.report import QuantizationReport

@@ -34,9 +34,9 @@ def command(model: str, output: str, inputs: InputSource, timeout: float | None,
     Example:
       aidge-onnx reduce model.onnx --plugin my_kernels.py -o bug
     """
-    from aidge_onnx.parity.case import require_unused
-    from aidge_onnx.parity.reducing import reduce
-    from aidge_onnx.parity.worker import within
+    from aidge_onnx.check.case import require_unused
+    from aidge_onnx.check.reduce import reduce
+    from aidge_onnx.system.worker import within
 
     require_unused(folder := Path(output))
     case = within(timeout, partial(reduce, model, inputs, note=note, **options))

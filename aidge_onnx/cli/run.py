@@ -34,7 +34,7 @@ def command(output: str | None, timeout: float | None, **options: Any) -> None:
     """
     from aidge_onnx.core.types import type_of
     from aidge_onnx.inputs.files import flattened, write_npz
-    from aidge_onnx.parity.worker import within
+    from aidge_onnx.system.worker import within
 
     spare_weights([options["model"]], output, options["save_inputs"])
     outputs = within(timeout, partial(_forward, **options))

@@ -1,1 +1,1 @@
-"""Graph, Node, Value, their types, and the errors that everything else raises."""
+"""Graph, Node, Value, Operator, and the types of values."""

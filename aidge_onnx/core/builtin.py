@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from aidge_onnx.core.dtypes import FLOAT32, INT64, STRING, Array, read_only
-from aidge_onnx.core.errors import printable
 from aidge_onnx.core.fields import Floats, Ints, Strings
 from aidge_onnx.core.operator import Operator, operator
 from aidge_onnx.core.types import SparseTensor, Type, type_of
+from aidge_onnx.errors import printable
 
 if TYPE_CHECKING:
     from aidge_onnx.core.node import Value

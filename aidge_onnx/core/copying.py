@@ -6,9 +6,9 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from aidge_onnx.core.errors import InputError
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.order import needed_for
+from aidge_onnx.errors import InputError
 
 if TYPE_CHECKING:
     from aidge_onnx.core.graph import Graph

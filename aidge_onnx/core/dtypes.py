@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from aidge_onnx.core.errors import InputError, did_you_mean
+from aidge_onnx.errors import InputError, did_you_mean
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]

@@ -13,15 +13,15 @@ from typing import Any
 from aidge_onnx.core import copying, printing
 from aidge_onnx.core.builtin import Constant, Identity
 from aidge_onnx.core.dtypes import Array, as_dtype, as_tensor, frozen
-from aidge_onnx.core.errors import AidgeError, InputError, ModelError, did_you_mean
 from aidge_onnx.core.fields import fields_of
 from aidge_onnx.core.limits import check_nesting
 from aidge_onnx.core.literals import Numbers, as_numbers, is_numbers, settle
-from aidge_onnx.core.locks import new_lock
 from aidge_onnx.core.node import LINKS, Node, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.order import execution_order, needed_for
 from aidge_onnx.core.types import Dim, TensorType, Type, type_of
+from aidge_onnx.errors import AidgeError, InputError, ModelError, did_you_mean
+from aidge_onnx.system.locks import new_lock
 
 _setting_weight = new_lock()
 

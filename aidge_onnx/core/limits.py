@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from aidge_onnx.core.errors import InputError, LimitError
+from aidge_onnx.errors import InputError, LimitError
 
 
 @dataclass(frozen=True)

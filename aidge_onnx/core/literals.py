@@ -25,9 +25,9 @@ from aidge_onnx.core.dtypes import (
     dtype_name,
     sealed,
 )
-from aidge_onnx.core.errors import InputError
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import type_of
+from aidge_onnx.errors import InputError
 
 if TYPE_CHECKING:
     from aidge_onnx.core.node import Value

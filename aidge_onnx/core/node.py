@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from aidge_onnx.core.builtin import Constant
 from aidge_onnx.core.dtypes import Array, DType, seal_within, sealed
-from aidge_onnx.core.errors import printable
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import Shape, TensorType, Type, type_of
+from aidge_onnx.errors import AidgeError, printable
 
 if TYPE_CHECKING:
     from aidge_onnx.core.graph import Graph
@@ -220,3 +220,18 @@ class Node:
         inputs = ", ".join(printable(value.name) if value else "_" for value in self._inputs)
         outputs = ", ".join(repr(value) if value else "_" for value in self.outputs)
         return f"{outputs} = {self._op!r}({inputs})" + (f"  # {printable(self.name)}" if self.name else "")
+
+
+class NodeError(AidgeError):
+    """A node cannot take the attributes, shapes or data that it was given."""
+
+    def __init__(self, message: str, node: Node | None = None) -> None:
+        super().__init__(message)
+        self.node = node and (node.origin or node)
+
+    @classmethod
+    def at(cls, node: Node, cause: object) -> NodeError:
+        return cls(f"In {node.describe()}: {printable(str(cause).strip().rstrip('.'))}.", node)
+
+    def __reduce__(self) -> tuple[type[NodeError], tuple[str]]:
+        return type(self), (str(self),)  # the node would drag its graph to the other process

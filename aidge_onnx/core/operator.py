@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, dataclass_transform
 import numpy as np
 
 from aidge_onnx.core.dtypes import dtype_name, seal_within
-from aidge_onnx.core.errors import AidgeError, InputError, printable
 from aidge_onnx.core.fields import attribute, comparable, constant_input, fields_of
 from aidge_onnx.core.types import Type
+from aidge_onnx.errors import AidgeError, InputError, printable
 
 if TYPE_CHECKING:
     from aidge_onnx.core.graph import Graph

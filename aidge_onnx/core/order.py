@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Container, Iterable
 
-from aidge_onnx.core.errors import ModelError
 from aidge_onnx.core.node import Node, Value
+from aidge_onnx.errors import ModelError
 
 
 def execution_order(nodes: Collection[Node]) -> tuple[Node, ...]:

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from aidge_onnx.core.errors import printable
 from aidge_onnx.core.node import Node
+from aidge_onnx.errors import printable
 
 if TYPE_CHECKING:
     from aidge_onnx.core.graph import Graph

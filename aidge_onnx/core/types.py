@@ -9,8 +9,8 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 from aidge_onnx.core.dtypes import Array, DType, dtype_name, frozen, sealed
-from aidge_onnx.core.errors import ModelError, printable
 from aidge_onnx.core.limits import check_size
+from aidge_onnx.errors import ModelError, printable
 
 Dim: TypeAlias = int | str | None
 """A size, a symbol, or unknown."""

@@ -7,12 +7,12 @@ from contextlib import suppress
 from itertools import zip_longest
 
 from aidge_onnx.core.dtypes import Array
-from aidge_onnx.core.errors import AidgeError, NodeError
 from aidge_onnx.core.fields import comparable
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.literals import settle
-from aidge_onnx.core.node import Node, Value
+from aidge_onnx.core.node import Node, NodeError, Value
 from aidge_onnx.core.types import TensorType, Type
+from aidge_onnx.errors import AidgeError
 from aidge_onnx.inference.folding import fold
 from aidge_onnx.inference.node import SMALL, infer_node
 from aidge_onnx.protos.functions import function_body

@@ -11,11 +11,11 @@ from onnx import NodeProto, TensorProto
 
 from aidge_onnx.core.builtin import GenericOperator
 from aidge_onnx.core.dtypes import STRING, Array, frozen
-from aidge_onnx.core.errors import MALFORMED, AidgeError, NodeError
 from aidge_onnx.core.fields import comparable
 from aidge_onnx.core.literals import settle
-from aidge_onnx.core.node import LikeFirstInput, Node, Value
+from aidge_onnx.core.node import LikeFirstInput, Node, NodeError, Value
 from aidge_onnx.core.types import TensorType, Type, type_of
+from aidge_onnx.errors import MALFORMED, AidgeError
 from aidge_onnx.protos.attributes import write_plain
 from aidge_onnx.protos.operators import attributes_of
 from aidge_onnx.protos.schemas import NEWEST_OPSET, Schema, newest_schema, versions

@@ -19,9 +19,9 @@ from google.protobuf.message import DecodeError
 from onnx import OptionalProto, SequenceProto, TensorProto, numpy_helper
 
 from aidge_onnx.core.dtypes import STRING, Array
-from aidge_onnx.core.errors import AidgeError, InputError
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.types import Data, OptionalType, SequenceType
+from aidge_onnx.errors import AidgeError, InputError
 from aidge_onnx.onnx_io.files import replacing
 from aidge_onnx.protos.tensors import read_tensor
 

@@ -21,10 +21,10 @@ from aidge_onnx.core.dtypes import (
     as_tensor,
     dtype_name,
 )
-from aidge_onnx.core.errors import InputError, did_you_mean
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.types import Data, MapType, OptionalType, SequenceType, TensorType, Type
+from aidge_onnx.errors import InputError, did_you_mean
 from aidge_onnx.inputs.files import Rounded, Sample, as_written
 
 Note: TypeAlias = Callable[[str], object]

@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from aidge_onnx.core.errors import InputError
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.types import OptionalType
+from aidge_onnx.errors import InputError
 from aidge_onnx.inputs.files import SUFFIXES, Sample, read_alone, read_file
 from aidge_onnx.inputs.fitting import Note
 

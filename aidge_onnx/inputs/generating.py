@@ -10,10 +10,10 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from aidge_onnx.core.dtypes import BOOL, FLOAT64, INT64, INTEGERS, NARROW_INTEGERS, STRING, Array, DType, dtype_name
-from aidge_onnx.core.errors import InputError
 from aidge_onnx.core.limits import check_size
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.types import Data, OptionalType, SequenceType, TensorType, type_of
+from aidge_onnx.errors import InputError
 from aidge_onnx.inputs.files import as_written
 from aidge_onnx.inputs.fitting import Note, out_of_range
 from aidge_onnx.inputs.usage import Range, is_mask, suitable_range

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from aidge_onnx.core.errors import InputError
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.types import Data
+from aidge_onnx.errors import InputError
 from aidge_onnx.inputs.files import Sample, read_alone, read_file, read_number
 from aidge_onnx.inputs.fitting import Note, find_input, fit
 from aidge_onnx.inputs.folders import find_samples, note_unread, read_folder

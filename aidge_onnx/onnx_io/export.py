@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 from onnx import ModelProto
 
-from aidge_onnx.core.errors import InputError, UnsupportedError
 from aidge_onnx.core.graph import Graph
+from aidge_onnx.errors import InputError, UnsupportedError
 from aidge_onnx.onnx_io.external import DataWriter
 from aidge_onnx.onnx_io.files import staging
 from aidge_onnx.onnx_io.formats import LARGEST, serialize
 from aidge_onnx.protos.tensors import stored_bits
 from aidge_onnx.protos.writer import write_model
-from aidge_onnx.transforms.retarget import retarget
+from aidge_onnx.transforms.opsets.retarget import retarget
 
 
 def export_onnx(

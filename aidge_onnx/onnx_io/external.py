@@ -12,9 +12,9 @@ from google.protobuf.message import Message
 from onnx import StringStringEntryProto, TensorProto
 
 from aidge_onnx.core.dtypes import STRING, Array, as_dtype
-from aidge_onnx.core.errors import ModelError
-from aidge_onnx.core.mapped import release_pages
+from aidge_onnx.errors import ModelError
 from aidge_onnx.protos.tensors import read_tensor, stored_bits, to_bytes
+from aidge_onnx.system.memory import release_pages
 
 _MAPPED_FILES = 128
 """Each map holds a file descriptor, and some models have a file for every tensor. Further files are read."""

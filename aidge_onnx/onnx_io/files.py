@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from aidge_onnx.core.errors import InputError
-from aidge_onnx.core.scratch import UNDISTURBED, scratch_folder
+from aidge_onnx.errors import InputError
+from aidge_onnx.system.scratch import UNDISTURBED, scratch_folder
 
 
 class _Move(NamedTuple):

@@ -12,7 +12,7 @@ from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
-from aidge_onnx.core.errors import InputError, ModelError, did_you_mean
+from aidge_onnx.errors import InputError, ModelError, did_you_mean
 from aidge_onnx.onnx_io.impostors import HEAD, diagnose, recognise
 
 LARGEST = 2**31 - 1

@@ -8,8 +8,8 @@ from typing import TypeAlias
 
 from onnx import ModelProto
 
-from aidge_onnx.core.errors import InputError, ModelError
 from aidge_onnx.core.graph import Graph
+from aidge_onnx.errors import InputError, ModelError
 from aidge_onnx.inference.graph import infer_types
 from aidge_onnx.onnx_io.external import DataReader
 from aidge_onnx.onnx_io.formats import parse, read_file

@@ -1,8 +1,8 @@
 """What operators are, one file per family. Each is an attribute of this package: `ops.Conv`."""
 
 import aidge_onnx.core.builtin  # noqa: F401
-from aidge_onnx.core.discovery import import_families
 from aidge_onnx.core.operator import OPERATORS, Operator
+from aidge_onnx.system.discovery import import_families
 
 _BY_NAME: dict[str, type[Operator]] = {}
 import_families(__name__)

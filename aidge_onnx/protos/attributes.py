@@ -9,8 +9,8 @@ import numpy as np
 from onnx import AttributeProto
 
 from aidge_onnx.core.dtypes import onnx_code
-from aidge_onnx.core.errors import ModelError, UnsupportedError
 from aidge_onnx.core.types import SparseTensor, Type
+from aidge_onnx.errors import ModelError, UnsupportedError
 from aidge_onnx.protos.spelling import AttributeSpelling, TensorSpelling, residue
 from aidge_onnx.protos.tensors import (
     Fetch,

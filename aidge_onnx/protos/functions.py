@@ -9,10 +9,10 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 from onnx.shape_inference import InferenceError
 
 from aidge_onnx.core.builtin import GenericOperator
-from aidge_onnx.core.errors import MALFORMED, InputError, ModelError, NodeError
 from aidge_onnx.core.graph import Graph, Model
-from aidge_onnx.core.node import Node
+from aidge_onnx.core.node import Node, NodeError
 from aidge_onnx.core.operator import Operator
+from aidge_onnx.errors import MALFORMED, InputError, ModelError
 from aidge_onnx.ops.composite import Composite
 from aidge_onnx.protos.attributes import write_plain
 from aidge_onnx.protos.operators import attributes_of

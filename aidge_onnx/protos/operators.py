@@ -11,11 +11,11 @@ import aidge_onnx.ops
 import aidge_onnx.protos.history  # noqa: F401
 from aidge_onnx.core.builtin import GenericOperator
 from aidge_onnx.core.dtypes import dtype_name, frozen, onnx_code
-from aidge_onnx.core.errors import MALFORMED, InputError
 from aidge_onnx.core.fields import comparable, fields_of
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import OPERATORS, Operator
 from aidge_onnx.core.types import type_of
+from aidge_onnx.errors import MALFORMED, InputError
 from aidge_onnx.protos.attributes import Verbatim
 from aidge_onnx.protos.changes import HISTORY, Form, Inexpressible
 from aidge_onnx.protos.schemas import Schema, schema_at, versions

@@ -11,11 +11,11 @@ from onnx.defs import onnx_ml_opset_version
 
 from aidge_onnx.core.builtin import GenericOperator
 from aidge_onnx.core.dtypes import read_only
-from aidge_onnx.core.errors import ModelError, UnsupportedError
 from aidge_onnx.core.graph import Graph, Model
 from aidge_onnx.core.limits import check_nesting
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.types import TensorType, Type
+from aidge_onnx.errors import ModelError, UnsupportedError
 from aidge_onnx.protos.attributes import attribute_spelling, kind_of, read_plain
 from aidge_onnx.protos.changes import Form
 from aidge_onnx.protos.operators import read_operator

@@ -26,8 +26,8 @@ from aidge_onnx.core.dtypes import (
     onnx_code,
     sealed,
 )
-from aidge_onnx.core.errors import InputError, ModelError
 from aidge_onnx.core.types import SparseTensor
+from aidge_onnx.errors import InputError, ModelError
 from aidge_onnx.protos.spelling import TensorSpelling, text
 
 Fetch: TypeAlias = Callable[[TensorProto], Array]

@@ -9,9 +9,9 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 
 from aidge_onnx.core.builtin import GenericOperator
 from aidge_onnx.core.dtypes import FLOAT64, Array, onnx_code
-from aidge_onnx.core.errors import MALFORMED, ModelError, NodeError, UnsupportedError
 from aidge_onnx.core.graph import Graph
-from aidge_onnx.core.node import Node, Value
+from aidge_onnx.core.node import Node, NodeError, Value
+from aidge_onnx.errors import MALFORMED, ModelError, UnsupportedError
 from aidge_onnx.protos.attributes import write_plain
 from aidge_onnx.protos.changes import Inexpressible
 from aidge_onnx.protos.operators import spell, spelling_of

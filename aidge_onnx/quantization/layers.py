@@ -14,7 +14,7 @@ from aidge_onnx.core.operator import Operator, operator
 from aidge_onnx.core.types import TensorType, Type
 from aidge_onnx.inference.node import infer_node
 from aidge_onnx.ops.quantize import DequantizeLinear, QuantizeLinear
-from aidge_onnx.transforms.rules import Builder, dtype_of, rewrite
+from aidge_onnx.transforms.opsets.rewrites import Builder, dtype_of, rewrite
 
 
 @operator(onnx="")

@@ -10,10 +10,10 @@ import numpy as np
 
 import aidge_onnx.quantization.kernels  # noqa: F401
 from aidge_onnx.core.dtypes import FLOAT32, INT8, INT16, INT32, DType
-from aidge_onnx.core.errors import InputError, UnsupportedError
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
+from aidge_onnx.errors import InputError, UnsupportedError
 from aidge_onnx.inference.graph import infer_types
 from aidge_onnx.ops.activation import LeakyReLU
 from aidge_onnx.ops.cast import Cast
@@ -26,7 +26,7 @@ from aidge_onnx.quantization.layers import scale_and_zero
 from aidge_onnx.quantization.samples import checked_samples
 from aidge_onnx.quantization.selection import LAYERS, REARRANGING, operands, select
 from aidge_onnx.runtime.scheduler import Scheduler
-from aidge_onnx.transforms.retarget import retarget
+from aidge_onnx.transforms.opsets.retarget import retarget
 from aidge_onnx.transforms.simplify import simplify
 from aidge_onnx.transforms.surgery import freeze_weights
 

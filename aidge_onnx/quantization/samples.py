@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from aidge_onnx.core.dtypes import FLOATS
-from aidge_onnx.core.errors import InputError
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.types import Data, TensorType
+from aidge_onnx.errors import InputError
 from aidge_onnx.inputs.fitting import Note
 from aidge_onnx.inputs.source import InputSource
 from aidge_onnx.runtime.feeds import check_feeds

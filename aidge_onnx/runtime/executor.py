@@ -8,16 +8,16 @@ from itertools import accumulate
 
 from aidge_onnx.backends.lowering import Lowering, Options
 from aidge_onnx.backends.steps import Watch
+from aidge_onnx.compile.placement import place_values
+from aidge_onnx.compile.specialise import Specialiser, State, live_nodes
 from aidge_onnx.core.dtypes import Array
-from aidge_onnx.core.errors import ModelError
 from aidge_onnx.core.graph import Graph
-from aidge_onnx.core.locks import new_lock
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.types import Data
+from aidge_onnx.errors import ModelError
+from aidge_onnx.runtime.executable import Stage
 from aidge_onnx.runtime.ledger import Ledger
-from aidge_onnx.runtime.placement import place_values
-from aidge_onnx.runtime.specialise import Specialiser, State, live_nodes
-from aidge_onnx.runtime.stage import Stage
+from aidge_onnx.system.locks import new_lock
 
 CACHED_STAGES = 64
 """For each place in the graph at which a stage starts; fewer for a large graph."""

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from aidge_onnx.core.dtypes import STRING, Array, as_tensor, dtype_name, read_only
-from aidge_onnx.core.errors import InputError, did_you_mean
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.types import Data, MapType, OptionalType, SequenceType, TensorType, Type
+from aidge_onnx.errors import InputError, did_you_mean
 
 
 def check_feeds(inputs: Mapping[str, Value], required: Mapping[str, Value], feeds: Any) -> dict[Value, Data]:

@@ -8,9 +8,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from aidge_onnx.core.locks import new_lock
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.types import Data
+from aidge_onnx.system.locks import new_lock
 
 Port: TypeAlias = tuple[Node, int]
 """A position in a node's inputs followed by its outputs."""

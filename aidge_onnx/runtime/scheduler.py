@@ -10,22 +10,22 @@ import numpy as np
 from aidge_onnx.backends.lowering import Options
 from aidge_onnx.backends.registry import load_backend
 from aidge_onnx.backends.steps import Watch
-from aidge_onnx.core.cores import usable_cores
+from aidge_onnx.compile.specialise import State
+from aidge_onnx.compile.support import require_support
 from aidge_onnx.core.dtypes import Array
-from aidge_onnx.core.errors import InputError
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.types import Data
-from aidge_onnx.runtime.differentiable import Training
+from aidge_onnx.errors import InputError
 from aidge_onnx.runtime.executor import Executor
 from aidge_onnx.runtime.feeds import check_feeds
 from aidge_onnx.runtime.ledger import Ledger
-from aidge_onnx.runtime.plan import MemoryPlan, make_plan, stand_ins
-from aidge_onnx.runtime.profile import Profile, Stopwatch, summarise
+from aidge_onnx.runtime.reports.plan import MemoryPlan, make_plan, stand_ins
+from aidge_onnx.runtime.reports.profile import Profile, Stopwatch, summarise
 from aidge_onnx.runtime.shortcut import Shortcut
-from aidge_onnx.runtime.specialise import State
-from aidge_onnx.runtime.support import require_support
-from aidge_onnx.runtime.tape import Tape
+from aidge_onnx.runtime.training.differentiable import Training
+from aidge_onnx.runtime.training.tape import Tape
+from aidge_onnx.system.cores import usable_cores
 
 _CACHED_EXECUTORS = 4
 _WARM_UPS = 2

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from aidge_onnx.core.types import Data, type_of
+from aidge_onnx.runtime.executable import Stage
 from aidge_onnx.runtime.executor import Executor
-from aidge_onnx.runtime.stage import Stage
 
 
 class Shortcut:

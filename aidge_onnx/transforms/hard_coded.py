@@ -14,9 +14,8 @@ import numpy as np
 
 from aidge_onnx.core.builtin import Identity
 from aidge_onnx.core.dtypes import INT64
-from aidge_onnx.core.errors import NodeError
 from aidge_onnx.core.fields import Ints
-from aidge_onnx.core.node import Node, Value
+from aidge_onnx.core.node import Node, NodeError, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import TensorType
 from aidge_onnx.ops.arithmetic import Add, Mul
@@ -36,7 +35,7 @@ from aidge_onnx.ops.sequence import SequenceAt, SplitToSequence
 from aidge_onnx.ops.shape import Expand, Flatten, Reshape, Shape, Squeeze, Unsqueeze
 from aidge_onnx.ops.signal import DFT
 from aidge_onnx.ops.slice import Slice, slices
-from aidge_onnx.transforms.rules import END
+from aidge_onnx.transforms.opsets.rewrites import END
 
 if TYPE_CHECKING:
     from aidge_onnx.transforms.mending import Mender

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from aidge_onnx.core.dtypes import Array
-from aidge_onnx.core.errors import NodeError, UnsupportedError
 from aidge_onnx.core.fields import comparable
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.limits import check_nesting
-from aidge_onnx.core.node import Node, Value
+from aidge_onnx.core.node import Node, NodeError, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import Shape, Type
+from aidge_onnx.errors import UnsupportedError
 from aidge_onnx.inference.proven import Proven, prove
 from aidge_onnx.ops.control_flow import Loop
 from aidge_onnx.protos.functions import called_function, function_body

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 
 from onnx import GraphProto, ModelProto
 
-from aidge_onnx.core.errors import InputError
 from aidge_onnx.core.graph import Graph
+from aidge_onnx.errors import InputError
 from aidge_onnx.protos.reader import subgraphs
 
 

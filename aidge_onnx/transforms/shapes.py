@@ -10,10 +10,10 @@ from typing import Any
 
 from onnx import ValueInfoProto
 
-from aidge_onnx.core.errors import InputError, NodeError, UnsupportedError, did_you_mean
 from aidge_onnx.core.graph import Graph
-from aidge_onnx.core.node import Node, Value
+from aidge_onnx.core.node import Node, NodeError, Value
 from aidge_onnx.core.types import Dim, Shape, TensorType
+from aidge_onnx.errors import InputError, UnsupportedError, did_you_mean
 from aidge_onnx.inference.graph import infer_types
 from aidge_onnx.inference.node import infer_node
 from aidge_onnx.protos.spelling import ValueSpelling

@@ -9,10 +9,10 @@ import numpy as np
 from aidge_onnx.core.builtin import Constant, Identity
 from aidge_onnx.core.copying import copy_node
 from aidge_onnx.core.dtypes import FLOAT64, INT64, NARROW_FLOATS, Array
-from aidge_onnx.core.errors import AidgeError
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.limits import FOLDED_BYTES
 from aidge_onnx.core.node import Node, Value
+from aidge_onnx.errors import AidgeError
 from aidge_onnx.inference.folding import fold, known_inputs
 from aidge_onnx.inference.graph import infer_types
 from aidge_onnx.inference.node import SMALL

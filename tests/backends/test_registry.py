@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import aidge_onnx as ax
-from aidge_onnx.core.errors import InputError, NodeError, UnsupportedError
+from aidge_onnx.core.node import NodeError
+from aidge_onnx.errors import InputError, UnsupportedError
 from tests.support.models import one_node, run
 
 pytestmark = pytest.mark.usefixtures("scratch_registry")

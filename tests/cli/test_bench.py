@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 import aidge_onnx as ax
+from aidge_onnx.bench import benchmark, timing
 from aidge_onnx.cli import invoke
-from aidge_onnx.parity import benchmark, timing
 
 MODEL = str(Path(__file__).parents[2] / "models" / "digits_cnn.onnx")
 

@@ -14,10 +14,10 @@ import pytest
 
 import aidge_onnx as ax
 from aidge_onnx import cli
-from aidge_onnx.core import plugins
-from aidge_onnx.core.scratch import scratch_folder
+from aidge_onnx.check.batch import find_jobs
 from aidge_onnx.inputs.source import InputSource
-from aidge_onnx.parity.batch import find_jobs
+from aidge_onnx.system import plugins
+from aidge_onnx.system.scratch import scratch_folder
 from tests.support.faults import WRONG_SLOPE, chain
 from tests.support.models import assert_same, parse, run_ort
 

@@ -4,9 +4,9 @@ import pytest
 
 import aidge_onnx as ax
 from aidge_onnx import cli
+from aidge_onnx.convert.verification import Verification
 from aidge_onnx.ops.softmax import Softmax
-from aidge_onnx.parity.equivalence import Verification
-from aidge_onnx.transforms.rules import RULES
+from aidge_onnx.transforms.opsets.rewrites import RULES
 from tests.support.models import parse, run_ort
 
 MODEL = """g (float[1, 3, 4] x) => (float[1, 12] y) {

@@ -3,8 +3,8 @@ import pytest
 
 import aidge_onnx as ax
 from aidge_onnx import ops
-from aidge_onnx.core.errors import InputError, ModelError
 from aidge_onnx.core.printing import labels
+from aidge_onnx.errors import InputError, ModelError
 from tests.support.models import run
 
 X = np.float32([-2, 3])

@@ -7,8 +7,8 @@ from onnx import helper
 
 import aidge_onnx as ax
 from aidge_onnx import ops
-from aidge_onnx.core.errors import LimitError, ModelError
-from aidge_onnx.runtime import specialise
+from aidge_onnx.compile import specialise
+from aidge_onnx.errors import LimitError, ModelError
 from tests.support.drawn import int64
 from tests.support.models import assert_same, one_node, parse, run
 

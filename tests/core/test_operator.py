@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 import aidge_onnx as ax
 from aidge_onnx import ops
 from aidge_onnx.core.dtypes import as_dtype
-from aidge_onnx.core.errors import InputError
 from aidge_onnx.core.fields import fields_of
 from aidge_onnx.core.operator import OPERATORS
+from aidge_onnx.errors import InputError
 from aidge_onnx.protos.schemas import newest_schema
 
 

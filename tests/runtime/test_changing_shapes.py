@@ -5,8 +5,8 @@ import gc
 import numpy as np
 
 import aidge_onnx as ax
+from aidge_onnx.runtime.executable import Stage
 from aidge_onnx.runtime.executor import CACHED_STAGES
-from aidge_onnx.runtime.stage import Stage
 from tests.support.models import assert_same, parse
 
 POSITIVES = """g (float[?] x) => (float[?] y) {

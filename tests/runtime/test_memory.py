@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import aidge_onnx as ax
 from aidge_onnx import cli, ops
-from aidge_onnx.runtime import memory
-from aidge_onnx.runtime.drawing import draw_plan
+from aidge_onnx.compile import arena as memory
+from aidge_onnx.runtime.reports.drawing import draw_plan
 from tests.support.models import assert_same, parse, run
 from tests.support.shared import corpus_model
 

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as OrtLacksKernel
 
 import aidge_onnx as ax
-from aidge_onnx.core.errors import NodeError, UnsupportedError
+from aidge_onnx.core.node import NodeError
+from aidge_onnx.errors import UnsupportedError
 from tests.support.models import assert_same, one_node, run, run_ort
 
 ORT_OPSETS = range(7, 26)

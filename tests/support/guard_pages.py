@@ -10,7 +10,7 @@ import pytest
 
 import aidge_onnx as ax
 from aidge_onnx.backends.cpu.loops import weights
-from aidge_onnx.runtime import stage
+from aidge_onnx.runtime import executable as stage
 from tests.support.models import assert_same
 
 PAGE = mmap.PAGESIZE

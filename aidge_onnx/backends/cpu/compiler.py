@@ -12,8 +12,7 @@ from aidge_onnx.backends.cpu.native.target import current
 from aidge_onnx.backends.cpu.rulebook import RULES, Rule
 from aidge_onnx.backends.layout import is_plannable
 from aidge_onnx.backends.lowering import Lowering
-from aidge_onnx.core.errors import NodeError
-from aidge_onnx.core.node import Node, Value
+from aidge_onnx.core.node import Node, NodeError, Value
 
 _MOST_FUSED = 32
 

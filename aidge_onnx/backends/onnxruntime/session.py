@@ -9,10 +9,10 @@ import onnxruntime as ort
 from aidge_onnx.backends.onnxruntime.tensors import CPU, PACKED, device_type, download, upload
 from aidge_onnx.backends.transfers import Place
 from aidge_onnx.core.dtypes import FLOAT32
-from aidge_onnx.core.errors import InputError, UnsupportedError, printable
 from aidge_onnx.core.graph import Graph, Model
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.types import Data, TensorType
+from aidge_onnx.errors import InputError, UnsupportedError, printable
 from aidge_onnx.protos.schemas import NEWEST_OPSET
 from aidge_onnx.protos.writer import write_model
 

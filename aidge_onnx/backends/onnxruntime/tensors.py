@@ -11,8 +11,8 @@ import onnxruntime as ort
 
 from aidge_onnx.backends.transfers import register_transfer
 from aidge_onnx.core.dtypes import BFLOAT16, FLOAT8S, NARROW_FLOATS, NARROW_INTEGERS, Array, as_dtype, onnx_code
-from aidge_onnx.core.errors import InputError, did_you_mean
 from aidge_onnx.core.types import Data
+from aidge_onnx.errors import InputError, did_you_mean
 
 CPU = "CPUExecutionProvider"
 PACKED = NARROW_INTEGERS | (NARROW_FLOATS - FLOAT8S)

@@ -4,8 +4,8 @@ import numpy as np
 
 from aidge_onnx.backends.registry import register_forward
 from aidge_onnx.core.dtypes import UINT8, Array
-from aidge_onnx.core.errors import UnsupportedError
 from aidge_onnx.core.limits import check_size
+from aidge_onnx.errors import UnsupportedError
 from aidge_onnx.ops.image import ImageDecoder
 
 _FORMATS = ["BMP", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP"]

@@ -17,7 +17,7 @@ from aidge_onnx.backends.cpu import compiler
 from aidge_onnx.backends.cpu.native import cache, jit
 from aidge_onnx.backends.cpu.native.target import Target, current
 from aidge_onnx.backends.cpu.steps import NativeStep
-from aidge_onnx.runtime import stage
+from aidge_onnx.runtime import executable as stage
 from aidge_onnx.runtime.scheduler import watched
 from tests.support.models import assert_same, run
 from tests.support.random_graphs import RandomGraph

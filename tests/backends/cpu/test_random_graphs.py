@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import aidge_onnx as ax
-from aidge_onnx.runtime import stage
+from aidge_onnx.runtime import executable as stage
 from tests.support.guard_pages import needs_guard_pages, run_fenced
 from tests.support.models import assert_same
 from tests.support.native import assert_all_native

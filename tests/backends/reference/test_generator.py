@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import aidge_onnx as ax
-from aidge_onnx.core.errors import LimitError
+from aidge_onnx.errors import LimitError
 from tests.support.drawn import (
     assert_refused,
     axes,

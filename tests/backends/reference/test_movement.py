@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aidge_onnx.core.errors import LimitError
+from aidge_onnx.errors import LimitError
 from tests.support.drawn import (
     COMMON_DTYPES,
     assert_refused,

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 import aidge_onnx as ax
-from aidge_onnx.core.errors import UnsupportedError
+from aidge_onnx.errors import UnsupportedError
 from tests.support.drawn import check_node, int64, tensor
 
 X = tensor((2, 3))

@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 import aidge_onnx as ax
-from aidge_onnx.core.errors import LimitError
+from aidge_onnx.errors import LimitError
 from aidge_onnx.inputs.source import InputSource
 from tests.support.models import assert_same
 

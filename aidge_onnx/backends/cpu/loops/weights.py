@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from aidge_onnx.core.dtypes import Array, DType
-from aidge_onnx.core.locks import new_lock
-from aidge_onnx.core.mapped import release_pages
+from aidge_onnx.system.locks import new_lock
+from aidge_onnx.system.memory import aligned_bytes, release_pages
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class Weights:
         key = origin.ctypes.data, origin.shape, origin.strides, origin.dtype, self.recipe
         with _packing:
             if (found := _resident.get(key)) is None:
-                found = _resident[key] = Resident(_aligned(self.compute()) if self.recipe else origin, origin)
+                found = _resident[key] = Resident(_aligned_copy(self.compute()) if self.recipe else origin, origin)
                 if self.recipe:
                     release_pages(origin)
         return found
@@ -59,9 +59,8 @@ _packing = new_lock()
 """Threads that need the same weights at once get the same copy, since their kernels keep only its address."""
 
 
-def _aligned(array: Array) -> Array:
-    raw = np.empty(array.nbytes + 64, np.uint8)
-    copy = raw[-raw.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)
+def _aligned_copy(array: Array) -> Array:
+    copy = aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
 

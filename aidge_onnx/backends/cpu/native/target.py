@@ -9,7 +9,7 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from aidge_onnx.core.errors import InputError
+from aidge_onnx.errors import InputError
 
 
 @dataclass(frozen=True)

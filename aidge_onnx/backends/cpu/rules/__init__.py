@@ -1,5 +1,5 @@
 """Operators in terms of lazy tensors, one file per family."""
 
-from aidge_onnx.core.discovery import import_families
+from aidge_onnx.system.discovery import import_families
 
 import_families(__name__)

@@ -1,0 +1,1 @@
+"""Judging a model node by node. Start reading at `compare`."""

@@ -1,0 +1,92 @@
+"""A small failing model, as a folder to attach to a bug report."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from onnx import ModelProto, TensorProto, numpy_helper
+
+from aidge_onnx.check.report.report import Report
+from aidge_onnx.core.types import Data
+from aidge_onnx.errors import InputError
+from aidge_onnx.protos.tensors import write_tensor
+from aidge_onnx.system.plugins import IMPORTED
+from aidge_onnx.system.scratch import scratch_folder
+
+_SCRIPT = '''"""Shows the fault in model.onnx, and exits with 1 for as long as it is there."""
+
+{imports}import sys
+from pathlib import Path
+
+import aidge_onnx as ax
+
+{plugins}here = Path(__file__).parent
+report = ax.compare(here / "model.onnx", here / "test_data_set_0", {options})
+print(report)
+sys.exit(0 if report.ok else 1)
+'''
+
+
+@dataclass(frozen=True)
+class Case:
+    model: ModelProto
+    inputs: Mapping[str, Data]
+    expected: Mapping[str, Data]
+    """onnxruntime's outputs."""
+    report: Report
+    options: Mapping[str, str | float]
+    """Those of `compare` under which it fails."""
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write it in ONNX's test-data layout, with its report and a script, into a folder that is new or empty."""
+        folder = Path(folder).absolute()
+        require_unused(folder)
+        try:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with scratch_folder(folder.parent) as private:
+                (case := private / "case").mkdir()
+                self._write(case)
+                _move(case, folder)
+        except OSError as error:
+            raise InputError(f"Cannot write {str(folder)!r}: {error.strerror or error}.") from error
+
+    def _write(self, folder: Path) -> None:
+        (folder / "model.onnx").write_bytes(self.model.SerializeToString())
+        (folder / "report.txt").write_text(f"{replace(self.report, model='model.onnx')}\n", "utf-8")
+        (folder / "reproduce.py").write_text(self._script(), "utf-8")
+        (data := folder / "test_data_set_0").mkdir()
+        for role, values in (("input", self.inputs), ("output", self.expected)):
+            for position, (name, value) in enumerate(values.items()):
+                (data / f"{role}_{position}.pb").write_bytes(_serialized(name, value))
+
+    def _script(self) -> str:
+        plugins = [f"runpy.run_{'path' if Path(name).is_absolute() else 'module'}({name!r})\n" for name in IMPORTED]
+        options = ", ".join(f"{key}={value!r}" for key, value in self.options.items())
+        return _SCRIPT.format(imports="import runpy\n" * bool(plugins), plugins="".join(plugins), options=options)
+
+
+def require_unused(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{str(folder)!r} exists and is not an empty folder. Remove it, or give another name.")
+
+
+def _move(case: Path, folder: Path) -> None:
+    if not folder.exists():
+        case.rename(folder)
+        return
+    # The folder stays, since a shell may be in it. The model comes last, so that it is never there without its data.
+    for entry in sorted(case.iterdir(), key=lambda entry: entry.suffix == ".onnx"):
+        entry.rename(folder / entry.name)
+
+
+def _serialized(name: str, data: Data) -> bytes:
+    if isinstance(data, list):
+        return numpy_helper.from_list(data, name).SerializeToString()
+    if data is None or isinstance(data, dict):
+        return (
+            numpy_helper.from_dict(data, name) if data else numpy_helper.from_optional(None, name)
+        ).SerializeToString()
+    return write_tensor(TensorProto(name=name), data).SerializeToString()

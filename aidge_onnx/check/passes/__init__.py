@@ -1,0 +1,1 @@
+"""The walks over a graph that bring each result before the judge."""

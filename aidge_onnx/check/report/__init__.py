@@ -1,0 +1,1 @@
+"""What a check found, as data, as text and as a page."""

@@ -1,0 +1,124 @@
+"""A report in words, short enough for one screen."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from aidge_onnx.check.report.results import NodeResult, Verdict
+from aidge_onnx.check.verdict.difference import Difference, worst_of
+from aidge_onnx.check.verdict.judge import FLIP
+from aidge_onnx.errors import printable
+
+if TYPE_CHECKING:
+    from aidge_onnx.check.report.report import Report
+
+_WORST, _REASONS, _LABEL = 5, 4, 48
+
+
+def render(report: Report, strict: bool) -> str:
+    blocks = [[headline(report, strict), *context(report)]]
+    if fault := report.first_fault:
+        blocks.append([f"First fault: {fault.label}", *(f"  {key:<9} {value}" for key, value in details(fault))])
+    blocks += [_worst(report), [*caveats(report), *report.remarks]]
+    return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
+
+
+def status(report: Report, strict: bool) -> str:
+    if report.faults:
+        return "FAULT"
+    return "PASS" if report.passes(strict=strict) else "FAIL (strict)" if report.ok else "NOTHING COMPARED"
+
+
+def headline(report: Report, strict: bool) -> str:
+    return f"{status(report, strict)}  {report.model}: {tally(report)}"
+
+
+def tally(report: Report) -> str:
+    plural = Verdict.FAULT, Verdict.KNOWN
+    parts = [
+        _count(number, verdict) if verdict in plural else f"{number:,} {verdict}"
+        for verdict in (*plural, Verdict.AGREED, Verdict.ROUNDING, Verdict.NOT_CHECKED)
+        if (number := report.counts[verdict])
+    ]
+    return _count(len(report.nodes), "node") + (f" ({', '.join(parts)})" if parts else "")
+
+
+def context(report: Report) -> Iterator[str]:
+    yield f"Ours is {report.ours}; theirs is {report.theirs}."
+    if report.outputs:
+        worst = worst_of(report.outputs)
+        if worst.mismatch:
+            yield f"The output {worst.output!r} is {worst.mismatch}."
+        elif worst.differing:
+            yield f"The outputs differ by up to {error(worst)} of their largest value, in {worst.output!r}."
+        else:
+            yield "The outputs are identical."
+        if worst.relative > FLIP and not any(node.tie or node.reason for node in report.nodes) and not report.faults:
+            yield "No node is at fault, so rounding grows on the way; --html shows where."
+
+
+def details(node: NodeResult) -> Iterator[tuple[str, str]]:
+    yield "operator", node.operator
+    yield "types", f"{_some(node.inputs, 6)} -> {_some(node.outputs, 4)}"
+    if node.kernel:
+        yield "kernel", f"{node.kernel}, on the backend {node.backend!r}"
+    if node.group:
+        yield "step", _some(node.group, 4)
+    if node.reason:
+        yield "cause", node.reason
+    if (difference := node.isolated) and difference.mismatch:
+        yield "result", difference.mismatch
+    elif difference and (worst := difference.worst):
+        count = f"{difference.beyond:,} wrong" if difference.beyond else f"{difference.differing:,} rounded"
+        yield "elements", f"{count} of {difference.size:,} in {difference.output!r}"
+        yield "worst", f"{list(worst.index)}: ours {worst.ours!r}, theirs {worst.theirs!r}, {worst.allowed:.2g} allowed"
+    if truth := node.float64:
+        nearer = "neither" if truth.ours == truth.theirs else "ours" if truth.ours < truth.theirs else "theirs"
+        doubt = ", by our reference kernel, which may share a fault" if not truth.independent else ""
+        sizes = f"ours is off by {truth.ours:.2g}, theirs by {truth.theirs:.2g}"
+        yield "float64", f"{nearer} is nearer{doubt if nearer != 'theirs' else ''}: {sizes}"
+
+
+def caveats(report: Report) -> list[str]:
+    """Ties, known differences and what was not checked, a line for each reason."""
+    groups: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for node in report.nodes:
+        if node.reason and node.verdict is not Verdict.FAULT:
+            groups[node.verdict.capitalize(), node.reason].append(node.label)
+    lines = [f"{kind} at {_some([_short(x) for x in labels], 1)}: {why}." for (kind, why), labels in groups.items()]
+    return lines[:_REASONS] + [f"--json has {_count(len(lines) - _REASONS, 'more reason')}."] * (len(lines) > _REASONS)
+
+
+def error(difference: Difference | None) -> str:
+    return "-" if difference is None else f"{difference.relative:.1e}" if difference.differing else "0"
+
+
+def _worst(report: Report) -> list[str]:
+    """A step that is fused stands once, under its last node."""
+    nodes = [
+        (node.verdict.gravity, node.isolated.relative, node)
+        for node in report.nodes
+        if node.isolated and node.isolated.differing and node.verdict is not Verdict.NOT_CHECKED
+        if node.verdict is not Verdict.ROUNDING or node.label in (node.group[-1:] or [node.label])
+    ]
+    rows = [("Worst nodes", "operator", "verdict", "isolated", "accumulated")] + [
+        (_short(node.label), node.op_type, node.verdict, error(node.isolated), error(node.accumulated))
+        for *_, node in sorted(nodes, key=lambda entry: entry[:2], reverse=True)[:_WORST]
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows] if nodes else []
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _some(items: Sequence[str], most: int) -> str:
+    return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
+
+
+def _short(label: str) -> str:
+    label = printable(label)
+    return label if len(label) <= _LABEL else f"...{label[3 - _LABEL :]}"

@@ -1,0 +1,174 @@
+"""How far two right kernels may be apart on equal inputs, from the arithmetic of the node."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from aidge_onnx.check.oracle.original import Evaluation, nodes_within
+from aidge_onnx.check.oracle.session import OrtCannotLoad, OrtCannotRun
+from aidge_onnx.check.verdict.difference import Bound, dense, is_float, magnitude, peak
+from aidge_onnx.check.verdict.probing import shaken, sum_of_magnitudes
+from aidge_onnx.core.dtypes import FLOAT32, Array
+
+Rule: TypeAlias = Callable[[Evaluation, str], Bound]
+"""The error that one output may have, in units of the machine epsilon."""
+_FLOAT32_EPSILON = float(np.finfo(FLOAT32).eps)
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+THRESHOLDS = _names(
+    "ArgMax ArgMin Binarizer Ceil DynamicQuantizeLinear Equal Floor Greater GreaterOrEqual Hardmax Less LessOrEqual "
+    "Mod NonMaxSuppression NonZero QuantizeLinear Round Shrink Sign ThresholdedRelu TopK Unique"
+)
+"""Their results jump, so the smallest change of an input may flip one."""
+SELECTING = THRESHOLDS - _names("DynamicQuantizeLinear Mod Shrink") | _names(
+    "Abs Clip Dropout GlobalMaxPool Max MaxPool Min Neg ReduceMax ReduceMin Relu"
+)
+PRODUCTS = _names("Conv ConvTranspose FusedConv FusedGemm FusedMatMul Gemm MatMul")
+SUMS = _names("AveragePool CumSum Einsum GlobalAveragePool Mean ReduceL1 ReduceMean ReduceSum ReduceSumSquare Sum")
+_ARITHMETIC = _names("Add DequantizeLinear Div LeakyRelu Mod Mul PRelu Reciprocal Shrink Softsign Sqrt Sub")
+_FUNCTIONS = _names("Atan Cosh Erf Exp Pow Sinh Tan Tanh")
+_NEAR_ONE = _names("Acos Acosh Asin Asinh Atanh Celu Cos Elu HardSigmoid Log Selu Sigmoid Sin Softplus")
+_GATED = _names("Gelu HardSwish Mish QuickGelu Swish")
+ELEMENTWISE = _ARITHMETIC | _FUNCTIONS | _NEAR_ONE | _GATED
+
+
+def rounding(evaluation: Evaluation) -> dict[str, Bound]:
+    """For each output. Whatever is not a float is exact."""
+    floats = {name: y for name, data in evaluation.outputs.items() if is_float(y := dense(data))}
+    bounds: dict[str, Bound] = dict.fromkeys(evaluation.outputs, 0.0)
+    if floats and not is_exact(evaluation):
+        with np.errstate(all="ignore"):
+            bounds |= {name: _bound(evaluation, name, y) for name, y in floats.items()}
+    return bounds
+
+
+def is_exact(evaluation: Evaluation) -> bool:
+    """Whether the node only moves, selects, compares or converts elements."""
+    op_type, op = evaluation.op_type, evaluation.node.op
+    if op_type in ("Resize", "Upsample"):
+        return bool(evaluation.attribute("mode", "nearest") == "nearest")
+    adds = evaluation.attribute("reduction") in ("add", "mean", "mul") or op_type in ("Col2Im", "Range")
+    return op_type in SELECTING or (op.exact and not (op.bodies or adds or op_type in _RULES))
+
+
+def epsilon(array: Array) -> float:
+    return float(ml_dtypes.finfo(array.dtype).eps)
+
+
+def _bound(evaluation: Evaluation, name: str, y: Array) -> Bound:
+    rule = _RULES.get(evaluation.op_type, _composite)
+    try:
+        units = rule(evaluation, name)
+    except (OrtCannotLoad, OrtCannotRun):
+        units = _composite(evaluation, name)
+    own = ml_dtypes.finfo(y.dtype)
+    if y.itemsize >= 4:  # a kernel may flush what is below the smallest normal number to zero
+        return float(own.eps) * units + float(own.tiny)
+    # Narrow floats are calculated in float32, and then rounded once.
+    return _FLOAT32_EPSILON * units + float(own.eps) * magnitude(y) + float(own.smallest_subnormal)
+
+
+def _elementwise(units: float, floor: float = 0) -> Rule:
+    """`floor` is for functions that are calculated by way of a number near 1."""
+    return lambda evaluation, name: units * magnitude(evaluation.outputs[name]) + floor
+
+
+def _gated(evaluation: Evaluation, name: str) -> Bound:
+    """x times a function of x that lies between 0 and 1."""
+    return 8 * magnitude(evaluation.input(0))
+
+
+def _product(evaluation: Evaluation, name: str) -> Bound:
+    x, w, y = evaluation.input(0), evaluation.input(1), evaluation.outputs[name]
+    total = sum_of_magnitudes(evaluation)[name]
+    if "Conv" not in evaluation.op_type:
+        length = max(x.shape[-2:]) if evaluation.attribute("transA") else x.shape[-1]
+    else:
+        length = w.size // max(1, w.shape[evaluation.op_type == "ConvTranspose"])
+        if math.prod(w.shape[2:]) > 1:  # Winograd's and Fourier's methods spread rounding over neighbours
+            total = total.max(axis=tuple(range(2, y.ndim)), keepdims=True, initial=0)
+    activation = 8 * magnitude(y) + 4 if evaluation.attribute("activation") not in (None, "Relu") else 0
+    # Each addition rounds a partial sum. Those are largest where little cancels, and then the result is large too.
+    bound: Bound = 8 * total + math.sqrt(length) * (total + 2 * magnitude(y)) + activation
+    return bound
+
+
+def _sum(evaluation: Evaluation, name: str) -> Bound:
+    size, y = evaluation.input(0).size, evaluation.outputs[name]
+    window = max(y.shape) if evaluation.op_type == "CumSum" else math.prod(evaluation.attribute("kernel_shape", ()))
+    if evaluation.op_type == "Einsum":
+        window = max(max(x.shape, default=1) for x in evaluation.inputs.values())
+    length = max(window, size // max(1, y.size), len(evaluation.proto.input))
+    return _growth(length) * sum_of_magnitudes(evaluation)[name]
+
+
+def _growth(length: float) -> float:
+    """Errors of a sum mostly cancel, but those of equal terms add up."""
+    return 4 + 2 * math.sqrt(length) + length / 32
+
+
+def _softmax(evaluation: Evaluation, name: str) -> Bound:
+    y = magnitude(evaluation.outputs[name])
+    length = y.size / max(1.0, float(y.sum()))  # each row sums to 1
+    bound: Bound = y * (8 + _growth(length) + magnitude(np.log(y)))
+    return bound
+
+
+def _batch_normalization(evaluation: Evaluation, name: str) -> Bound:
+    if len(evaluation.proto.output) > 1:  # in training
+        return _composite(evaluation, name)
+    return 8 * sum_of_magnitudes(evaluation, {evaluation.proto.input[3]: -magnitude(evaluation.input(3))})[name]
+
+
+def _interpolation(evaluation: Evaluation, name: str) -> Bound:
+    """The rounding of a coordinate grows with its size, and moves the result by a share of the whole range."""
+    x = evaluation.input(0)
+    return (16 + 2 * int(max(x.shape[2:] or x.shape))) * peak(x)
+
+
+def _composite_near_one(evaluation: Evaluation, name: str) -> Bound:
+    """Gates and logarithms are calculated by way of numbers near 1, however small their results."""
+    return _composite(evaluation, name) + 16
+
+
+def _quantizing(evaluation: Evaluation, name: str) -> Bound:
+    """It quantizes to 8 bits on the way, where one step may flip."""
+    if evaluation.op_type == "MatMulNBits" and evaluation.attribute("accuracy_level") != 4:
+        return _composite(evaluation, name)
+    return peak(evaluation.outputs[name]) / 128 / _FLOAT32_EPSILON
+
+
+def _composite(evaluation: Evaluation, name: str) -> Bound:
+    """For any other node: a share of its largest result, and what it makes of rounding in its inputs."""
+    y = dense(evaluation.outputs[name])
+    floats: Mapping[str, Array] = {key: x for key, x in evaluation.inputs.items() if is_float(x)}
+    length = min(max((x.size for x in floats.values()), default=0), 1 << 18)
+    unit = min(epsilon(y), _FLOAT32_EPSILON)
+    stages = math.sqrt(len(nodes_within(evaluation.node)))
+    moved = shaken(evaluation, {key: epsilon(x) * magnitude(x) for key, x in floats.items()})[name]
+    return stages * ((32 + math.sqrt(length) + 2 * epsilon(y) / unit) * peak(y) + 4 * moved / unit)
+
+
+_RULES: dict[str, Rule] = {
+    **dict.fromkeys(_ARITHMETIC, _elementwise(2)),
+    **dict.fromkeys(_FUNCTIONS, _elementwise(8)),
+    **dict.fromkeys(_NEAR_ONE, _elementwise(8, floor=4)),
+    **dict.fromkeys(_GATED, _gated),
+    **dict.fromkeys(PRODUCTS, _product),
+    **dict.fromkeys(SUMS, _sum),
+    **dict.fromkeys(_names("GridSample Resize RoiAlign Upsample"), _interpolation),
+    **dict.fromkeys(_names("GRU LSTM RNN"), _composite_near_one),
+    **dict.fromkeys(_names("LogSoftmax ReduceLogSum ReduceLogSumExp SoftmaxCrossEntropyLoss"), _composite_near_one),
+    **dict.fromkeys(_names("DynamicQuantizeLSTM DynamicQuantizeMatMul MatMulNBits"), _quantizing),
+    "BatchNormalization": _batch_normalization,
+    "Softmax": _softmax,
+}

@@ -1,0 +1,106 @@
+"""The steps of backends that have memory of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from aidge_onnx.backends.kernel import Kernel
+from aidge_onnx.backends.lowering import Options
+from aidge_onnx.backends.steps import Memory, Step
+from aidge_onnx.backends.transfers import Place, Transfer
+from aidge_onnx.core.node import Node, NodeError, Value
+from aidge_onnx.core.operator import Operator, operator
+from aidge_onnx.core.types import Data, type_of
+from aidge_onnx.errors import AidgeError
+
+
+@operator(onnx="")
+class Foreign(Operator):
+    """A node whose inputs and outputs are tensors of its backend."""
+
+    name: str
+    function: Any
+    weights: dict[int, Any]
+    """Its constant inputs by position, moved once."""
+
+    def step(self, node: Node, options: Options) -> Step:
+        return _ForeignStep([node], node.inputs, node.outputs, options.backend_of(node), self.name, op=self)
+
+
+@operator(onnx="")
+class Move(Operator):
+    """One copy, from the memory that its input is in to `target`."""
+
+    transfer: Transfer
+    target: Place
+
+    @property
+    def op_type(self) -> str:
+        return "Convert"
+
+    def step(self, node: Node, options: Options) -> Step:
+        name = getattr(self.transfer.function, "__name__", "transfer")
+        return _MoveStep([node], node.inputs, node.outputs, options.backend_of(node), name, op=self)
+
+
+def call_kernel(kernel: Kernel, op: Operator, outputs: int, *inputs: Data) -> Sequence[Data]:
+    offered = {"outputs": outputs, "out": None}
+    result = kernel.function(op, *inputs, **{name: x for name, x in offered.items() if name in kernel.keywords})
+    return result if isinstance(result, tuple) else (result,)
+
+
+@dataclass(eq=False, kw_only=True)
+class _ForeignStep(Step):
+    op: Foreign
+
+    def run(self, inputs: list[Data], memory: Memory) -> Sequence[Data]:
+        with _blaming(self):
+            results = self.op.function(*(self.op.weights.get(position, x) for position, x in enumerate(inputs)))
+            return [results[position] if value else None for position, value in enumerate(self.outputs)]
+
+
+@dataclass(eq=False, kw_only=True)
+class _MoveStep(Step):
+    op: Move
+
+    @classmethod
+    def bind(cls, steps: Sequence[Self], memory: Memory) -> Callable[[], None]:
+        staging: dict[Value, Data] = {}  # each call fills the tensors that the one before it made
+
+        def run() -> None:
+            for step in steps:
+                step._move(memory, staging)
+
+        return run
+
+    def _move(self, memory: Memory, staging: dict[Value, Data]) -> None:
+        (source,), (target,) = self.nodes[0].reads(), self.nodes[0].results
+        data = memory.data
+        with _blaming(self):
+            out = data[target] if target in memory.planned else staging.get(target)
+            result = self.op.transfer(data[source], self.op.target, out)
+            if target.is_static and not target.place and type_of(result) != target.type:
+                raise ValueError(
+                    f"its transfer gives {type_of(result) or type(result)} where {target.type} is expected"
+                )
+        if target not in memory.planned:
+            data[target] = memory.detached(result)
+            if target.place and target.is_static:
+                staging[target] = data[target]
+        elif result is not out:
+            np.copyto(data[target], result)
+
+
+@contextmanager
+def _blaming(step: Step) -> Iterator[None]:
+    try:
+        yield
+    except AidgeError:
+        raise
+    except Exception as error:
+        raise NodeError.at(step.nodes[0], error if str(error) else type(error).__name__) from error

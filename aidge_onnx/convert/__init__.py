@@ -1,0 +1,1 @@
+"""From one file to another, with proof that both compute the same."""

@@ -1,0 +1,78 @@
+"""From one file to another, with proof that the result computes what the source does."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from aidge_onnx.convert.side_by_side import Trial
+from aidge_onnx.convert.verification import Verification
+from aidge_onnx.core.graph import Graph
+from aidge_onnx.core.types import Data, Dim
+from aidge_onnx.errors import InputError, UnsupportedError
+from aidge_onnx.inputs.fitting import Note
+from aidge_onnx.inputs.source import InputSource, silent
+from aidge_onnx.onnx_io.export import write_files
+from aidge_onnx.onnx_io.files import staging
+from aidge_onnx.onnx_io.load import load_onnx
+from aidge_onnx.transforms import renaming, surgery
+from aidge_onnx.transforms import simplify as simplifying
+from aidge_onnx.transforms.opsets.retarget import retarget
+from aidge_onnx.transforms.shapes import set_shapes
+
+
+def convert_onnx(
+    source: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    opset: int | None = None,
+    ir_version: int | None = None,
+    freeze_weights: bool = False,
+    cut_from: Sequence[str] | None = None,
+    cut_to: Sequence[str] | None = None,
+    shapes: Mapping[str, Sequence[Dim] | Dim] | None = None,
+    simplify: bool = False,
+    rename: Mapping[str, str] | None = None,
+    external_data: bool = False,
+    verify: bool = True,
+    must_verify: bool = False,
+    inputs: InputSource | Mapping[str, Data] | None = None,
+    note: Note = silent,
+) -> Verification:
+    """Edit a model in the order of these options, and write it unless it then disagrees with the source.
+
+    Both run in onnxruntime, on `inputs` for the source or on generated ones. With `must_verify`, what cannot be
+    verified is an error, and nothing is written.
+    """
+    if must_verify and not verify:
+        raise InputError("Verification cannot be both required and turned off. Leave out one of the two options.")
+    original = load_onnx(source)
+    graph = original.extract(cut_from or None, cut_to or None) if cut_from or cut_to else original.clone()
+    if freeze_weights:
+        surgery.freeze_weights(graph)
+    reshaped = set_shapes(graph, shapes) if shapes else graph
+    graph = simplifying.simplify(reshaped) if simplify else reshaped
+    result = retarget(renaming.rename(graph, rename) if rename else graph, opset, ir_version)
+    result = _cleaned(result) if simplify and opset is not None else result
+    report = Verification.for_graph(original)
+    with staging(output) as staged:
+        write_files(result, staged, Path(output), external_data=external_data)
+        if not verify:
+            report.gaps.append("the result: that was turned off.")
+        else:
+            Trial(Path(source), original, reshaped, graph, rename or {}, report).run(staged, inputs, note)
+        if not report.ok:
+            staged.unlink()
+        elif must_verify and report.gaps:
+            gaps = "".join(f"Could not verify {gap}\n" for gap in report.gaps)
+            raise UnsupportedError(f"{gaps}Nothing was written, since verification is required.")
+    return report
+
+
+def _cleaned(graph: Graph) -> Graph:
+    """Equivalents bring constants and shape arithmetic of their own, through which less can be inferred."""
+    cleaned = retarget(simplifying.simplify(graph))
+    for old, new in zip(graph.outputs, cleaned.outputs, strict=True):
+        new.type = old.type
+    return cleaned

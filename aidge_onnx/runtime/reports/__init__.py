@@ -1,0 +1,1 @@
+"""What a user reads about a graph and its program."""

@@ -1,0 +1,1 @@
+"""What the operating system gives: worker processes, memory, locks, scratch folders and plugins."""

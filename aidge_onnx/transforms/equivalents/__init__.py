@@ -1,5 +1,0 @@
-"""Exact equivalents for what an opset cannot spell, one file per family."""
-
-from aidge_onnx.core.discovery import import_families
-
-import_families(__name__)

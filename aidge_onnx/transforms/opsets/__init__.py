@@ -1,0 +1,1 @@
+"""A graph at another opset. Start reading at `retarget`."""
