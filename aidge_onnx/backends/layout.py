@@ -57,4 +57,4 @@ class Layout:
 
 def is_plannable(value: Value | None) -> bool:
     """Whether a value can lie in a buffer whose size is known in advance."""
-    return value is not None and value.is_static and value.tensor.dtype.kind != "O" and not value.place
+    return value is not None and value.is_static and value.tensor.dtype.kind != "O"

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 from aidge_onnx.backends.kernel import Kernel
 from aidge_onnx.backends.layout import Layout, is_plannable
@@ -22,13 +23,21 @@ class Options:
     """Each node is a step of its own, on a registered kernel."""
     provider: str | None = None
     device: int = 0
+    generates_code: bool = True
 
     def backend_of(self, node: Node) -> str:
         return node.backend or self.backend
 
-    def leaves_to(self, compiled: str, node: Node) -> bool:
-        """Whether a backend's compiler may take this node: a kernel that is registered there outranks it."""
-        return self.backend_of(node) == compiled and not FORWARD.own(node.op, compiled, key_of(node))
+    def compiler_for(self, node: Node) -> Compiler | None:
+        package = load_backend(self.backend_of(node))
+        return getattr(package, "COMPILER", None) if self.generates_code and not self.training else None
+
+    def is_claimed(self, node: Node) -> bool:
+        """Whether its backend's compiler has code for this node. A kernel that is registered there outranks that."""
+        compiler = self.compiler_for(node)
+        return bool(
+            compiler and compiler.claims(node) and not FORWARD.own(node.op, self.backend_of(node), key_of(node))
+        )
 
 
 class Compiler(Protocol):
@@ -41,33 +50,22 @@ class Compiler(Protocol):
         """Add the steps of the whole graph, with `add_kernel` for each node that it leaves alone."""
 
 
-@runtime_checkable
-class SelfLowering(Protocol):
-    """An operator of the runtime's own, which knows its step."""
-
-    def step(self, node: Node, options: Options) -> Step: ...
-
-
 class Lowering:
-    def __init__(self, graph: Graph, options: Options, *, recurring: bool = True) -> None:
-        self.graph, self.options = graph, options
-        self.recurring = recurring
-        """False where shapes keep changing, so that compiling for these ones is unlikely to pay."""
+    """`ready` has the steps of the nodes that neither a compiler nor a plain kernel runs."""
+
+    def __init__(self, graph: Graph, options: Options, ready: Mapping[Node, Step]) -> None:
+        self.graph, self.options, self._ready = graph, options, ready
         self.steps: list[Step] = []
         self.layouts: dict[Value, Layout] = {}
         """Of the values that are not plain C-ordered buffers of their own."""
-        self.provisional = False
-        """Set by a compiler that would do better if these shapes came again."""
+        self.declined: list[Node] = []
+        """The nodes that the compiler claimed and then left, though they have no kernel. They have no step."""
 
     def run(self) -> Lowering:
-        for backend in dict.fromkeys(map(self.options.backend_of, self.graph.nodes)):
-            if not self.options.training and (compiler := load_backend(backend)):
-                compiler.lower(self, backend)
+        for node in self.graph.nodes:
+            if compiler := self.options.compiler_for(node):
+                compiler.lower(self, self.options.backend_of(node))
                 return self
-        return self.run_plainly()
-
-    def run_plainly(self) -> Lowering:
-        """With registered kernels alone."""
         for node in self.graph.nodes:
             self.add_kernel(node)
         return self
@@ -77,10 +75,15 @@ class Lowering:
 
     def add_kernel(self, node: Node) -> None:
         """Add the step that runs a node on its registered kernel."""
-        if hasattr(node.op, "step") and isinstance(node.op, SelfLowering):
-            self.steps.append(node.op.step(node, self.options))
-            return
-        kernel = FORWARD.find(node, self.options.backend_of(node))
+        backend = self.options.backend_of(node)
+        if node in self._ready:
+            self.steps.append(self._ready[node])
+        elif FORWARD.serves(node.op, backend):
+            self._add_registered(node, FORWARD.find(node, backend))
+        else:
+            self.declined.append(node)
+
+    def _add_registered(self, node: Node, kernel: Kernel) -> None:
         common = [node], node.inputs, node.outputs, kernel.backend, kernel.name
         if kernel.view and (views := self._views(node, kernel)):
             self.layouts |= views

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
+from types import ModuleType
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from aidge_onnx.backends.kernel import Kernel
 from aidge_onnx.core.dtypes import FLOAT32, DType, as_dtype, dtype_name
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.errors import InputError, UnsupportedError, did_you_mean
-
-if TYPE_CHECKING:
-    from aidge_onnx.backends.lowering import Compiler
 
 REFERENCE = "reference"
 Key: TypeAlias = tuple[DType | None, DType | None]
@@ -31,7 +29,7 @@ class Registry(Generic[K]):
         self.direction = direction
         self.kernels: dict[type[Operator], dict[str, dict[Key, K]]] = {}
         self.open_ended: dict[str, Callable[..., Any]] = {}
-        """Backends that take any node: `prepare(node, place)` gives its function, or raises UnsupportedError."""
+        """Backends that take any node: `prepare(node, device)` gives its function, or raises UnsupportedError."""
 
     def add(self, op_class: type[Operator], backend: str, keys: Iterable[Key], kernel: K) -> None:
         """A kernel replaces the earlier ones wherever its dtypes cover theirs."""
@@ -113,11 +111,11 @@ def register_forward(
     return register
 
 
-def load_backend(name: str) -> Compiler | None:
-    """Make a backend ready. Returns its compiler, if it has one besides its registered kernels."""
+def load_backend(name: str) -> ModuleType | None:
+    """Make a backend ready. Returns its package, if it is one of ours."""
     if name not in BACKENDS:
         raise InputError(
             f"There is no backend named {name!r}.{did_you_mean(name, BACKENDS)} "
             f"The backends are {', '.join(sorted(BACKENDS))}; registering a kernel creates another."
         )
-    return getattr(importlib.import_module(_PACKAGES[name]), "COMPILER", None) if name in _PACKAGES else None
+    return importlib.import_module(_PACKAGES[name]) if name in _PACKAGES else None

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import ClassVar, Protocol, Self
 
 import numpy as np
 
 from aidge_onnx.backends.kernel import Kernel
-from aidge_onnx.backends.layout import Layout
 from aidge_onnx.core.dtypes import Array
+from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.types import Data
 
@@ -19,16 +19,23 @@ class Abandoned(Exception):
     """Generated code met data that it leaves to the registered kernels, such as an index out of range."""
 
 
+class BodyRunner(Protocol):
+    def __call__(
+        self, captured: Mapping[Value, Data], fixed: Set[Value], watch: Watch | None, /, *inputs: Data
+    ) -> list[Data]:
+        """The outputs of a subgraph. `fixed` are the captured values that are the same on every call."""
+
+
 @dataclass
 class Memory:
     """The memory of one call in flight."""
 
     arena: Array
-    layouts: Mapping[Value, Layout]
     data: dict[Value, Data]
-    """Constants and planned tensors stay; the rest is set anew for each call."""
+    """The resident values stay; the rest is set anew for each call."""
     planned: frozenset[Value]
-    """The values whose arrays are windows on the arena."""
+    """The resident values whose arrays are windows on the arena."""
+    bodies: Mapping[Graph, BodyRunner]
     watch: Watch | None = None
 
     def __post_init__(self) -> None:

@@ -21,15 +21,15 @@ _HOST_BACKENDS = ("cpu", REFERENCE)
 
 
 @dataclass(frozen=True)
-class Place:
-    """The memory of one device of a backend."""
+class Device:
+    """One memory of a backend."""
 
     backend: str
-    device: int = 0
+    index: int = 0
     provider: str | None = None
 
 
-HOST = Place("cpu")
+HOST = Device("cpu")
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,8 @@ class Transfer:
     function: Callable[..., Data]
     keywords: frozenset[str]
 
-    def __call__(self, data: Data, target: Place, out: Data = None) -> Data:
-        offered = {"out": out, "device": target.device, "provider": target.provider}
+    def __call__(self, data: Data, target: Device, out: Data = None) -> Data:
+        offered = {"out": out, "device": target.index, "provider": target.provider}
         return self.function(data, **{name: value for name, value in offered.items() if name in self.keywords})
 
 
@@ -76,9 +76,8 @@ def find_transfer(source: str, target: str) -> Transfer:
     )
 
 
-def move(data: Data, source: Place | None, target: Place | None) -> Data:
-    """`data` where it is wanted; as it is, if it is there already. None stands for the host."""
-    source, target = source or HOST, target or HOST
+def move(data: Data, source: Device, target: Device) -> Data:
+    """`data` where it is wanted; as it is, if it is there already."""
     return data if source == target else find_transfer(source.backend, target.backend)(data, target)
 
 

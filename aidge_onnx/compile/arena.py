@@ -1,9 +1,9 @@
-"""The memory plan: an offset in one arena for every buffer whose size is known in advance."""
+"""An offset in one arena for every buffer whose size is known in advance."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,11 +12,11 @@ from aidge_onnx.backends.layout import Layout, is_plannable
 from aidge_onnx.backends.steps import Step
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.node import Value
+from aidge_onnx.system.memory import ALIGNMENT
 
-ALIGNMENT = 64
 _MOST_TO_PACK = 3000
 _CLOSE_ENOUGH = 1.03
-_MOST_ATTEMPTS, _MOST_PLACINGS = 10, 2000
+_MOST_ATTEMPTS, _MOST_ASSIGNMENTS = 10, 2000
 """For each priority, so that packing stays a small part of the first call."""
 
 
@@ -42,7 +42,11 @@ class Allocation:
 
 
 def allocate(
-    steps: Sequence[Step], layouts: Mapping[Value, Layout], outputs: Sequence[Value], reuse: bool
+    steps: Sequence[Step],
+    layouts: Mapping[Value, Layout],
+    outputs: Sequence[Value],
+    on_devices: Set[Value],
+    reuse: bool,
 ) -> Allocation:
     def base(value: Value) -> Value:
         return layouts[value].base if value in layouts else value
@@ -53,7 +57,7 @@ def allocate(
     for position, step in enumerate(steps):
         for value in step.outputs:
             if value and is_plannable(value) and (owner := base(value)) not in buffers:
-                if owner.is_input or owner.constant is not None:
+                if owner.is_input or owner.constant is not None or owner in on_devices:
                     continue
                 donor = _donor(step, value, position, layouts, buffers) if reuse else None
                 buffer = buffers[owner] = donor or Buffer(owner.tensor.nbytes, position, position)
@@ -93,7 +97,7 @@ def _donor(
 
 
 def _pack(buffers: list[Buffer]) -> None:
-    """Try orders of placing until one comes close to the lower bound, as largest first mostly does."""
+    """Try orders of the buffers until one comes close to the lower bound, as largest first mostly does."""
     padded = [Buffer(buffer.padded, buffer.first, buffer.last) for buffer in buffers]
     alive = bytes_alive(padded, max((buffer.last for buffer in buffers), default=0) + 1)
     tolerated, tried = int(alive.max()) * _CLOSE_ENOUGH, []
@@ -104,15 +108,15 @@ def _pack(buffers: list[Buffer]) -> None:
     ]
     for priority in priorities:
         order = sorted(buffers, key=priority)
-        for _ in range(min(_MOST_ATTEMPTS, 1 + _MOST_PLACINGS // (len(buffers) + 1))):
-            if (peak := _place(order)) <= tolerated:
+        for _ in range(min(_MOST_ATTEMPTS, 1 + _MOST_ASSIGNMENTS // (len(buffers) + 1))):
+            if (peak := _assign_offsets(order)) <= tolerated:
                 return
             tried.append((peak, order))
             order = sorted(order, key=lambda buffer: buffer.offset + buffer.size <= tolerated)  # what stuck out first
-    _place(min(tried, key=lambda attempt: attempt[0])[1])
+    _assign_offsets(min(tried, key=lambda attempt: attempt[0])[1])
 
 
-def _place(order: list[Buffer]) -> int:
+def _assign_offsets(order: list[Buffer]) -> int:
     """Each into the lowest gap among those before it that live at the same time. Returns the peak."""
     first, last = np.array([b.first for b in order]), np.array([b.last for b in order])
     low, high = np.zeros((2, len(order)), np.int64)

@@ -5,47 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from aidge_onnx.backends.kernel import Kernel
-from aidge_onnx.backends.lowering import Options
 from aidge_onnx.backends.steps import Memory, Step
-from aidge_onnx.backends.transfers import Place, Transfer
-from aidge_onnx.core.node import Node, NodeError, Value
-from aidge_onnx.core.operator import Operator, operator
+from aidge_onnx.backends.transfers import HOST, Device, Transfer, move
+from aidge_onnx.core.node import NodeError, Value
+from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import Data, type_of
 from aidge_onnx.errors import AidgeError
-
-
-@operator(onnx="")
-class Foreign(Operator):
-    """A node whose inputs and outputs are tensors of its backend."""
-
-    name: str
-    function: Any
-    weights: dict[int, Any]
-    """Its constant inputs by position, moved once."""
-
-    def step(self, node: Node, options: Options) -> Step:
-        return _ForeignStep([node], node.inputs, node.outputs, options.backend_of(node), self.name, op=self)
-
-
-@operator(onnx="")
-class Move(Operator):
-    """One copy, from the memory that its input is in to `target`."""
-
-    transfer: Transfer
-    target: Place
-
-    @property
-    def op_type(self) -> str:
-        return "Convert"
-
-    def step(self, node: Node, options: Options) -> Step:
-        name = getattr(self.transfer.function, "__name__", "transfer")
-        return _MoveStep([node], node.inputs, node.outputs, options.backend_of(node), name, op=self)
 
 
 def call_kernel(kernel: Kernel, op: Operator, outputs: int, *inputs: Data) -> Sequence[Data]:
@@ -55,18 +26,30 @@ def call_kernel(kernel: Kernel, op: Operator, outputs: int, *inputs: Data) -> Se
 
 
 @dataclass(eq=False, kw_only=True)
-class _ForeignStep(Step):
-    op: Foreign
+class DeviceStep(Step):
+    """Its inputs and outputs are tensors of its backend."""
+
+    function: Callable[..., Sequence[Data]]
+    device: Device
+
+    @cached_property
+    def _weights(self) -> dict[int, Data]:
+        """Its constant inputs by position, moved once."""
+        constants = {i: v.constant for i, v in enumerate(self.inputs) if v and v.constant is not None}
+        return {position: move(data, HOST, self.device) for position, data in constants.items()}
 
     def run(self, inputs: list[Data], memory: Memory) -> Sequence[Data]:
         with _blaming(self):
-            results = self.op.function(*(self.op.weights.get(position, x) for position, x in enumerate(inputs)))
+            results = self.function(*(self._weights.get(position, x) for position, x in enumerate(inputs)))
             return [results[position] if value else None for position, value in enumerate(self.outputs)]
 
 
 @dataclass(eq=False, kw_only=True)
-class _MoveStep(Step):
-    op: Move
+class MoveStep(Step):
+    """One copy, from the memory that its input is in to `device`."""
+
+    transfer: Transfer
+    device: Device
 
     @classmethod
     def bind(cls, steps: Sequence[Self], memory: Memory) -> Callable[[], None]:
@@ -83,14 +66,14 @@ class _MoveStep(Step):
         data = memory.data
         with _blaming(self):
             out = data[target] if target in memory.planned else staging.get(target)
-            result = self.op.transfer(data[source], self.op.target, out)
-            if target.is_static and not target.place and type_of(result) != target.type:
+            result = self.transfer(data[source], self.device, out)
+            if target.is_static and self.device == HOST and type_of(result) != target.type:
                 raise ValueError(
                     f"its transfer gives {type_of(result) or type(result)} where {target.type} is expected"
                 )
         if target not in memory.planned:
             data[target] = memory.detached(result)
-            if target.place and target.is_static:
+            if self.device != HOST and target.is_static:
                 staging[target] = data[target]
         elif result is not out:
             np.copyto(data[target], result)

@@ -11,6 +11,7 @@ from aidge_onnx.backends.kernel import Kernel
 from aidge_onnx.backends.lowering import Options
 from aidge_onnx.backends.registry import FORWARD
 from aidge_onnx.backends.steps import Memory, Step
+from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.operator import Operator, operator
 from aidge_onnx.core.types import Data
@@ -22,18 +23,25 @@ class Nested(Operator):
 
     inner: Operator | None
     """None for a call to a function."""
-    executors: dict[str, Any]
+    graphs: dict[str, Any]
     arity: int
     captures: tuple[Any, ...]
+    caller: Any
+    """The node of the user's graph that calls the function that these graphs lie in, if they do."""
 
-    def step(self, node: Node, options: Options) -> Step:
-        kernel = FORWARD.find(node, options.backend_of(node), self.inner) if self.inner else None
-        backend, name = (kernel.backend, kernel.name) if kernel else (options.backend_of(node), "call")
-        return _NestedStep([node], node.inputs, node.outputs, backend, name, op=self, kernel=kernel)
+
+def nested_steps(graph: Graph, options: Options) -> dict[Node, Step]:
+    return {node: _step(node, node.op, options) for node in graph.nodes if isinstance(node.op, Nested)}
+
+
+def _step(node: Node, op: Nested, options: Options) -> Step:
+    kernel = FORWARD.find(node, options.backend_of(node), op.inner) if op.inner else None
+    backend, name = (kernel.backend, kernel.name) if kernel else (options.backend_of(node), "call")
+    return NestedStep([node], node.inputs, node.outputs, backend, name, op=op, kernel=kernel)
 
 
 @dataclass(eq=False, kw_only=True)
-class _NestedStep(Step):
+class NestedStep(Step):
     op: Nested
     kernel: Kernel | None
 
@@ -42,7 +50,7 @@ class _NestedStep(Step):
         captured = dict(zip(op.captures, inputs[op.arity :], strict=True))
         copies = zip(op.captures, self.inputs[op.arity :], strict=True)
         fixed = {value for value, copy in copies if copy and copy.constant is not None}
-        bodies = {name: partial(body.call, captured, fixed, memory.watch) for name, body in op.executors.items()}
+        bodies = {name: partial(memory.bodies[body], captured, fixed, memory.watch) for name, body in op.graphs.items()}
         if self.kernel:
             return self.kernel.run(self.nodes[0], inputs[: op.arity], op=op.inner, bodies=bodies)
         results = iter(bodies["body"](*inputs))

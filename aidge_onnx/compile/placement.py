@@ -2,107 +2,121 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from aidge_onnx.backends.lowering import Options
 from aidge_onnx.backends.registry import FORWARD, REFERENCE, key_of, load_backend
-from aidge_onnx.backends.transfers import HOST, Place, find_transfer, has_own_memory, move
-from aidge_onnx.compile.devices import Foreign, Move, call_kernel
+from aidge_onnx.backends.steps import Step
+from aidge_onnx.backends.transfers import HOST, Device, find_transfer, has_own_memory
+from aidge_onnx.compile.devices import DeviceStep, MoveStep, call_kernel
 from aidge_onnx.compile.nested import Nested
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, NodeError, Value
+from aidge_onnx.core.types import Data
 from aidge_onnx.errors import UnsupportedError
 from aidge_onnx.ops.cast import Cast
 from aidge_onnx.ops.convert import Convert
 
 
-def place_values(graph: Graph, options: Options) -> None:
-    """Rewrite a program's own graph. Its inputs and outputs stay NumPy arrays."""
-    if options.training:  # all is on the host, and Convert runs on its kernel
-        return
-    backends = set(map(options.backend_of, graph.nodes))
-    if any(map(has_own_memory, backends)) or any(isinstance(node.op, Convert) for node in graph.nodes):
-        _Placer(graph, options).run()
+class Placement:
+    """Rewrites a program's own graph. Its inputs and outputs stay NumPy arrays."""
 
-
-class _Placer:
     def __init__(self, graph: Graph, options: Options) -> None:
         self.graph, self.options = graph, options
-        self._moved: dict[tuple[Value, Place | None], Value] = {}
+        self.devices: dict[Value, Device] = {}
+        """Of the values that are not on the host."""
+        self.steps: dict[Node, Step] = {}
+        """Of the nodes that move a value, or that run on a device."""
+        self._moved: dict[tuple[Value, Device], Value] = {}
 
-    def run(self) -> None:
-        for node in self.graph.nodes:
+    def run(self) -> Placement:
+        nodes = self.graph.nodes
+        leaves_host = any(map(has_own_memory, set(map(self.options.backend_of, nodes))))
+        # In training all is on the host, and Convert runs on its kernel.
+        if self.options.training or not (leaves_host or any(isinstance(node.op, Convert) for node in nodes)):
+            return self
+        for node in nodes:
             if isinstance(node.op, Convert):
                 self._convert(node, node.op)
             else:
                 self._compute(node)
-        self.graph.outputs = [self._at(value, None) for value in self.graph.outputs]
+        self.graph.outputs = [self._on(HOST, value) for value in self.graph.outputs]
+        return self
 
-    def _at(self, value: Value, place: Place | None) -> Value:
-        """`value` in the memory of `place`, moved there once for all its readers."""
-        if value.place != place and (value, place) not in self._moved:
-            name = self.graph.fresh_name(f"{value.name}@{(place or HOST).backend}")
-            moved = self._moved[value, place] = self.graph.new_value(name, value.type)
-            self._make_move(self.graph.add_node(Convert(), [value], [moved]), value, place)
-        return self._moved.get((value, place), value)
+    def _device_of(self, value: Value) -> Device:
+        return self.devices.get(value, HOST)
 
-    def _make_move(self, node: Node, value: Value, place: Place | None) -> None:
-        source, target = value.place or HOST, place or HOST
-        node.op = Move(find_transfer(source.backend, target.backend), target)
-        node.backend = (place or source).backend if place or value.place else node.backend
-        node.results[0].place = place
+    def _on(self, device: Device, value: Value) -> Value:
+        """`value` in the memory of `device`, moved there once for all its readers."""
+        if self._device_of(value) != device and (value, device) not in self._moved:
+            name = self.graph.fresh_name(f"{value.name}@{device.backend}")
+            moved = self._moved[value, device] = self.graph.new_value(name, value.type)
+            self._move(self.graph.add_node(Convert(), [value], [moved]), value, device)
+        return self._moved.get((value, device), value)
 
-    def _place_for(self, node: Node, backend: str, device: int | None = None) -> Place | None:
+    def _move(self, node: Node, value: Value, target: Device) -> None:
+        source = self._device_of(value)
+        transfer = find_transfer(source.backend, target.backend)
+        if target != HOST:
+            node.backend, self.devices[node.results[0]] = target.backend, target
+        elif source != HOST:
+            node.backend = source.backend
+        common = [node], node.inputs, node.outputs, self.options.backend_of(node)
+        name = getattr(transfer.function, "__name__", "transfer")
+        self.steps[node] = MoveStep(*common, name, transfer=transfer, device=target)
+
+    def _device_for(self, node: Node, backend: str, index: int | None = None) -> Device:
         """A node stays on the device that its inputs are on."""
         if not has_own_memory(backend):
-            return None
-        near = [value.place.device for value in node.reads() if value.place and value.place.backend == backend]
-        device = (*near, self.options.device)[0] if device is None else device
-        return Place(backend, device, self.options.provider)
+            return HOST
+        if index is None:
+            near = (device.index for device in map(self._device_of, node.reads()) if device.backend == backend)
+            index = next(near, self.options.device)
+        return Device(backend, index, self.options.provider)
 
     def _convert(self, node: Node, op: Convert) -> None:
         (x,) = node.reads()
-        source = (x.place or HOST).backend
+        source = self._device_of(x).backend
         backend = op.backend or source
         load_backend(backend)
         if op.backend:
             find_transfer(source, backend)
-        place = self._place_for(node, backend, op.device)
-        if place is None and op.device:
+        device = self._device_for(node, backend, op.device)
+        if device == HOST and op.device:
             raise NodeError.at(node, f"the backend {backend!r} has only the device 0")
         if op.to is None or op.to == x.dtype:
-            self._make_move(node, x, place)
+            self._move(node, x, device)
             return
-        node.op, node.inputs = Cast(op.to), [self._at(x, place)]
-        if place or op.backend or has_own_memory(self.options.backend_of(node)):
+        node.op, node.inputs = Cast(op.to), [self._on(device, x)]
+        if device != HOST or op.backend or has_own_memory(self.options.backend_of(node)):
             node.backend = backend
         self._compute(node)
 
     def _compute(self, node: Node) -> None:
-        place = self._place_for(node, self.options.backend_of(node))
-        foreign = self._foreign(node, place) if place else None
-        if place and foreign is None:
-            place, node.backend = None, REFERENCE
-        node.inputs = [v if v is None or v.constant is not None else self._at(v, place) for v in node.inputs]
-        node.op = foreign or node.op
-        for value in node.results:
-            value.place = place
+        device = self._device_for(node, self.options.backend_of(node))
+        found = None if device == HOST else _function_for(node, device)
+        if device != HOST and found is None:
+            device, node.backend = HOST, REFERENCE
+        node.inputs = [v if v is None or v.constant is not None else self._on(device, v) for v in node.inputs]
+        if found:
+            name, function = found
+            common = [node], node.inputs, node.outputs, device.backend, name
+            self.steps[node] = DeviceStep(*common, function=function, device=device)
+            self.devices |= dict.fromkeys(node.results, device)
 
-    def _foreign(self, node: Node, place: Place) -> Foreign | None:
-        """The node as its backend runs it, or None if it has to fall back."""
-        if isinstance(node.op, Nested):
-            return None
-        if kernel := FORWARD.own(node.op, place.backend, key_of(node)):
-            name, function = kernel.name, partial(call_kernel, kernel, node.op, len(node.outputs))
-        elif prepare := FORWARD.open_ended.get(place.backend):
-            try:
-                name, function = node.op_type, prepare(node, place)
-            except UnsupportedError:
-                if FORWARD.own(node.op, REFERENCE, key_of(node)):
-                    return None
+
+def _function_for(node: Node, device: Device) -> tuple[str, Callable[..., Sequence[Data]]] | None:
+    """What the device's backend runs the node with, and its name; or None if the node has to fall back."""
+    if isinstance(node.op, Nested):
+        return None
+    if kernel := FORWARD.own(node.op, device.backend, key_of(node)):
+        return kernel.name, partial(call_kernel, kernel, node.op, len(node.outputs))
+    if prepare := FORWARD.open_ended.get(device.backend):
+        try:
+            return node.op_type, prepare(node, device)
+        except UnsupportedError:
+            if not FORWARD.own(node.op, REFERENCE, key_of(node)):
                 raise
-        else:
-            FORWARD.find(node, place.backend)  # raises if there is nothing to fall back to
-            return None
-        constants = {i: v.constant for i, v in enumerate(node.inputs) if v and v.constant is not None}
-        return Foreign(name, function, {i: move(data, None, place) for i, data in constants.items()})
+    FORWARD.find(node, device.backend)  # raises if there is nothing to fall back to
+    return None

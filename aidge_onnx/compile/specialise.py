@@ -6,51 +6,52 @@ when that shape is known, so every node is always planned with the exact types o
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
+from aidge_onnx.backends.lowering import Options
 from aidge_onnx.backends.registry import FORWARD, REFERENCE
 from aidge_onnx.backends.transfers import has_own_memory
 from aidge_onnx.compile.nested import Nested
+from aidge_onnx.compile.outline import Outline, live_nodes
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.graph import Graph, Model
 from aidge_onnx.core.limits import FOLDED_BYTES, check_size
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
-from aidge_onnx.core.order import needed_for
-from aidge_onnx.core.types import Data, MapType, Type, type_of
+from aidge_onnx.core.types import MapType, Type
 from aidge_onnx.errors import LimitError, ModelError
-from aidge_onnx.inference.folding import fold
+from aidge_onnx.inference.folding import fold, known_inputs
+from aidge_onnx.inference.graph import Inference
 from aidge_onnx.inference.node import infer_node
 from aidge_onnx.ops.control_flow import If
 from aidge_onnx.protos.functions import called_function, function_body
 
-if TYPE_CHECKING:
-    from aidge_onnx.runtime.executor import Executor
-
 Copies = dict[Value, Value]
+Results = Sequence[Array | None]
 
 
-@dataclass
-class State:
-    """The values that are alive between two stretches of one call."""
+@dataclass(frozen=True)
+class Known:
+    """What earlier programs for the same graph have found."""
 
-    data: dict[Value, Data]
-    fixed: set[Value] = field(default_factory=set)
-    """Those that were folded: they follow from weights and shapes, so code may be specialised to them."""
+    start: int = 0
+    """The position of the first node that has yet to run."""
+    constants: Mapping[Value, Array] = field(default_factory=dict)
+    """The live values that follow from weights and shapes, so that code may be specialised to them."""
+    from_weights: Mapping[Node, Results] = field(default_factory=dict)
+    """The results that follow from weights alone, which the programs for all shapes share."""
 
 
 @dataclass
 class Stretch:
-    """A private graph that does the work of the nodes up to `end`, and the state for which it is right."""
+    """A private graph that does the work of the nodes up to `end`, and what it assumes."""
 
     graph: Graph
     end: int = 0
     types: dict[Value, Type | None] = field(default_factory=dict)
-    """The types that it assumes for the values that it takes from the state."""
     constants: dict[Value, Array] = field(default_factory=dict)
-    """The data that it assumes for the folded values that it takes from the state."""
+    """The types and the constants that it was given and relies on."""
     inputs: list[Value] = field(default_factory=list)
     outputs: list[Value] = field(default_factory=list)
     """The values of the user's graph that stand behind the private graph's inputs and outputs."""
@@ -58,34 +59,34 @@ class Stretch:
     """Its results that need no running."""
     operands: dict[Node, list[Value | None]] = field(default_factory=dict)
     """For each node of the user's graph, the copies of its inputs and then of its outputs."""
-
-
-def live_nodes(graph: Graph) -> list[Node]:
-    """The nodes that have to run, in order."""
-    needed = needed_for(graph.outputs, set(graph.captures))
-    return [node for node in graph.nodes if node in needed and all(v.constant is None for v in node.results)]
+    origins: dict[Value, Value] = field(default_factory=dict)
+    """For the values of the private graph that stand for one of the user's graph, that one."""
+    from_weights: dict[Node, Results] = field(default_factory=dict)
 
 
 class Specialiser:
-    def __init__(self, executor: Executor, state: State) -> None:
-        self.executor, self.state = executor, state
-        model = executor.graph.model
+    """A node without a kernel stays whole if a compiler claims it, unless it works for one of `expanded`."""
+
+    def __init__(
+        self, outline: Outline, types: Mapping[Value, Type | None], options: Options, known: Known, expanded: Set[Node]
+    ) -> None:
+        self.outline, self.types, self.options, self.known, self.expanded = outline, types, options, known, expanded
+        model = outline.graph.model
         self.graph = Graph(model=Model(model.opsets, functions=model.functions))
-        self.stretch = Stretch(self.graph)
+        self.stretch = Stretch(self.graph, known.start)
         self._open: set[Value] = set()  # their shapes depend on data
         self._permanent: set[Value] = set()  # constants that do not depend on shapes either
         self._inputs: list[Value] = []
         self._budget = FOLDED_BYTES.value
 
-    def run(self, start: int) -> Stretch:
-        nodes, stretch = self.executor.nodes, self.stretch
+    def run(self) -> Stretch:
+        nodes, stretch = self.outline.nodes, self.stretch
         copies: Copies = {}
-        stretch.end = start
-        while stretch.end < len(nodes) and self._add(nodes[stretch.end], copies, self.executor.caller):
+        while stretch.end < len(nodes) and self._add(nodes[stretch.end], copies, self.outline.caller):
             stretch.end += 1
-        for node in nodes[start : stretch.end]:
+        for node in nodes[self.known.start : stretch.end]:
             for value in node.results:
-                if self.executor.last_use.get(value, -1) >= stretch.end:
+                if self.outline.last_use.get(value, -1) >= stretch.end:
                     if (constant := copies[value].constant) is not None:
                         stretch.folded[value] = constant
                     else:
@@ -93,26 +94,26 @@ class Specialiser:
         self.graph.outputs = [copies[value] for value in stretch.outputs]
         self.graph.prune()
         self.graph.inputs = [copy for copy in self._inputs if copy.is_used]
-        stretch.inputs = [copy.origin for copy in self.graph.inputs if copy.origin]
+        stretch.inputs = [stretch.origins[copy] for copy in self.graph.inputs]
         return stretch
 
     def _operand(self, value: Value, copies: Copies) -> Value:
         if value not in copies:
             name = self.graph.fresh_name(value.name)
-            if value in self.state.fixed:
-                copy = self.graph.add_weight(name, self.state.data[value])
-                self.stretch.constants[value] = self.state.data[value]
-            elif value in self.state.data:
-                self.stretch.types[value] = type = type_of(self.state.data[value])
+            if value in self.known.constants:
+                self.stretch.constants[value] = data = self.known.constants[value]
+                copy = self.graph.add_weight(name, data)
+            elif value in self.types:
+                self.stretch.types[value] = type = self.types[value]
                 # A dict does not tell its dtypes.
                 copy = self.graph.new_value(name, value.type if isinstance(value.type, MapType) else type)
                 self._inputs.append(copy)
             elif value.constant is not None:
-                copy = self.graph.add_weight(name, self.executor.weight(value))
+                copy = self.graph.add_weight(name, self.outline.weight(value))
                 self._permanent.add(copy)
             else:
                 raise ModelError(f"{value.name!r} is read, but it is no input, no weight and no node's output.")
-            copy.origin, copy.spelling = value, value.spelling
+            self.stretch.origins[copy], copy.spelling = value, value.spelling
             copies[value] = copy
         return copies[value]
 
@@ -130,7 +131,7 @@ class Specialiser:
         for value, copy in zip(node.results, results, strict=True):
             copies[value] = copy
             if caller is None and copy.producer and copy.producer.origin is node:
-                copy.origin = value
+                self.stretch.origins[copy] = value
         if caller is None:
             self.stretch.operands[node] = [*inputs, *(value and copies[value] for value in node.outputs)]
         return True
@@ -148,8 +149,8 @@ class Specialiser:
             for value, type in zip(copy.outputs, infer_node(copy), strict=True):
                 if value:
                     value.type = type
-        backend = self.executor.options.backend_of(copy)
-        if not FORWARD.serves(copy.op, backend):
+        backend = self.options.backend_of(copy)
+        if not FORWARD.serves(copy.op, backend) and not self._stays_whole(copy):
             return self._call(copy, inputs, copy.origin)
         try:
             for value in copy.results:
@@ -162,18 +163,27 @@ class Specialiser:
         self._open.update(value for value in copy.results if not value.is_static)
         return copy.results
 
+    def _stays_whole(self, copy: Node) -> bool:
+        if copy.origin in self.expanded or not self.options.is_claimed(copy) or known_inputs(copy) is not None:
+            return False
+        Inference().node(copy)
+        return all(value.is_static for value in copy.results) and self.options.is_claimed(copy)
+
     def _fold(self, node: Node, copy: Node, backend: str) -> list[Value] | None:
         size = sum(value.tensor.nbytes for value in copy.results if value.is_static)
         permanent = all(value in self._permanent for value in copy.reads())
-        memo = self.executor.folded if permanent and node.graph is self.executor.graph else {}
-        results = memo.get(node) or (fold(copy, backend) if size <= self._budget else None)
+        results = self.known.from_weights.get(node) if permanent else None
+        if results is None and size <= self._budget:
+            results = fold(copy, backend)
         if results is None:
             return None
-        memo[node] = results
+        if permanent and node.graph is self.outline.graph:
+            self.stretch.from_weights[node] = results
         self._budget -= sum(x.nbytes for x in results if x is not None)
         pairs = zip(copy.outputs, results, strict=True)
         constants = [self.graph.literal(data, value.name) for value, data in pairs if value]
-        self._permanent.update(constants if permanent else ())
+        if permanent:
+            self._permanent.update(constants)
         return constants
 
     def _inline(self, body: Graph, copies: Copies, caller: Node | None) -> list[Value] | None:
@@ -185,12 +195,12 @@ class Specialiser:
     def _call(self, node: Node, inputs: Sequence[Value | None], caller: Node | None) -> Sequence[Value]:
         body, given = function_body(node), [value for value in inputs if value]
         if body is None:
-            FORWARD.find(node, self.executor.options.backend_of(node))  # raises, listing the kernels
+            FORWARD.find(node, self.options.backend_of(node))  # raises, listing the kernels
         assert body is not None
         inlined = self._inline(body, dict(zip(body.inputs, given, strict=True)), caller or node)
         if inlined is not None:
             return inlined
-        nested = Nested(None, {"body": self.executor.child(body, caller or node, keep=False)}, len(given), ())
+        nested = Nested(None, {"body": body}, len(given), (), caller or node)
         return self._open_results(self._emit(node, nested, given, caller))
 
     def _branch(
@@ -202,15 +212,17 @@ class Specialiser:
             return None
         branch = node.op.then_branch if condition.item() else node.op.else_branch
         outputs = self._inline(branch, copies, caller) if len(branch.outputs) == len(node.outputs) else None
-        for inner in branch.all_nodes() if outputs is None else ():
-            self.stretch.operands.pop(inner, None)
-        return outputs and [copy for value, copy in zip(node.outputs, outputs, strict=True) if value]
+        if outputs is None:
+            for inner in branch.all_nodes():
+                self.stretch.operands.pop(inner, None)
+            return None
+        return [copy for value, copy in zip(node.outputs, outputs, strict=True) if value]
 
     def _nest(self, node: Node, inputs: Sequence[Value | None], copies: Copies, caller: Node | None) -> list[Value]:
         captures = tuple(value for value in node.captures if value.fixed is None)
-        executors = {name: self.executor.child(body, caller) for name, body in node.op.bodies.items()}
         operands = [*inputs, *(self._operand(value, copies) for value in captures)]
-        return self._open_results(self._emit(node, Nested(node.op, executors, len(inputs), captures), operands, caller))
+        nested = Nested(node.op, node.op.bodies, len(inputs), captures, caller)
+        return self._open_results(self._emit(node, nested, operands, caller))
 
     def _open_results(self, node: Node) -> list[Value]:
         self._open.update(node.results)

@@ -30,7 +30,7 @@ class Unsupported:
 def backend_for(node: Node, options: Options) -> str | None:
     """The backend that runs a node, "function" if it runs as the nodes of a body, or None if nothing does."""
     backend = options.backend_of(node)
-    compiler = load_backend(backend)
+    compiler = options.compiler_for(node)
     if called_function(node):
         return "function"
     if (
@@ -48,9 +48,9 @@ def backend_for(node: Node, options: Options) -> str | None:
 
 def find_unsupported(graph: Graph, options: Options) -> list[Unsupported]:
     """Looks into subgraphs and functions too, and refuses functions that recurse or expand beyond the limit."""
-    survey = _Survey(options)
-    survey.graph(graph, None, (), 0)
-    return survey.found
+    search = _Search(options)
+    search.graph(graph, None, (), 0)
+    return search.found
 
 
 def require_support(graph: Graph, options: Options) -> None:
@@ -84,7 +84,7 @@ def missing_inputs(node: Node) -> Iterator[str]:
             yield name
 
 
-class _Survey:
+class _Search:
     """Its methods take how deep they are, in subgraphs and functions together, and return how much deeper it goes."""
 
     def __init__(self, options: Options) -> None:

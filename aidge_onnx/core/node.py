@@ -42,10 +42,6 @@ class Value:
         self.implicit = False
         """A constant that stands for an attribute or a literal. It is exported only where a node needs it."""
         self.spelling: Any = None
-        self.origin: Value | None = None
-        """In a program's private graph, the value of the user's graph that this one stands for."""
-        self.place: Any = None
-        """In a program's private graph, the device whose memory holds it; None for a NumPy array."""
         self._exponent: int | None = None
         self._uses: dict[tuple[Node, int], None] = {}
         self._returned_by: dict[Graph, None] = {}

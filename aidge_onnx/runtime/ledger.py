@@ -19,7 +19,7 @@ _MOST_PENDING = 64
 
 
 class Traffic:
-    """What one run of a stage consumes and produces. `operands` has each node's inputs and outputs, specialised."""
+    """What one run of a program consumes and produces. `operands` has each node's inputs and outputs, specialised."""
 
     def __init__(self, operands: Mapping[Node, Sequence[Value | None]]) -> None:
         self.known: dict[Port, int] = {}
@@ -33,7 +33,7 @@ class Traffic:
 
 
 class Ledger:
-    """A call only counts the stages that it runs; their elements are added up when someone asks."""
+    """A call only counts the programs that it runs; their elements are added up when someone asks."""
 
     def __init__(self) -> None:
         self._pending: dict[Traffic, int] = {}

@@ -10,13 +10,14 @@ import numpy as np
 from aidge_onnx.backends.lowering import Options
 from aidge_onnx.backends.registry import load_backend
 from aidge_onnx.backends.steps import Watch
-from aidge_onnx.compile.specialise import State
+from aidge_onnx.compile.outline import Outline
 from aidge_onnx.compile.support import require_support
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.types import Data
 from aidge_onnx.errors import InputError
+from aidge_onnx.runtime.executable import State
 from aidge_onnx.runtime.executor import Executor
 from aidge_onnx.runtime.feeds import check_feeds
 from aidge_onnx.runtime.ledger import Ledger
@@ -143,8 +144,8 @@ class _Edition:
         self._graph, self._options, self._ledger = graph, options, ledger
         self._required = {value.name: value for value in graph.required_inputs}
         # In training, an edition outlives the data of the weights.
-        values = () if self.training else (value for part in graph.graphs() for value in part.values)
-        self._weights = {value: value.constant for value in values if value.constant is not None}
+        values = (value for part in graph.graphs() for value in part.values)
+        self._weights = None if self.training else {v: v.constant for v in values if v.constant is not None}
         self._executors: dict[frozenset[str], Executor] = {}
 
     def begin(self, inputs: Mapping[str, Any]) -> tuple[Executor, State]:
@@ -157,7 +158,7 @@ class _Edition:
         """Weights that a call leaves at their defaults are folded, so each set of names has its own."""
         executor = self._executors.get(fed)
         if executor is None:
-            executor = Executor(self._graph, self._options, self._ledger, weights=self._weights)
+            executor = Executor(Outline(self._graph, weights=self._weights), self._options, self._ledger)
             self._executors = dict([*self._executors.items(), (fed, executor)][-_CACHED_EXECUTORS:])
         return executor
 
@@ -174,7 +175,7 @@ def options_of(scheduler: Scheduler) -> Options:
 def _outputs(executor: Executor, state: State, watch: Watch | None) -> dict[str, Data]:
     seen: set[int] = set()
     results = executor.run(state, watch)
-    return {value.name: _owned(data, seen) for value, data in zip(executor.outputs, results, strict=True)}
+    return {value.name: _owned(data, seen) for value, data in zip(executor.outline.outputs, results, strict=True)}
 
 
 def _owned(data: Data, seen: set[int]) -> Data:

@@ -5,8 +5,8 @@ import gc
 import numpy as np
 
 import aidge_onnx as ax
-from aidge_onnx.runtime.executable import Stage
-from aidge_onnx.runtime.executor import CACHED_STAGES
+from aidge_onnx.compile.program import Program
+from aidge_onnx.runtime.cache import CACHED_PROGRAMS
 from tests.support.models import assert_same, parse
 
 POSITIVES = """g (float[?] x) => (float[?] y) {
@@ -37,15 +37,15 @@ def test_a_shape_may_be_an_input(backend):
 
 def programs():
     gc.collect()
-    return {id(item): item for item in gc.get_objects() if type(item) is Stage}
+    return {id(item): item for item in gc.get_objects() if type(item) is Program}
 
 
 def test_programs_are_reused_and_their_number_is_bounded():
     before = programs()
     scheduler = ax.Scheduler(ax.load_onnx(parse(POSITIVES)), "reference")
-    for size in range(1, 2 * CACHED_STAGES):
+    for size in range(1, 2 * CACHED_PROGRAMS):
         scheduler.forward({"x": np.ones(size, np.float32)})
     kept = programs()
-    assert len(kept.keys() - before.keys()) == 2 * CACHED_STAGES  # before Compress, and after it
+    assert len(kept.keys() - before.keys()) == 2 * CACHED_PROGRAMS  # before Compress, and after it
     scheduler.forward({"x": np.ones(size - 1, np.float32)})
     assert programs().keys() == kept.keys()

@@ -13,7 +13,7 @@ import pytest
 import aidge_onnx as ax
 from aidge_onnx import ops
 from aidge_onnx.backends.cpu import steps
-from aidge_onnx.runtime import executor, ledger, scheduler
+from aidge_onnx.runtime import cache, executor, ledger, scheduler
 from tests.support.models import parse
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -54,7 +54,7 @@ def held_up(call, owner, name):
 
 
 @pytest.mark.parametrize(
-    "place", [(scheduler, "require_support"), (scheduler, "check_feeds"), (executor, "place_values")], ids=str
+    "place", [(scheduler, "require_support"), (scheduler, "check_feeds"), (cache, "compile")], ids=str
 )
 @pytest.mark.parametrize("called_meanwhile", [False, True])
 def test_a_weight_that_is_set_during_a_call_is_used_from_the_next(graph, place, called_meanwhile, backend):
@@ -73,7 +73,9 @@ def test_a_call_never_mixes_a_weight_with_its_successor(backend):
     }"""
     graph = ax.load_onnx(parse(text))
     runner = ax.Scheduler(graph, backend)
-    with held_up(lambda: runner.forward({"x": np.float32([5, 6]), "c": np.array(True)}), executor, "Stage") as call:
+    with held_up(
+        lambda: runner.forward({"x": np.float32([5, 6]), "c": np.array(True)}), executor, "Executable"
+    ) as call:
         graph.set_weight("w", np.float32([9, 9]))
     assert [output.tolist() for output in call.result().values()] == [[5, 6], [1, 1]]
 
@@ -99,7 +101,7 @@ def holds_in_a_child(check):
 
 @forks
 @pytest.mark.parametrize(
-    "place", [(executor, "place_values"), (steps, "library"), (ledger.Ledger, "_settle")], ids=lambda place: place[1]
+    "place", [(cache, "compile"), (steps, "library"), (ledger.Ledger, "_settle")], ids=lambda place: place[1]
 )
 def test_a_child_runs_whatever_lock_was_held_at_the_fork(graph, place, monkeypatch):
     monkeypatch.setenv("AIDGE_ONNX_COMPILE", "always")

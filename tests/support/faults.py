@@ -1,5 +1,7 @@
 """Wrong kernels. Use them with the `scratch_registry` fixture."""
 
+from types import SimpleNamespace
+
 import numpy as np
 
 import aidge_onnx as ax
@@ -61,9 +63,14 @@ def fuse_all(monkeypatch, change):
             return [change(data[value]) if len(self.nodes) > 1 else data[value] for value in self.outputs]
 
     class Compiler:
+        def claims(self, node):
+            return False
+
         def lower(self, lowering, backend):
             graph = lowering.graph
             lowering.steps.append(Fused(graph.nodes, graph.inputs, graph.outputs, backend, "fused", kernel=None))
 
     BACKENDS.add("fusing")
-    monkeypatch.setattr("aidge_onnx.backends.lowering.load_backend", lambda name: name == "fusing" and Compiler())
+    monkeypatch.setattr(
+        "aidge_onnx.backends.lowering.load_backend", {"fusing": SimpleNamespace(COMPILER=Compiler())}.get
+    )

@@ -10,7 +10,8 @@ import pytest
 
 import aidge_onnx as ax
 from aidge_onnx.backends.cpu.loops import weights
-from aidge_onnx.runtime import executable as stage
+from aidge_onnx.compile import program
+from aidge_onnx.runtime import frame
 from tests.support.models import assert_same
 
 PAGE = mmap.PAGESIZE
@@ -39,7 +40,7 @@ def fenced_copy(array, at_end):
 
 def run_fenced(graph, feeds, at_end, threads=1):
     """The outputs of a first call, which a second must repeat, since that takes a shorter way."""
-    allocate, arenas = stage.allocate, {}
+    allocate, arenas = program.allocate, {}
 
     def allocate_fenced(*arguments):
         allocation = allocate(*arguments)
@@ -54,10 +55,10 @@ def run_fenced(graph, feeds, at_end, threads=1):
         return fenced_copy(np.zeros(shape, dtype), at_end)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stage, "allocate", allocate_fenced)
-        patch.setattr(stage, "_aligned", lambda size: arenas["latest"])
-        patch.setattr(stage, "np", SimpleNamespace(**vars(np) | {"empty": empty_fenced}))
-        patch.setattr(weights, "_aligned", lambda array: fenced_copy(array, at_end))
+        patch.setattr(program, "allocate", allocate_fenced)
+        patch.setattr(frame, "_arena", lambda size: arenas["latest"])
+        patch.setattr(frame, "np", SimpleNamespace(**vars(np) | {"empty": empty_fenced}))
+        patch.setattr(weights, "_aligned_copy", lambda array: fenced_copy(array, at_end))
         scheduler = ax.Scheduler(graph, threads=threads)
         first, second = (scheduler.forward({k: fenced_copy(x, at_end) for k, x in feeds.items()}) for _ in range(2))
     assert_same(second, first)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-
 from aidge_onnx.backends.cpu import rules  # noqa: F401
 from aidge_onnx.backends.cpu.builder import Builder, Declined
 from aidge_onnx.backends.cpu.loops.tensor import Tensor
@@ -24,11 +22,7 @@ class CpuCompiler:
 
     def lower(self, lowering: Lowering, backend: str) -> None:
         nodes = lowering.graph.nodes
-        claimed = {node: RULES[type(node.op)] for node in nodes if self._compiles(node, lowering, backend)}
-        if claimed and not lowering.recurring and os.environ.get("AIDGE_ONNX_COMPILE") != "always":
-            lowering.provisional = True
-            lowering.run_plainly()
-            return
+        claimed = {node: RULES[type(node.op)] for node in nodes if _compiles(node, lowering)}
         builder, inlined = Builder(lowering, backend, current()), _computed_once(nodes, claimed)
         for node in nodes:
             if node in claimed and _apply(claimed[node], node, builder):
@@ -40,13 +34,13 @@ class CpuCompiler:
                     builder.stored(builder.tensor(value))
                 lowering.add_kernel(node)
 
-    def _compiles(self, node: Node, lowering: Lowering, backend: str) -> bool:
-        return (
-            self.claims(node)
-            and lowering.options.leaves_to(backend, node)
-            and all(map(is_plannable, (*node.reads(), *node.results)))
-            and all(value.tensor.size for value in (*node.inputs[:1], *node.results) if value)
-        )
+
+def _compiles(node: Node, lowering: Lowering) -> bool:
+    return (
+        lowering.options.is_claimed(node)
+        and all(map(is_plannable, (*node.reads(), *node.results)))
+        and all(value.tensor.size for value in (*node.inputs[:1], *node.results) if value)
+    )
 
 
 def _computed_once(nodes: tuple[Node, ...], claimed: dict[Node, Rule]) -> set[Value]:

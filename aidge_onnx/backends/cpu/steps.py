@@ -76,15 +76,15 @@ class NativeStep(Step):
         launches = [launch for step in steps for launch in step.launches]
         if not launches:
             return lambda: None
-        program = _Program(launches, memory, steps[0].threads)
+        table = _LaunchTable(launches, memory, steps[0].threads)
 
         @cache
-        def by_way_of(detour: tuple[Launch, ...]) -> _Program:
+        def by_way_of(detour: tuple[Launch, ...]) -> _LaunchTable:
             last = max(position for position, launch in enumerate(launches) if launch.detour is detour)
-            return _Program([*detour, *launches[last + 1 :]], memory, steps[0].threads)
+            return _LaunchTable([*detour, *launches[last + 1 :]], memory, steps[0].threads)
 
         def run() -> None:
-            failed = program.run()
+            failed = table.run()
             while failed:
                 if not failed.detour:
                     raise Abandoned
@@ -93,7 +93,7 @@ class NativeStep(Step):
         return run
 
 
-class _Program:
+class _LaunchTable:
     def __init__(self, launches: Sequence[Launch], memory: Memory, threads: int) -> None:
         self._launches, self._data = launches, memory.data
         self._moving: dict[Value, int] = {}
@@ -102,7 +102,7 @@ class _Program:
             np.array([self._argument(x, launch, memory) for x in launch.arguments], np.int64) for launch in launches
         ]
         pairs = zip(launches, self._arguments, strict=True)
-        rows = [(x.library.address, table.ctypes.data, x.tasks, bool(x.shared_cycles)) for x, table in pairs]
+        rows = [(x.library.address, args.ctypes.data, x.tasks, bool(x.shared_cycles)) for x, args in pairs]
         self._rows, cells = np.array(rows, np.int64), np.zeros(_ABSOLUTE + 1 + len(self._moving), np.int64)
         self._cells, where = cells.data, (self._rows.ctypes.data, len(rows), cells.ctypes.data)
         if threads > 1 and sum(launch.shared_cycles for launch in launches) > _CYCLES_WORTH_WAKING:

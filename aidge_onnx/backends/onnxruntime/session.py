@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import onnxruntime as ort
 
 from aidge_onnx.backends.onnxruntime.tensors import CPU, PACKED, device_type, download, upload
-from aidge_onnx.backends.transfers import Place
+from aidge_onnx.backends.transfers import Device
 from aidge_onnx.core.dtypes import FLOAT32
 from aidge_onnx.core.graph import Graph, Model
 from aidge_onnx.core.node import Node
@@ -22,9 +22,9 @@ _USUAL_OPSET, _IR_VERSION, _SMALL = 21, 10, 256
 class NodeSession:
     """Raises UnsupportedError if onnxruntime cannot run the node."""
 
-    def __init__(self, node: Node, place: Place) -> None:
-        self._place, self._kind = place, device_type(place.provider, place.device)
-        self._session = _open(node, place)
+    def __init__(self, node: Node, device: Device) -> None:
+        self._device, self._kind = device, device_type(device.provider, device.index)
+        self._session = _open(node, device)
         self._outputs = [f"y{position}" if value else None for position, value in enumerate(node.outputs)]
         self._names = [name for name in self._outputs if name]
         types = [port.type for port in (*self._session.get_inputs(), *self._session.get_outputs())]
@@ -41,24 +41,24 @@ class NodeSession:
         for name, x in feeds.items():
             binding.bind_ortvalue_input(name, x)
         for name in self._names:
-            binding.bind_output(name, self._kind, self._place.device if self._kind != "cpu" else 0)
+            binding.bind_output(name, self._kind, self._device.index if self._kind != "cpu" else 0)
         self._session.run_with_iobinding(binding)
         return list(binding.get_outputs())
 
     def _through_host(self, feeds: dict[str, Data]) -> list[Data]:
         results = self._session.run(self._names, {name: download(x) for name, x in feeds.items()})
-        return [upload(x, device=self._place.device, provider=self._place.provider) for x in results]
+        return [upload(x, device=self._device.index, provider=self._device.provider) for x in results]
 
 
-def _open(node: Node, place: Place) -> ort.InferenceSession:
+def _open(node: Node, device: Device) -> ort.InferenceSession:
     if any(value.dtype in PACKED for value in (*node.reads(), *node.results)):
         raise UnsupportedError(f"The backend 'onnxruntime' cannot hold the narrow tensors of {node.describe()}.")
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     # There is a session for each node, and each would have its own pool of threads and of memory.
     options.intra_op_num_threads, options.enable_cpu_mem_arena, options.log_severity_level = 1, False, 4
-    provider = place.provider or CPU
-    providers = [(provider, {"device_id": place.device} if place.device else {})]
+    provider = device.provider or CPU
+    providers = [(provider, {"device_id": device.index} if device.index else {})]
     graph, failures = _alone(node), []
     for opset in _opsets(node):
         graph.model.opsets = {node.op.domain: 1, **node.graph.model.opsets, "": opset}
@@ -68,7 +68,7 @@ def _open(node: Node, place: Place) -> ort.InferenceSession:
             failures.append(error)
             continue
         if provider not in session.get_providers():
-            raise InputError(f"onnxruntime could not start {provider} on the device {place.device}.")
+            raise InputError(f"onnxruntime could not start {provider} on the device {device.index}.")
         session.disable_fallback()  # older releases ignore the argument
         return session
     if "is under development" in str(failures[0]):

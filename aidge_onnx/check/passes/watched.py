@@ -18,12 +18,13 @@ from aidge_onnx.check.passes.isolated import IsolatedPass, Runner
 from aidge_onnx.check.report.results import Finding, Verdict
 from aidge_onnx.check.verdict.difference import measure
 from aidge_onnx.check.verdict.judge import FLIP, Judge, as_tie, may_flip
-from aidge_onnx.compile.specialise import State
+from aidge_onnx.compile.outline import Outline
 from aidge_onnx.compile.support import backend_for
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, NodeError, Value
 from aidge_onnx.core.types import Data
 from aidge_onnx.errors import AidgeError
+from aidge_onnx.runtime.executable import State
 from aidge_onnx.runtime.executor import Executor
 from aidge_onnx.runtime.ledger import Ledger
 from aidge_onnx.runtime.scheduler import Scheduler, watched
@@ -139,7 +140,7 @@ class Check:
             data = {value: inputs.get(value.name, value.constant) for value in body.captures}
             data |= zip(body.inputs, arguments, strict=False)
             if body not in self._executors:
-                self._executors[body] = Executor(body, self.options, Ledger())
+                self._executors[body] = Executor(Outline(body), self.options, Ledger())
             executor = self._executors[body]
             varying = {value: x for value, x in data.items() if value.fixed is None}
             given = {value.name: x for value, x in data.items()}

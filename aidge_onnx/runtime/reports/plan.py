@@ -10,20 +10,21 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from aidge_onnx.backends.steps import Step, ViewStep
-from aidge_onnx.compile.arena import ALIGNMENT, Buffer, bytes_alive
+from aidge_onnx.compile.arena import Buffer, bytes_alive
 from aidge_onnx.compile.nested import Nested
-from aidge_onnx.compile.specialise import State
+from aidge_onnx.compile.program import Program
 from aidge_onnx.core.dtypes import STRING
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.printing import labels
 from aidge_onnx.core.types import Data, Shape, TensorType
 from aidge_onnx.errors import InputError, UnsupportedError, did_you_mean
-from aidge_onnx.runtime.executable import Stage
+from aidge_onnx.runtime.executable import State
 from aidge_onnx.runtime.executor import Executor
 from aidge_onnx.runtime.observer import StepReport, inputs_of, introduce, outputs_of
+from aidge_onnx.system.memory import ALIGNMENT
 
-Placement: TypeAlias = Literal["own", "in place", "view", "outside"]
+Storage: TypeAlias = Literal["own", "in place", "view", "outside"]
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class PlannedStep(StepReport):
     produces: tuple[int, ...]
     """The elements of each output."""
     shapes: tuple[Shape | None, ...]
-    placement: Placement
+    placement: Storage
     """Its first output has a block of its own, takes an input's, is a window on one, or is not in the arena."""
     live_bytes: int
 
@@ -99,35 +100,36 @@ def stand_ins(graph: Graph, shapes: Mapping[str, Any]) -> dict[str, Data]:
 
 
 def make_plan(executor: Executor, state: State) -> MemoryPlan:
-    stage = executor.stage(0, state)
-    stage = executor.stage(0, state) if stage.provisional else stage
-    _require_static(stage, complete=stage.stretch.end == len(executor.nodes))
+    outline = executor.outline
+    executor.programs.get(0, state)  # asking twice makes the shapes recur, and so gives the program that stays
+    program = executor.programs.get(0, state).program
+    _require_static(program, complete=program.stretch.end == len(outline.nodes))
     tensors: defaultdict[Buffer, list[str]] = defaultdict(list)
-    for value, buffer in stage.allocation.buffers.items():
-        tensors[buffer].append((value.origin or value).name)
-    end, names = len(stage.steps) - 1, labels(executor.graph)
-    alive = bytes_alive(list(tensors), len(stage.steps))
+    for value, buffer in program.allocation.buffers.items():
+        tensors[buffer].append(program.stretch.origins.get(value, value).name)
+    end, names = len(program.steps) - 1, labels(outline.graph)
+    alive = bytes_alive(list(tensors), len(program.steps))
     steps = [
         PlannedStep(
             *introduce(step, names),
             tuple(map(_size, inputs_of(step))),
-            tuple(_protected(stage, step, value, executor.options.inplace) for value in inputs_of(step)),
+            tuple(_protected(program, step, value, executor.options.inplace) for value in inputs_of(step)),
             tuple(map(_size, outputs_of(step))),
             tuple(value.shape for value in outputs_of(step) if value),
-            _placement(stage, step),
+            _storage(program, step),
             int(alive[position]),
         )
-        for position, step in enumerate(stage.steps)
+        for position, step in enumerate(program.steps)
     ]
     blocks = [Block(tuple(held), b.offset, b.size, b.first, min(b.last, end)) for b, held in tensors.items()]
-    shapes = {value.name: state.data[value].shape for value in executor.graph.required_inputs}
-    return MemoryPlan(shapes, tuple(steps), tuple(blocks), stage.allocation.peak_bytes)
+    shapes = {value.name: state.data[value].shape for value in outline.graph.required_inputs}
+    return MemoryPlan(shapes, tuple(steps), tuple(blocks), program.allocation.peak_bytes)
 
 
-def _require_static(stage: Stage, *, complete: bool) -> None:
+def _require_static(program: Program, *, complete: bool) -> None:
     culprits = [
         node
-        for node in stage.stretch.graph.nodes
+        for node in program.stretch.graph.nodes
         for value in node.results
         if not value.is_static and (isinstance(node.op, Nested) or value.dtype is not None or not complete)
     ]
@@ -143,25 +145,21 @@ def _size(value: Value | None) -> int:
     return value.tensor.size if value and value.is_static else 0
 
 
-def _protected(stage: Stage, step: Step, value: Value | None, inplace: bool) -> int:
+def _protected(program: Program, step: Step, value: Value | None, inplace: bool) -> int:
     output = step.outputs[0] if step.outputs else None
     if isinstance(step, ViewStep) or not (value and value.is_static):
         return 0
     covers = output and output.is_static and (output.shape, output.tensor.nbytes) == (value.shape, value.tensor.nbytes)
-    read = _base(stage, value) if step.native else value
+    read = program.base(value) if step.native else value
     return 0 if inplace and covers and any(step.inputs[i] is read for i in step.overwrites) else value.tensor.size
 
 
-def _placement(stage: Stage, step: Step) -> Placement:
+def _storage(program: Program, step: Step) -> Storage:
     def buffer(value: Value | None) -> Buffer | None:
-        return stage.allocation.buffers.get(_base(stage, value)) if value else None
+        return program.allocation.buffers.get(program.base(value)) if value else None
 
     if isinstance(step, ViewStep):
         return "view"
     if (home := buffer(next(filter(None, step.outputs), None))) is None:
         return "outside"
     return "in place" if any(buffer(step.inputs[position]) is home for position in step.overwrites) else "own"
-
-
-def _base(stage: Stage, value: Value) -> Value:
-    return stage.layouts[value].base if value in stage.layouts else value

@@ -9,11 +9,11 @@ import numpy as np
 
 from aidge_onnx.backends.backward import BACKWARD, widened
 from aidge_onnx.backends.steps import Memory, Step
-from aidge_onnx.compile.specialise import State
 from aidge_onnx.core.dtypes import FLOATS, NUMBERS, Array, read_only
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.types import Data, type_of
 from aidge_onnx.errors import InputError, did_you_mean
+from aidge_onnx.runtime.executable import State
 from aidge_onnx.runtime.executor import Executor
 from aidge_onnx.runtime.observer import Observer
 from aidge_onnx.runtime.training.differentiable import gradient_path
@@ -27,16 +27,14 @@ class Tape(Observer):
         self._sources = {value: state.data[value] for value in sources}
         self._inputs: dict[Node, list[Data]] = {}
         self._outputs: dict[Node, list[Data]] = {}
-        self._aliases: dict[Value, Value] = {}  # a value that crosses from one stage to the next has a name in each
-        position = 0
-        while position < len(executor.nodes):
-            stage = executor.stage(position, state)
-            stage.run(state, self)
-            executor.ledger.record(stage.traffic, state.data)
-            self._link(stage.inputs, stage.stretch.inputs)
-            self._link(stage.stretch.outputs, stage.outputs)
-            position = stage.stretch.end
-        self.outputs = {value: _protected(state.data.get(value, value.constant)) for value in executor.outputs}
+        self._aliases: dict[Value, Value] = {}  # a value that crosses from one program to the next has a name in each
+        position, outline = 0, executor.outline
+        while position < len(outline.nodes):
+            stretch = executor.advance(position, state, self).stretch
+            self._link(stretch.graph.inputs, stretch.inputs)
+            self._link(stretch.outputs, stretch.graph.outputs)
+            position = stretch.end
+        self.outputs = {value: _protected(state.data.get(value, value.constant)) for value in outline.outputs}
 
     def observe(self, step: Step, call: Callable[[], None], memory: Memory) -> None:
         memory.watch = None  # the steps of subgraphs are not recorded

@@ -17,7 +17,7 @@ from aidge_onnx.backends.cpu import compiler
 from aidge_onnx.backends.cpu.native import cache, jit
 from aidge_onnx.backends.cpu.native.target import Target, current
 from aidge_onnx.backends.cpu.steps import NativeStep
-from aidge_onnx.runtime import executable as stage
+from aidge_onnx.runtime import frame
 from aidge_onnx.runtime.scheduler import watched
 from tests.support.models import assert_same, run
 from tests.support.random_graphs import RandomGraph
@@ -217,7 +217,7 @@ def test_a_target_that_the_machine_cannot_run_is_refused(monkeypatch):
 
 
 def test_a_huge_output_is_reused_only_once_the_caller_has_dropped_every_view_of_it(monkeypatch):
-    monkeypatch.setattr(stage, "_WORTH_REUSING", 0)
+    monkeypatch.setattr(frame, "_WORTH_REUSING", 0)
     scheduler = ax.Scheduler(ax.sequential([ax.ReLU()], shape=[100, 100]))
 
     def forward(number):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import aidge_onnx as ax
-from aidge_onnx.runtime import executable as stage
+from aidge_onnx.runtime import executable
 from tests.support.guard_pages import needs_guard_pages, run_fenced
 from tests.support.models import assert_same
 from tests.support.native import assert_all_native
@@ -23,7 +23,7 @@ def test_random_graph(number, target, monkeypatch):
     drawn = RandomGraph(seed=zlib.crc32(target.encode()) + number)
     expected = ax.Scheduler(drawn.graph, "reference").forward(drawn.feeds)
     results = [run_fenced(drawn.graph, drawn.feeds, at_end, 1 + 2 * at_end) for at_end in (False, True)]
-    monkeypatch.setattr(stage, "_WORTH_ADDRESSING", 0)  # as for large tensors, which stay in the caller's arrays
+    monkeypatch.setattr(executable, "_WORTH_ADDRESSING", 0)  # as for large tensors, which stay in the caller's arrays
     results += [run_fenced(drawn.graph, drawn.feeds, at_end) for at_end in (False, True)]
     assert_same(results[0], expected, rtol=1e-4, atol=2e-5)
     assert_same(results, results[:1] * 4)  # neither the place in memory nor the threads change a bit
