@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from aidge_onnx.building import sequential as sequential
     from aidge_onnx.check.compare import compare as compare
     from aidge_onnx.convert.conversion import convert_onnx as convert_onnx
+    from aidge_onnx.core.accuracy import Accuracy as Accuracy
     from aidge_onnx.core.builtin import GenericOperator as GenericOperator
     from aidge_onnx.core.fields import attribute as attribute
     from aidge_onnx.core.graph import Graph as Graph
@@ -43,6 +44,7 @@ _MODULES = {
     "backends.registry": ["register_forward"],
     "backends.transfers": ["register_transfer"],
     "building": ["sequential"],
+    "core.accuracy": ["Accuracy"],
     "core.builtin": ["GenericOperator"],
     "errors": ["AidgeError"],
     "core.fields": ["attribute"],

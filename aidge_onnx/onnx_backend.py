@@ -12,9 +12,9 @@ from onnx.backend import base
 from aidge_onnx.core.types import type_of
 from aidge_onnx.errors import InputError
 from aidge_onnx.onnx_io.load import load_onnx
+from aidge_onnx.protos.parts import empty_model, part_of
 from aidge_onnx.protos.schemas import NEWEST_OPSET, newest_schema
 from aidge_onnx.protos.tensors import read_tensor
-from aidge_onnx.protos.types import write_type
 from aidge_onnx.runtime.scheduler import Scheduler
 
 __all__ = ["Backend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
@@ -68,13 +68,10 @@ class Backend(base.Backend):
             names = [name for name in node.input if name]
             inputs = dict(zip(names if len(names) == len(inputs) else dict.fromkeys(names), inputs, strict=False))
         feeds = {name: np.asarray(x) if isinstance(x, np.generic) else _data(x) for name, x in inputs.items()}
-        graph = onnx.GraphProto(name="node", node=[node])
-        for name, data in feeds.items():
-            graph.input.add(name=name, type=write_type(type_of(data)))
-        graph.output.extend(onnx.ValueInfoProto(name=name) for name in node.output if name)
         schema = newest_schema(node.domain, node.op_type) if node.domain else None
         opset = kwargs.get("opset_version") or (schema.version if schema else NEWEST_OPSET)
-        model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid(node.domain, opset)])
+        types, outputs = {name: type_of(data) for name, data in feeds.items()}, dict.fromkeys(filter(None, node.output))
+        model = part_of(empty_model(node.domain, opset, onnx.IR_VERSION), [node], types, outputs)
         return cls.run_model(model, feeds, device, **kwargs)
 
 

@@ -1,15 +1,19 @@
 """Imports point down the list of layers only."""
 
 import ast
+import graphlib
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 PACKAGE = Path(__file__).parents[1] / "aidge_onnx"
 LAYERS = [
-    *("cli", "onnx_backend", "parity", "quantization", "inputs", "building", "onnx_io", "transforms"),
-    *("runtime", "inference", "backends", "protos", "ops", "core"),
+    *("cli", "onnx_backend", "convert", "bench", "check", "quantization", "inputs", "building", "onnx_io"),
+    *("transforms", "runtime", "compile", "inference", "backends", "protos", "ops", "core", "system", "errors"),
 ]
+CHECK_LAYERS = ["batch", "reduce", "case", "compare", "report", "passes", "subjects", "verdict", "oracle"]
+FAMILY_FOLDERS = {"ops", "history", "reference", "gradients", "rules", "equivalents"}
 CPU_LAYERS = ["compiler", "rules", "rulebook", "builder", "steps", "loops", "native"]
 FILES = [path for path in sorted(PACKAGE.rglob("*.py")) if path.parent != PACKAGE or not path.stem.startswith("__")]
 
@@ -27,7 +31,10 @@ def imported(path):
             yield from (f"{statement.module}.{alias.name}" for alias in statement.names)
 
 
-@pytest.mark.parametrize(("root", "layers"), [("aidge_onnx.", LAYERS), ("aidge_onnx.backends.cpu.", CPU_LAYERS)])
+@pytest.mark.parametrize(
+    ("root", "layers"),
+    [("aidge_onnx.", LAYERS), ("aidge_onnx.check.", CHECK_LAYERS), ("aidge_onnx.backends.cpu.", CPU_LAYERS)],
+)
 def test_imports_point_down(root, layers):
     def depth(name):
         layer = name.removeprefix(root).split(".")[0]
@@ -39,12 +46,26 @@ def test_imports_point_down(root, layers):
     assert [(own, other) for own, other in ranked if depth(other) < depth(own)] == []
 
 
+def test_only_core_has_circles_of_imports():
+    known = {module(path).removesuffix(".__init__"): path for path in FILES if path.parent.name != "core"}
+    needs = {
+        own: {name if name in known else name.rpartition(".")[0] for name in imported(path)} & known.keys() - {own}
+        for own, path in known.items()
+    }
+    assert len(list(graphlib.TopologicalSorter(needs).static_order())) == len(known)
+
+
+def test_no_folder_but_those_of_the_operator_families_needs_a_legend():
+    sizes = Counter(path.parent for path in FILES if path.stem != "__init__" and path.parent.name not in FAMILY_FOLDERS)
+    assert {folder: size for folder, size in sizes.items() if size > 14} == {}
+
+
 def test_every_file_is_in_a_layer():
     assert {module(path).split(".")[1] for path in FILES} == set(LAYERS)
 
 
 def test_only_the_oracle_and_its_own_backend_use_onnxruntime_and_nothing_uses_onnx_reference():
-    allowed = "aidge_onnx.parity.", "aidge_onnx.backends.onnxruntime."
+    allowed = "aidge_onnx.check.", "aidge_onnx.bench.", "aidge_onnx.backends.onnxruntime."
     for path in FILES:
         for name in imported(path):
             assert not name.startswith("onnx.reference"), path

@@ -8,6 +8,7 @@ import aidge_onnx as ax
 from aidge_onnx import onnx_backend
 
 PARAMETERS = {
+    "Accuracy": "kind ulps floor jumps",
     "Cast": "to saturate round_mode infinity_to_nan",
     "Convert": "to backend device",
     "GenericOperator": "name name_domain attributes overload problem",

@@ -10,8 +10,9 @@ from functools import partial
 from typing import Any
 
 from aidge_onnx.bench.startup import Startup, startups
-from aidge_onnx.bench.timing import AGREEMENT, ORT, OURS, Timing, largest_difference, peers, race
+from aidge_onnx.bench.timing import AGREEMENT, ORT, OURS, Timing, peers, race
 from aidge_onnx.check.compare import compare
+from aidge_onnx.check.verdict.difference import measure
 from aidge_onnx.core.types import Data
 from aidge_onnx.errors import AidgeError
 from aidge_onnx.runtime.reports.profile import Profile
@@ -67,7 +68,7 @@ def benchmark(
     backend, threads = options_of(scheduler).backend, options_of(scheduler).threads
     ours = scheduler.forward(feeds)
     calls, expected = peers(model, feeds, threads)
-    difference = largest_difference(ours, expected)
+    difference = max((measure(name, x, expected[name]).relative for name, x in ours.items()), default=0)
     # Halves, quantized steps and random numbers differ by more. Then it takes the full check to tell a fault.
     if not difference <= AGREEMENT and (fault := compare(model, feeds, backend).first_fault):
         raise Disagreement(f"The outputs differ from onnxruntime's, first at {fault.label!r}. Run `aidge-onnx check`.")

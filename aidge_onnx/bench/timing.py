@@ -11,12 +11,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-
 from aidge_onnx.check.oracle.session import Oracle, OrtOptions
-from aidge_onnx.check.verdict.difference import errors, peak
 from aidge_onnx.core.types import Data
-from aidge_onnx.inputs.files import flattened
 
 OURS, ORT, OPENVINO = "aidge-onnx", "onnxruntime", "openvino"
 AGREEMENT = 1e-3
@@ -65,15 +61,6 @@ def _openvino(
     except Exception:
         return {}
     return {OPENVINO: partial(request.infer, dict(feeds))}
-
-
-def largest_difference(ours: Mapping[str, Data], theirs: Mapping[str, Data]) -> float:
-    """Over all outputs, relative to the largest magnitude of each."""
-    mine, other = (dict(entry for item in data.items() for entry in flattened(*item)) for data in (ours, theirs))
-    if {name: x.shape for name, x in mine.items()} != {name: x.shape for name, x in other.items()}:
-        return math.inf
-    gaps = [(float(np.max(errors(mine[name], x), initial=0)), peak(x)) for name, x in other.items()]
-    return max((gap / (scale or 1) for gap, scale in gaps), default=0)
 
 
 def race(calls: Mapping[str, Callable[[], object]], seconds: float = 1.0) -> dict[str, Timing]:

@@ -65,7 +65,7 @@ class Case:
     def _script(self) -> str:
         plugins = [f"runpy.run_{'path' if Path(name).is_absolute() else 'module'}({name!r})\n" for name in IMPORTED]
         options = ", ".join(f"{key}={value!r}" for key, value in self.options.items())
-        return _SCRIPT.format(imports="import runpy\n" * bool(plugins), plugins="".join(plugins), options=options)
+        return _SCRIPT.format(imports="import runpy\n" if plugins else "", plugins="".join(plugins), options=options)
 
 
 def require_unused(folder: Path) -> None:

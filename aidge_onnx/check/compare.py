@@ -14,12 +14,13 @@ from aidge_onnx.check.oracle.original import Original
 from aidge_onnx.check.oracle.session import CPU, Oracle, OrtOptions
 from aidge_onnx.check.oracle.whole_model import run_whole
 from aidge_onnx.check.passes.against import Against
-from aidge_onnx.check.passes.findings import Notebook
+from aidge_onnx.check.passes.findings import Findings
 from aidge_onnx.check.passes.watched import Check, Outcome, call_plainly
+from aidge_onnx.check.report.assembly import node_results
 from aidge_onnx.check.report.report import Report
-from aidge_onnx.check.report.results import Verdict
-from aidge_onnx.check.subjects.model import Model, name_of, opened
+from aidge_onnx.check.subjects.model import Model, name_of, open_model
 from aidge_onnx.check.verdict.difference import measure
+from aidge_onnx.check.verdict.finding import Verdict
 from aidge_onnx.check.verdict.judge import Judge
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.types import Data, type_of
@@ -54,10 +55,11 @@ def compare(
     a node at which onnxruntime's optimiser changes the result is a fault too.
     """
     judge, options = Judge(rtol, atol), OrtOptions(provider, ort_optimize)
-    engine = f"onnxruntime {onnxruntime.__version__} ({options.providers()[0]}{', optimising' * ort_optimize})"
+    manner = ", optimising" if ort_optimize else ""
+    engine = f"onnxruntime {onnxruntime.__version__} ({options.providers()[0]}{manner})"
     if against is not None and ort_optimize:
         raise InputError("--against and --ort-optimize each choose the other side. Give one of them.")
-    with opened(model, options, base_dir) as original:
+    with open_model(model, options, base_dir) as original:
         graph = original.graph
         scheduler = Scheduler(graph, backend) if against is None else None  # before the inputs: it names what it lacks
         feeds = feeds_for(graph, inputs, note)
@@ -66,20 +68,20 @@ def compare(
         plain = call_plainly(scheduler, feeds) if scheduler else {}
         whole, remarks = run_whole(original, feeds, options, generated=is_generated(inputs))
         if against is not None:
-            with opened(against, options) as other:
-                notebook, outcome = _against(original, other, feeds, judge)
+            with open_model(against, options) as other:
+                findings, outcome = _against(original, other, feeds, judge)
             sides = name_of(model), f"{name_of(against)}, both on {engine}"
         elif scheduler is not None:
             check = Check(original, backend, judge)
             outcome = check.run_model(scheduler, feeds, plain)
-            notebook, sides = check.notebook, (f"the backend {backend!r}", engine)
+            findings, sides = check.findings, (f"the backend {backend!r}", engine)
             outcome = replace(outcome, theirs=whole or outcome.theirs)
-            remarks += tuple(notebook.idle_kernels())
+            remarks += tuple(findings.idle_kernels())
             if ort_optimize:
-                _add_optimiser_faults(notebook, original, feeds, judge, options)
+                _add_optimiser_faults(findings, original, feeds, judge, options)
     types = {name: str(type_of(data) or graph.value(name).type) for name, data in feeds.items()}
     outputs = tuple(measure(name, data, outcome.theirs[name]) for name, data in outcome.ours.items())
-    return Report(name_of(model), *sides, types, tuple(notebook.results(graph)), outputs, remarks)
+    return Report(name_of(model), *sides, types, tuple(node_results(graph, findings)), outputs, remarks)
 
 
 def feeds_for(graph: Graph, inputs: Inputs, note: Note) -> dict[str, Data]:
@@ -94,20 +96,20 @@ def is_generated(inputs: Inputs) -> bool:
     return inputs is None or (isinstance(inputs, InputSource) and not inputs.files)
 
 
-def _against(original: Original, other: Original, feeds: Mapping[str, Data], judge: Judge) -> tuple[Notebook, Outcome]:
+def _against(original: Original, other: Original, feeds: Mapping[str, Data], judge: Judge) -> tuple[Findings, Outcome]:
     comparison = Against(original, other, feeds, judge)
-    return comparison.notebook, comparison.run()
+    return comparison.findings, comparison.run()
 
 
 def _add_optimiser_faults(
-    notebook: Notebook, original: Original, feeds: Mapping[str, Data], judge: Judge, options: OrtOptions
+    findings: Findings, original: Original, feeds: Mapping[str, Data], judge: Judge, options: OrtOptions
 ) -> None:
     """Asking for inner values would stop the optimiser from fusing, so the file that it writes is compared."""
     with scratch_folder() as folder:
         path = Path(folder, "optimised.onnx")
         Oracle(original.model, options, base_dir=original.base_dir, save_as=path)
-        with opened(path, options) as optimised:
-            for node, finding in _against(original, optimised, feeds, judge)[0].findings.items():
+        with open_model(path, options) as optimised:
+            for node, finding in _against(original, optimised, feeds, judge)[0].gravest.items():
                 if finding.verdict is Verdict.FAULT:
                     reason = finding.reason.replace("the files part", "onnxruntime's optimiser changes the result")
-                    notebook.record(node, replace(finding, reason=reason))
+                    findings.record(node, replace(finding, reason=reason))

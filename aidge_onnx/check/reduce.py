@@ -10,12 +10,12 @@ from onnx import ModelProto, TensorProto
 
 from aidge_onnx.check.case import Case
 from aidge_onnx.check.compare import Inputs, compare, feeds_for, is_generated
-from aidge_onnx.check.oracle.original import nodes_within
 from aidge_onnx.check.oracle.session import CPU, OrtOptions
 from aidge_onnx.check.oracle.whole_model import run_whole
 from aidge_onnx.check.passes.watched import Check, call_plainly
-from aidge_onnx.check.report.results import Verdict
-from aidge_onnx.check.subjects.model import Model, opened
+from aidge_onnx.check.report.assembly import node_results
+from aidge_onnx.check.subjects.model import Model, open_model
+from aidge_onnx.check.verdict.finding import Verdict
 from aidge_onnx.check.verdict.judge import Judge
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.printing import labels
@@ -24,9 +24,8 @@ from aidge_onnx.errors import AidgeError, InputError
 from aidge_onnx.inference.node import SMALL
 from aidge_onnx.inputs.fitting import Note
 from aidge_onnx.inputs.source import silent
-from aidge_onnx.protos.functions import called_function
+from aidge_onnx.protos.parts import part_of
 from aidge_onnx.protos.tensors import write_tensor
-from aidge_onnx.protos.types import write_type
 from aidge_onnx.runtime.scheduler import Scheduler
 
 
@@ -42,26 +41,28 @@ def reduce(
 ) -> Case:
     """The part of the model that shows its first fault, with the inputs that onnxruntime gives that part."""
     options = OrtOptions(provider)
-    with opened(model, options) as original:
+    with open_model(model, options) as original:
         graph, scheduler = original.graph, Scheduler(original.graph, backend)
         feeds = feeds_for(graph, inputs, note)
         plain = call_plainly(scheduler, feeds)
         run_whole(original, feeds, options, generated=is_generated(inputs))
         check = Check(original, backend, Judge(rtol, atol))
         check.run_model(scheduler, feeds, plain)
-        fault = next((result for result in check.notebook.results(graph) if result.verdict is Verdict.FAULT), None)
+        fault = next(
+            (result for result in node_results(graph, check.findings) if result.verdict is Verdict.FAULT), None
+        )
         if fault is None:
             raise InputError("There is nothing to reduce: the check finds no fault with these inputs and options.")
         note(f"The first fault is at {fault.label} ({fault.op_type}).")
         guilty = next(node for node, label in labels(graph).items() if label == fault.label)
         given = {"backend": backend, "rtol": rtol, "atol": atol, "provider": None if provider == CPU else provider}
-        return _Reducer(check, guilty, {key: value for key, value in given.items() if value is not None}).run()
+        return _Shrinking(check, guilty, {key: value for key, value in given.items() if value is not None}).run()
 
 
-class _Reducer:
+class _Shrinking:
     def __init__(self, check: Check, guilty: Node, options: Mapping[str, str | float]) -> None:
         self.original, self.guilty, self.options = check.original, guilty, options
-        self.trace = partial(check.trace, guilty.graph, check.scenes[guilty], {})
+        self.trace = partial(check.trace, guilty.graph, check.findings.scenes[guilty], {})
 
     def run(self) -> Case:
         nodes, case = self._grow()
@@ -92,27 +93,23 @@ class _Reducer:
 
     def _cut(self, nodes: Sequence[Node]) -> tuple[ModelProto, dict[str, Data], dict[str, Data]]:
         """These nodes as their file spells them, with their inputs and the outputs that are expected."""
-        original, model = self.original, self.original.empty_model()
+        original = self.original
         values = {value.name: value for node in nodes for value in (*node.reads(), *node.results)}
         read = dict.fromkeys(name for node in nodes for name in original.reads[node])
         made = dict.fromkeys(value.name for node in nodes for value in node.results)
         inputs = [name for name in read if name not in made]
         outputs = [name for name in made if name not in read or values[name].producer is self.guilty]
-        data, feeds = self._values([*inputs, *outputs]), {}
-        model.graph.node.extend(original.protos[node] for node in nodes)
-        if any(called_function(inner) for node in nodes for inner in nodes_within(node)):
-            model.functions.extend(original.model.functions)
+        data, feeds, weights = self._values([*inputs, *outputs]), {}, []
         for name in inputs:
             x, weight = data[name], name not in values or values[name].constant is not None
             computed = name in values and not values[name].is_input
             if isinstance(x, np.ndarray) and (weight or (computed and x.dtype == np.int64 and x.size <= SMALL)):
-                model.graph.initializer.append(write_tensor(TensorProto(name=name), x))
+                weights.append(write_tensor(TensorProto(name=name), x))
             else:
                 feeds[name] = x
-        for infos, names in ((model.graph.input, feeds), (model.graph.output, outputs)):
-            for name in names:
-                type = type_of(data[name]) if isinstance(data[name], np.ndarray) else values[name].type
-                infos.add(name=name, type=write_type(type))
+        types = {name: type_of(x) if isinstance(x, np.ndarray) else values[name].type for name, x in data.items()}
+        fed, returned = ({name: types[name] for name in names} for names in (feeds, outputs))
+        model = part_of(original.model, map(original.protos.__getitem__, nodes), fed, returned, weights)
         return model, feeds, {name: data[name] for name in outputs}
 
     def _values(self, names: Iterable[str]) -> dict[str, Data]:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from aidge_onnx.convert.side_by_side import Trial
+from aidge_onnx.convert.side_by_side import SideBySide
 from aidge_onnx.convert.verification import Verification
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.types import Data, Dim
@@ -61,7 +61,7 @@ def convert_onnx(
         if not verify:
             report.gaps.append("the result: that was turned off.")
         else:
-            Trial(Path(source), original, reshaped, graph, rename or {}, report).run(staged, inputs, note)
+            SideBySide(Path(source), original, reshaped, graph, rename or {}, report).run(staged, inputs, note)
         if not report.ok:
             staged.unlink()
         elif must_verify and report.gaps:

@@ -26,7 +26,7 @@ Feeds: TypeAlias = dict[str, Data]
 
 
 @dataclasses.dataclass
-class Trial:
+class SideBySide:
     """`edited` is the result as it was before it got the new `names`, and `reshaped` before it was simplified."""
 
     source: Path

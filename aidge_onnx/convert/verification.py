@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from aidge_onnx.core.dtypes import BFLOAT16, FLOAT16, STRING
+from aidge_onnx.check.verdict.difference import dense, is_float, measure, peak
+from aidge_onnx.core.dtypes import BFLOAT16, FLOAT16, INT8, STRING, UINT8
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.types import Data
 
@@ -59,28 +60,21 @@ class Verification:
                     self.faults.append(f"{context}the output {name!r} {fault}")
 
     def _differences(self, expected: Data, actual: Data) -> Iterator[tuple[float, str | None]]:
-        if isinstance(expected, dict) and isinstance(actual, dict) and expected.keys() == actual.keys():
-            yield from self._differences(*(np.array([data[key] for key in expected]) for data in (expected, actual)))
-        elif isinstance(expected, list) and isinstance(actual, list) and len(expected) == len(actual):
+        """Each tensor of a sequence has its own scale."""
+        if isinstance(expected, list) and isinstance(actual, list) and len(expected) == len(actual):
             for pair in zip(expected, actual, strict=True):
                 yield from self._differences(*pair)
-        elif not (isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray)):
-            yield (0.0, None) if expected is actual is None else (math.inf, "has another structure")
-        elif (expected.dtype, expected.shape) != (actual.dtype, actual.shape):
-            yield math.inf, f"is {actual.dtype}{list(actual.shape)}, and was {expected.dtype}{list(expected.shape)}"
-        elif not (differs := (expected != actual) & ((expected == expected) | (actual == actual))).any():
-            yield 0.0, None
-        elif expected.dtype == STRING:
+            return
+        difference, y = measure("", actual, expected), dense(expected)
+        is_rounded = is_float(y) or (self.is_quantized and y.dtype in (INT8, UINT8))
+        if difference.mismatch:
+            yield math.inf, f"is {difference.mismatch}"
+        elif not difference.differing or (is_rounded and difference.absolute <= self.tolerance * peak(y)):
+            yield difference.absolute, None
+        elif y.dtype == STRING:
             yield math.inf, "has other text"
         else:
-            with np.errstate(all="ignore"):
-                wide = expected.astype(np.float64)
-                gaps = np.abs(wide[differs] - actual[differs].astype(np.float64))
-            difference = float(np.nan_to_num(gaps, nan=math.inf, posinf=math.inf).max())
-            scale = float(np.abs(wide[np.isfinite(wide)]).max(initial=0))
-            is_rounded = "float" in expected.dtype.name or (self.is_quantized and expected.dtype.name.endswith("int8"))
-            within = is_rounded and difference <= self.tolerance * scale
-            yield difference, None if within else f"differs by {difference:.3g}, where it reaches {scale:.3g}"
+            yield difference.absolute, f"differs by {difference.absolute:.3g}, where it reaches {peak(y):.3g}"
 
     def __str__(self) -> str:
         where = " (the outputs are identical)" if self.output is None else f", in {self.output!r}"

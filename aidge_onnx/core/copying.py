@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.order import needed_for
+from aidge_onnx.core.types import Type
 from aidge_onnx.errors import InputError
 
 if TYPE_CHECKING:
@@ -36,6 +38,18 @@ def extract(graph: Graph, inputs: Sequence[str] | None, outputs: Sequence[str] |
         if not value.is_input:
             part.value(value.name).constant = None
     return part
+
+
+def isolate(node: Node, types: Mapping[Value, Type | None], constants: Mapping[Value, Array]) -> Graph:
+    """A graph of this node alone, with inputs of these types, in their order, and these constants."""
+    graph = type(node.graph)()
+    graph.model.opsets, graph.model.functions = dict(node.graph.model.opsets), node.graph.model.functions
+    copies = {value: graph.new_value(graph.fresh_name(value.name), type) for value, type in types.items()}
+    graph.inputs = list(copies.values())
+    copies |= {value: graph.add_weight(graph.fresh_name(value.name), data) for value, data in constants.items()}
+    copies |= {value: graph.new_value(graph.fresh_name(value.name)) for value in node.results}
+    graph.outputs = copy_node(node, graph, copies).results
+    return graph
 
 
 def copy_node(node: Node, into: Graph, copies: dict[Value, Value]) -> Node:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, dataclass_transform
 
 import numpy as np
 
+from aidge_onnx.core.accuracy import EXACT, GENERAL, Accuracy
 from aidge_onnx.core.dtypes import dtype_name, seal_within
 from aidge_onnx.core.fields import attribute, comparable, constant_input, fields_of
 from aidge_onnx.core.types import Type
@@ -60,6 +61,11 @@ class Operator:
     def is_random(self, inputs: Sequence[Value | None]) -> bool:
         """Whether equal inputs may give different outputs, which forbids folding and comparing."""
         return False
+
+    @property
+    def accuracy(self) -> Accuracy:
+        """How far two right kernels may be apart. A subclass sets it as a plain attribute, or makes it a property."""
+        return EXACT if self.exact and not self.bodies else GENERAL
 
     @property
     def op_type(self) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
+from aidge_onnx.core.accuracy import ARITHMETIC, EXACT, GATED, NEAR_ONE, THRESHOLD, Accuracy
 from aidge_onnx.core.fields import attribute, constant_input
 from aidge_onnx.core.operator import Operator, operator
 from aidge_onnx.ops.arithmetic import Binary
@@ -12,17 +13,22 @@ from aidge_onnx.ops.arithmetic import Binary
 class ReLU(Operator):
     """max(x, 0). NaN stays NaN."""
 
+    accuracy = EXACT
+
 
 @operator(onnx="LeakyRelu")
 class LeakyReLU(Operator):
     """x where x >= 0, else negative_slope * x."""
 
+    accuracy = ARITHMETIC
     negative_slope: float = attribute("alpha", default=0.01)
 
 
 @operator()
 class PRelu(Binary):
     """x where x >= 0, else slope * x. The slope is the second input, and `axis` applies only if that is a vector."""
+
+    accuracy = ARITHMETIC
 
     def aligned(self, first: Sequence[int], second: Sequence[int]) -> tuple[int, ...]:
         return super().aligned(first, second) if len(second) == 1 < len(first) else tuple(second)
@@ -32,6 +38,7 @@ class PRelu(Binary):
 class ThresholdedRelu(Operator):
     """x where x > alpha, else 0."""
 
+    accuracy = THRESHOLD
     alpha: float = 1.0
 
 
@@ -48,6 +55,7 @@ class Clip(Operator):
 class Shrink(Operator):
     """x + bias below -lambd, x - bias above lambd, and 0 between them."""
 
+    accuracy = Accuracy("elementwise", ulps=2, jumps=True)
     bias: float = 0.0
     lambd: float = 0.5
 
@@ -56,6 +64,7 @@ class Shrink(Operator):
 class Elu(Operator):
     """x where x >= 0, else alpha * (exp(x) - 1)."""
 
+    accuracy = NEAR_ONE
     alpha: float = 1.0
 
 
@@ -63,6 +72,7 @@ class Elu(Operator):
 class Selu(Operator):
     """gamma * Elu(x)."""
 
+    accuracy = NEAR_ONE
     alpha: float = 1.6732631921768188
     gamma: float = 1.0507010221481323
 
@@ -71,6 +81,7 @@ class Selu(Operator):
 class Celu(Operator):
     """max(0, x) + min(0, alpha * (exp(x / alpha) - 1))."""
 
+    accuracy = NEAR_ONE
     alpha: float = 1.0
 
     def validate(self) -> None:
@@ -82,11 +93,14 @@ class Celu(Operator):
 class Sigmoid(Operator):
     """1 / (1 + exp(-x))."""
 
+    accuracy = NEAR_ONE
+
 
 @operator()
 class HardSigmoid(Operator):
     """alpha * x + beta, clipped to [0, 1]."""
 
+    accuracy = NEAR_ONE
     alpha: float = 0.2
     beta: float = 0.5
 
@@ -95,6 +109,7 @@ class HardSigmoid(Operator):
 class Swish(Operator):
     """x * Sigmoid(alpha * x)."""
 
+    accuracy = GATED
     alpha: float = 1.0
 
 
@@ -102,26 +117,35 @@ class Swish(Operator):
 class HardSwish(Operator):
     """x * HardSigmoid(x), with alpha 1/6 and beta 1/2."""
 
+    accuracy = GATED
+
 
 @operator()
 class Softplus(Operator):
     """log(1 + exp(x))."""
+
+    accuracy = NEAR_ONE
 
 
 @operator()
 class Softsign(Operator):
     """x / (1 + |x|)."""
 
+    accuracy = ARITHMETIC
+
 
 @operator()
 class Mish(Operator):
     """x * tanh(Softplus(x))."""
+
+    accuracy = GATED
 
 
 @operator()
 class Gelu(Operator):
     """x times the chance that a standard normal variable is below x."""
 
+    accuracy = GATED
     approximate: Literal["none", "tanh"] = "none"
 
 

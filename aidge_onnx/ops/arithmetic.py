@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from aidge_onnx.core.accuracy import ARITHMETIC, EXACT, FUNCTION, SUM, Accuracy
 from aidge_onnx.core.dtypes import DType
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import Operator, operator
@@ -44,31 +45,42 @@ class Binary(Operator):
 class Add(Binary):
     """a + b."""
 
+    accuracy = ARITHMETIC
+
 
 @operator()
 class Sub(Binary):
     """a - b."""
+
+    accuracy = ARITHMETIC
 
 
 @operator()
 class Mul(Binary):
     """a * b."""
 
+    accuracy = ARITHMETIC
+
 
 @operator()
 class Div(Binary):
     """a / b. Integers are rounded toward zero, and dividing one by zero is an error."""
+
+    accuracy = ARITHMETIC
 
 
 @operator()
 class Pow(Binary):
     """a to the power b, in the dtype of a."""
 
+    accuracy = FUNCTION
+
 
 @operator()
 class Mod(Operator):
     """The remainder of a / b, with the sign of b, or with `fmod` that of a."""
 
+    accuracy = Accuracy("elementwise", ulps=2, jumps=True)
     fmod: bool = False
 
 
@@ -76,17 +88,25 @@ class Mod(Operator):
 class Sum(Operator):
     """The sum of all inputs."""
 
+    accuracy = SUM
+
 
 @operator()
 class Mean(Operator):
     """The mean of all inputs."""
+
+    accuracy = SUM
 
 
 @operator()
 class Max(Operator):
     """The largest of all inputs. NaN wins."""
 
+    accuracy = EXACT
+
 
 @operator()
 class Min(Operator):
     """The smallest of all inputs. NaN wins."""
+
+    accuracy = EXACT

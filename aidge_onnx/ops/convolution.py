@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from aidge_onnx.core.accuracy import PRODUCT
 from aidge_onnx.core.fields import Ints, constant_input
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import Operator, operator
@@ -30,6 +31,7 @@ class Convolution(Operator):
 class Conv(Convolution):
     """Cross-correlation with the weights [out channel, in channel of the group, *kernel], plus a bias."""
 
+    accuracy = PRODUCT
     auto_pad: AutoPad = "NOTSET"
 
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> Sequence[Type] | None:
@@ -45,6 +47,7 @@ class Conv(Convolution):
 class ConvTranspose(Convolution):
     """The transpose of Conv, with the weights [in channel, out channel of the group, *kernel], plus a bias."""
 
+    accuracy = PRODUCT
     auto_pad: AutoPad = "NOTSET"
     output_padding: Ints | None = None
     output_shape: Ints | None = None

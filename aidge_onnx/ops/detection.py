@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from aidge_onnx.core.accuracy import THRESHOLD, Accuracy
 from aidge_onnx.core.fields import Ints
 from aidge_onnx.core.operator import Operator, operator
 
@@ -10,6 +11,7 @@ from aidge_onnx.core.operator import Operator, operator
 class RoiAlign(Operator):
     """Each box cut into bins, each of which pools a grid of bilinear samples."""
 
+    accuracy = Accuracy("interpolation")
     output_height: int = 1
     output_width: int = 1
     mode: Literal["avg", "max"] = "avg"
@@ -38,4 +40,5 @@ class MaxRoiPool(Operator):
 class NonMaxSuppression(Operator):
     """Rows of (batch, class, box): the best boxes that do not overlap a better one too much."""
 
+    accuracy = THRESHOLD
     center_point_box: Literal[0, 1] = 0

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from aidge_onnx.core.accuracy import GATED, PRODUCT
 from aidge_onnx.core.fields import Floats, fields_of
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
@@ -82,6 +83,7 @@ def expect_plain_auto_pad(op: Any, x: Value, kernel: Shape | None, channels_last
 class FusedConv(Convolution, Composite):
     """activation(Conv(x, w, bias) + z)."""
 
+    accuracy = PRODUCT
     auto_pad: AutoPad = "NOTSET"
     activation: str | None = None
     activation_params: Floats | None = None
@@ -100,6 +102,7 @@ class FusedConv(Convolution, Composite):
 class FusedGemm(Composite):
     """activation(Gemm(a, b, c))."""
 
+    accuracy = PRODUCT
     alpha: float = 1.0
     beta: float = 1.0
     transA: bool = False
@@ -121,6 +124,7 @@ class FusedGemm(Composite):
 class FusedMatMul(Composite):
     """alpha * a b. `transBatch` moves an operand's first axis before its last, and `trans` swaps the last two."""
 
+    accuracy = PRODUCT
     alpha: float = 1.0
     transA: bool = False
     transB: bool = False
@@ -144,6 +148,8 @@ class FusedMatMul(Composite):
 @operator(onnx="Gelu", domain=MICROSOFT)
 class MicrosoftGelu(Composite):
     """Gelu."""
+
+    accuracy = GATED
 
     def define(self, g: Graph, x: Value) -> Value:
         return g.add(Gelu(), x)
@@ -169,6 +175,7 @@ class FastGelu(Composite):
 class QuickGelu(Composite):
     """x * Sigmoid(alpha * x)."""
 
+    accuracy = GATED
     alpha: float = 1.702
 
     def define(self, g: Graph, x: Value) -> Value:

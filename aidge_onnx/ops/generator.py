@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from aidge_onnx.core.accuracy import GENERAL
 from aidge_onnx.core.dtypes import FLOAT32, HALVES, INTEGERS, Array, DType
 from aidge_onnx.core.fields import constant_input
 from aidge_onnx.core.node import Value
@@ -38,6 +39,7 @@ class EyeLike(Operator):
 class Range(Operator):
     """start + i * delta, up to before limit. float16 and bfloat16 are counted in `stash_type`."""
 
+    accuracy = GENERAL
     exact = True
     stash_type: DType = FLOAT32
 

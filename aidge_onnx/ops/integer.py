@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from aidge_onnx.core.accuracy import QUANTIZED, Accuracy
 from aidge_onnx.core.dtypes import INT32, DType
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import Operator, operator
@@ -21,6 +22,8 @@ class MatMulInteger(Operator):
 class QLinearMatMul(Operator):
     """MatMulInteger, scaled to the output's codes."""
 
+    accuracy = QUANTIZED
+
 
 @operator()
 class ConvInteger(Convolution):
@@ -36,6 +39,7 @@ class ConvInteger(Convolution):
 class QLinearConv(Convolution):
     """ConvInteger plus a bias, scaled to the output's codes."""
 
+    accuracy = QUANTIZED
     auto_pad: AutoPad = "NOTSET"
 
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type] | None:
@@ -54,6 +58,8 @@ def _convolved(op: Convolution, x: Value | None, w: Value | None, dtype: DType |
 @operator(domain=MICROSOFT)
 class DynamicQuantizeLSTM(LSTM):
     """An LSTM with quantized, transposed weights, which quantizes what it multiplies them with."""
+
+    accuracy = Accuracy("quantizing")
 
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> Sequence[Type] | None:
         r = inputs[2]

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from aidge_onnx.core.accuracy import THRESHOLD
 from aidge_onnx.core.dtypes import BOOL, DType
 from aidge_onnx.core.operator import Operator, operator
 from aidge_onnx.ops.arithmetic import Binary
@@ -21,25 +22,35 @@ class Predicate(Binary):
 class Equal(Predicate):
     """a == b."""
 
+    accuracy = THRESHOLD
+
 
 @operator()
 class Less(Predicate):
     """a < b."""
+
+    accuracy = THRESHOLD
 
 
 @operator()
 class Greater(Predicate):
     """a > b."""
 
+    accuracy = THRESHOLD
+
 
 @operator()
 class LessOrEqual(Predicate):
     """a <= b."""
 
+    accuracy = THRESHOLD
+
 
 @operator()
 class GreaterOrEqual(Predicate):
     """a >= b."""
+
+    accuracy = THRESHOLD
 
 
 @operator()

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
+from aidge_onnx.core.accuracy import EXACT, Accuracy
 from aidge_onnx.core.dtypes import BOOL
 from aidge_onnx.core.fields import constant_input
 from aidge_onnx.core.node import Value
@@ -25,6 +26,7 @@ class NegativeLogLikelihoodLoss(Operator):
 class SoftmaxCrossEntropyLoss(Operator):
     """NegativeLogLikelihoodLoss of the scores' LogSoftmax, which is the second output."""
 
+    accuracy = Accuracy(floor=16)
     reduction: Reduction = "mean"
     ignore_index: int | None = None
 
@@ -33,6 +35,7 @@ class SoftmaxCrossEntropyLoss(Operator):
 class Dropout(Operator):
     """The input. In training mode, a `ratio` of it is zeroed at random and the rest scaled up. Also what was kept."""
 
+    accuracy = EXACT
     seed: int | None = None
     float_mask: bool = False
     """The mask has the dtype of the data, as it did before opset 10."""

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from aidge_onnx.core.accuracy import PRODUCT, SUM
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import Operator, operator
 from aidge_onnx.core.types import Dim, TensorType, Type
@@ -15,11 +16,14 @@ _TERM = r"[A-Za-z]*(\.\.\.[A-Za-z]*)?"
 class MatMul(Operator):
     """The matrix product, as `numpy.matmul` has it."""
 
+    accuracy = PRODUCT
+
 
 @operator()
 class Gemm(Operator):
     """alpha * A B + beta * C, where A and B may be transposed first. C is not read if beta is 0."""
 
+    accuracy = PRODUCT
     alpha: float = 1.0
     beta: float = 1.0
     transA: bool = False
@@ -37,6 +41,7 @@ class GroupedMatMul(Operator):
 class Einsum(Operator):
     """Sums of products in Einstein's notation."""
 
+    accuracy = SUM
     equation: str
 
     def validate(self) -> None:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from aidge_onnx.core.accuracy import THRESHOLD
 from aidge_onnx.core.dtypes import FLOAT32, INT64, STRING, Array, DType
 from aidge_onnx.core.fields import Floats, Ints, Strings
 from aidge_onnx.core.node import Value
@@ -46,6 +47,7 @@ class ArrayFeatureExtractor(Operator):
 class Binarizer(Operator):
     """1 where x > threshold, else 0."""
 
+    accuracy = THRESHOLD
     threshold: float = 0.0
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from aidge_onnx.core.accuracy import Accuracy
 from aidge_onnx.core.dtypes import FLOAT32, DType
 from aidge_onnx.core.fields import Ints
 from aidge_onnx.core.node import Value
@@ -29,6 +30,7 @@ class BatchNormalization(Operator):
     before opset 14, the batch's mean and variance.
     """
 
+    accuracy = Accuracy("normalization")
     epsilon: float = 1e-5
     momentum: float = 0.9
     training_mode: bool = False

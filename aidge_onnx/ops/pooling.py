@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from aidge_onnx.core.accuracy import SUM
 from aidge_onnx.core.dtypes import INT64, Array
 from aidge_onnx.core.fields import Ints, constant_input
 from aidge_onnx.core.node import Value
@@ -51,6 +52,7 @@ class MaxPool(Pool):
 class AveragePool(Pool):
     """The mean of each window."""
 
+    accuracy = SUM
     count_include_pad: bool = False
 
 
@@ -92,6 +94,8 @@ class GlobalMaxPool(Operator):
 @operator()
 class GlobalAveragePool(Operator):
     """The mean of each channel."""
+
+    accuracy = SUM
 
 
 @operator()

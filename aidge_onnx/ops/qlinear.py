@@ -6,6 +6,7 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
+from aidge_onnx.core.accuracy import ARITHMETIC, QUANTIZED, THRESHOLD
 from aidge_onnx.core.dtypes import FLOAT32
 from aidge_onnx.core.fields import Ints
 from aidge_onnx.core.graph import Graph
@@ -55,6 +56,7 @@ def _pool(op: Composite, pool_class: type[PoolOp]) -> PoolOp:
 
 
 class _Quantized(Composite):
+    accuracy = QUANTIZED
     rounded_outputs = ()  # the precision of quantizing is part of its meaning
 
 
@@ -197,6 +199,7 @@ class QLinearConcat(_Quantized):
 class MicrosoftQuantizeLinear(_Quantized):
     """QuantizeLinear, with 4-bit and 16-bit types at any opset."""
 
+    accuracy = THRESHOLD
     axis: int = 1
 
     def define(self, g: Graph, x: Value, scale: Value, zero: Value | None = None) -> Value:
@@ -207,6 +210,7 @@ class MicrosoftQuantizeLinear(_Quantized):
 class MicrosoftDequantizeLinear(_Quantized):
     """DequantizeLinear, with 4-bit and 16-bit types at any opset."""
 
+    accuracy = ARITHMETIC
     axis: int = 1
 
     def define(self, g: Graph, x: Value, scale: Value, zero: Value | None = None) -> Value:

@@ -4,6 +4,7 @@ from typing import Literal
 
 import numpy as np
 
+from aidge_onnx.core.accuracy import GENERAL, QUANTIZED, Accuracy
 from aidge_onnx.core.dtypes import FLOAT32, UINT8
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
@@ -60,6 +61,8 @@ def _by_column(a_scale: Value, b_scale: Value, b: Value) -> bool:
 class DynamicQuantizeMatMul(Composite):
     """DynamicQuantizeLinear, then MatMulIntegerToFloat."""
 
+    accuracy = Accuracy("quantizing")
+
     def define(
         self, g: Graph, a: Value, b: Value, b_scale: Value, b_zero: Value | None = None, bias: Value | None = None
     ) -> Value:
@@ -72,6 +75,7 @@ class DynamicQuantizeMatMul(Composite):
 class QGemm(Composite):
     """alpha * (a b + c), where c is int32 in the scale of the product. Without y_zero_point it gives float32."""
 
+    accuracy = QUANTIZED
     rounded_outputs = ()
     alpha: float = 1.0
     transA: bool = False
@@ -141,3 +145,7 @@ class MatMulNBits(Composite):
         w = g.add(Mul(), g.add(Sub(), by_block(unpacked(b, blocks * self.block_size)), zero), by_block(scales))
         w = g.add(Slice(starts=[0], ends=[self.K], axes=[1]), g.add(Reshape(), w, [self.N, -1]))
         return plus(g, g.add(MatMul(), a, g.add(Transpose(perm=(1, 0)), w)), bias)
+
+    @property
+    def accuracy(self) -> Accuracy:
+        return Accuracy("quantizing") if self.accuracy_level == 4 else GENERAL

@@ -1,5 +1,6 @@
 """Between real numbers and the codes that stand for them: real = (code - zero_point) * scale."""
 
+from aidge_onnx.core.accuracy import ARITHMETIC, THRESHOLD, Accuracy
 from aidge_onnx.core.dtypes import DType
 from aidge_onnx.core.operator import Operator, operator
 
@@ -8,6 +9,7 @@ from aidge_onnx.core.operator import Operator, operator
 class QuantizeLinear(Operator):
     """saturate(round(x / scale) + zero_point), with one scale in all, one per index of `axis`, or one per block."""
 
+    accuracy = THRESHOLD
     exact = True  # the precision is part of its meaning
     axis: int = 1
     block_size: int = 0
@@ -25,6 +27,7 @@ class QuantizeLinear(Operator):
 class DequantizeLinear(Operator):
     """(x - zero_point) * scale, with one scale in all, one per index of `axis`, or one per block."""
 
+    accuracy = ARITHMETIC
     exact = True
     axis: int = 1
     block_size: int = 0
@@ -38,3 +41,5 @@ class DequantizeLinear(Operator):
 @operator()
 class DynamicQuantizeLinear(Operator):
     """x as uint8, with the scale and the zero point that just cover its range and 0."""
+
+    accuracy = Accuracy("quantized", jumps=True)

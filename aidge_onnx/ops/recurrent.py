@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
+from aidge_onnx.core.accuracy import Accuracy
 from aidge_onnx.core.fields import Floats, Strings
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import Operator, operator
@@ -37,6 +38,7 @@ class Activation(NamedTuple):
 class Recurrent(Operator):
     """What the recurrent layers share. They give every step's hidden state, and then the last states."""
 
+    accuracy = Accuracy(floor=16)
     gates: ClassVar[int]
     usual_activations: ClassVar[Strings]
 

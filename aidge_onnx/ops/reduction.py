@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from aidge_onnx.core.accuracy import EXACT, SUM, THRESHOLD, Accuracy
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.fields import constant_input
 from aidge_onnx.core.node import Value
@@ -42,10 +43,14 @@ class Reduction(Operator):
 class ReduceSum(Reduction):
     """The sum."""
 
+    accuracy = SUM
+
 
 @operator()
 class ReduceMean(Reduction):
     """The mean. That of integers is rounded toward zero. That of nothing is undefined, and 0 as in onnxruntime."""
+
+    accuracy = SUM
 
 
 @operator()
@@ -57,20 +62,28 @@ class ReduceProd(Reduction):
 class ReduceMax(Reduction):
     """The largest element. NaN wins."""
 
+    accuracy = EXACT
+
 
 @operator()
 class ReduceMin(Reduction):
     """The smallest element. NaN wins."""
+
+    accuracy = EXACT
 
 
 @operator()
 class ReduceSumSquare(Reduction):
     """The sum of squares."""
 
+    accuracy = SUM
+
 
 @operator()
 class ReduceL1(Reduction):
     """The sum of magnitudes."""
+
+    accuracy = SUM
 
 
 @operator()
@@ -82,16 +95,21 @@ class ReduceL2(Reduction):
 class ReduceLogSum(Reduction):
     """The logarithm of the sum."""
 
+    accuracy = Accuracy(floor=16)
+
 
 @operator()
 class ReduceLogSumExp(Reduction):
     """log(sum(exp(x))), without overflow."""
+
+    accuracy = Accuracy(floor=16)
 
 
 @operator(onnx="")
 class ArgReduction(Operator):
     """The base of ArgMax and ArgMin."""
 
+    accuracy = THRESHOLD
     axis: int = 0
     keepdims: bool = True
     select_last_index: bool = False
@@ -119,6 +137,8 @@ class Cumulative(Operator):
 @operator()
 class CumSum(Cumulative):
     """The running sum along an axis."""
+
+    accuracy = SUM
 
 
 @operator()

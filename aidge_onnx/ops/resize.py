@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from aidge_onnx.core.accuracy import EXACT, Accuracy
 from aidge_onnx.core.dtypes import FLOAT32, Array, DType
 from aidge_onnx.core.fields import Ints, constant_input
 from aidge_onnx.core.limits import check_size
@@ -66,6 +67,10 @@ class Resize(Operator):
                 shape[i] = None
         return [TensorType(x.dtype, tuple(shape))]
 
+    @property
+    def accuracy(self) -> Accuracy:
+        return EXACT if self.mode == "nearest" else Accuracy("interpolation")
+
 
 @operator()
 class Upsample(Operator):
@@ -84,6 +89,10 @@ class Upsample(Operator):
         if scales and scales.fixed is not None and (scales.fixed < 1).any():
             raise ValueError(f"its scales must be at least 1, not {scales.fixed.tolist()}")
         return self.as_resize.infer([x, None, scales], outputs)
+
+    @property
+    def accuracy(self) -> Accuracy:
+        return EXACT if self.mode == "nearest" else Accuracy("interpolation")
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
+from aidge_onnx.core.accuracy import Accuracy
 from aidge_onnx.core.fields import constant_input
 from aidge_onnx.core.operator import Operator, operator
 
@@ -11,6 +12,7 @@ from aidge_onnx.core.operator import Operator, operator
 class GridSample(Operator):
     """The images at the grid's points, whose coordinates go from -1 to 1 and start with the last axis."""
 
+    accuracy = Accuracy("interpolation")
     mode: Literal["linear", "nearest", "cubic"] = "linear"
     padding_mode: Literal["zeros", "border", "reflection"] = "zeros"
     align_corners: bool = False

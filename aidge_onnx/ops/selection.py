@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from aidge_onnx.core.accuracy import THRESHOLD
 from aidge_onnx.core.fields import constant_input
 from aidge_onnx.core.operator import Operator, operator
 
@@ -18,11 +19,14 @@ class Compress(Operator):
 class NonZero(Operator):
     """The coordinates of the elements that are not zero, one column each."""
 
+    accuracy = THRESHOLD
+
 
 @operator()
 class TopK(Operator):
     """The k largest or smallest elements along `axis`, and their indices. Of equal elements the first comes first."""
 
+    accuracy = THRESHOLD
     k: Sequence[int] | None = constant_input(1, default=None)
     """A vector of one element, as in ONNX."""
     axis: int = -1
@@ -34,5 +38,6 @@ class TopK(Operator):
 class Unique(Operator):
     """The distinct elements or slices, where each first occurs, which of them each input is, and their counts."""
 
+    accuracy = THRESHOLD
     axis: int | None = None
     sorted: bool = True

@@ -1,5 +1,6 @@
 """Softmax and its kin."""
 
+from aidge_onnx.core.accuracy import THRESHOLD, Accuracy
 from aidge_onnx.core.operator import Operator, operator
 from aidge_onnx.ops.axes import axis_of
 
@@ -21,12 +22,18 @@ class RowWise(Operator):
 class Softmax(RowWise):
     """exp(x), divided by its sum over the row."""
 
+    accuracy = Accuracy("softmax")
+
 
 @operator()
 class LogSoftmax(RowWise):
     """log(Softmax(x))."""
 
+    accuracy = Accuracy(floor=16)
+
 
 @operator()
 class Hardmax(RowWise):
     """1 at the first largest element of each row, and 0 elsewhere."""
+
+    accuracy = THRESHOLD

@@ -55,7 +55,7 @@ class Frame:
             value for value in {*used, *self._inputs} if value not in data and program.base(value) is value
         ]
         work = [step for step in program.steps if not isinstance(step, ViewStep)]
-        self._calls = [kind.bind(list(steps), self._memory) for kind, steps in groupby(work, type)]
+        self._calls = [type(run[0]).bind(run, self._memory) for run in (list(same) for _, same in groupby(work, type))]
 
     def run(self, inputs: Sequence[Data], watch: Watch | None) -> list[Data]:
         memory = self._memory

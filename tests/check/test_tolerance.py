@@ -2,6 +2,7 @@
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 
 import aidge_onnx as ax
@@ -126,3 +127,21 @@ def test_where_onnxruntime_departs_from_the_specification_there_is_no_false_alar
 @pytest.mark.parametrize("folder", trap_cases())
 def test_no_false_alarm_on_the_trap_cases(folder):
     assert not ax.compare(folder / "model.onnx", folder / "test_data_set_0", "reference").faults
+
+
+def test_an_operator_s_own_accuracy_decides(monkeypatch):
+    assert check("Tanh", [X], lambda y, x: y * 1.0001).verdict == "fault"
+    monkeypatch.setattr(ax.ops.Tanh, "accuracy", ax.Accuracy("elementwise", ulps=1000))
+    assert check("Tanh", [X], lambda y, x: y * 1.0001).verdict == "rounding"
+
+
+def test_a_mistyped_accuracy_is_refused():
+    with pytest.raises(ax.AidgeError, match="kinds exact, elementwise"):
+        ax.Accuracy("element-wise")
+
+
+def test_a_model_s_own_function_is_not_taken_for_the_operator_of_its_name(backend):
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21, "my": 1]>
+        g (float[64] x) => (float[64] y) { y = my.Relu(x) }
+        <domain: "my", opset_import: ["": 21]> Relu (a) => (b) { t = Tanh(a)  b = Exp(t) }""")
+    assert ax.compare(model, backend=backend).ok

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import aidge_onnx as ax
 from aidge_onnx import cli, ops
-from aidge_onnx.compile import arena as memory
+from aidge_onnx.compile import arena
 from aidge_onnx.runtime.reports.drawing import draw_plan
 from tests.support.models import assert_same, parse, run
 from tests.support.shared import corpus_model
@@ -110,18 +110,18 @@ def test_reuse_never_changes_a_result_or_an_input(backend, graph):
     assert plan.lower_bound_bytes <= plan.peak_bytes
 
 
-@pytest.mark.parametrize("pack", [memory._pack, memory._recycle])
+@pytest.mark.parametrize("pack", [arena._pack, arena._recycle])
 @given(spans=st.lists(st.tuples(st.integers(0, 999), st.integers(0, 20), st.integers(0, 6)), max_size=30))
 def test_buffers_that_live_together_never_overlap(pack, spans):
-    buffers = [memory.Buffer(size, first, first + length) for size, first, length in sorted(spans, key=lambda s: s[1])]
+    buffers = [arena.Buffer(size, first, first + length) for size, first, length in sorted(spans, key=lambda s: s[1])]
     pack(buffers)
     assert_disjoint(buffers)
 
 
 def test_packing_recovers_where_largest_first_wastes_space():
-    buffers = [memory.Buffer(1024 * size, i, i + 1) for i, size in enumerate([5, 3, 3, 5])]
-    assert memory._place(sorted(buffers, key=lambda buffer: -buffer.size)) == 11 * 1024
-    memory._pack(buffers)
+    buffers = [arena.Buffer(1024 * size, i, i + 1) for i, size in enumerate([5, 3, 3, 5])]
+    assert arena._assign_offsets(sorted(buffers, key=lambda buffer: -buffer.size)) == 11 * 1024
+    arena._pack(buffers)
     assert max(buffer.offset + buffer.size for buffer in buffers) == 8 * 1024
 
 

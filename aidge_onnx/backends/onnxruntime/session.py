@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 import onnxruntime as ort
 
-from aidge_onnx.backends.onnxruntime.tensors import CPU, PACKED, device_type, download, upload
+from aidge_onnx.backends.onnxruntime.transfers import CPU, PACKED, device_type, download, upload
 from aidge_onnx.backends.transfers import Device
+from aidge_onnx.core.copying import isolate
 from aidge_onnx.core.dtypes import FLOAT32
-from aidge_onnx.core.graph import Graph, Model
+from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.types import Data, TensorType
 from aidge_onnx.errors import InputError, UnsupportedError, printable
@@ -24,15 +25,17 @@ class NodeSession:
 
     def __init__(self, node: Node, device: Device) -> None:
         self._device, self._kind = device, device_type(device.provider, device.index)
-        self._session = _open(node, device)
-        self._outputs = [f"y{position}" if value else None for position, value in enumerate(node.outputs)]
-        self._names = [name for name in self._outputs if name]
+        graph = _isolated(node)
+        self._session = _open(node, graph, device)
+        (copy,) = graph.nodes
+        self._inputs = {value.name: position for position, value in enumerate(copy.inputs) if value and value.is_input}
+        self._outputs = [value and value.name for value in copy.outputs]
+        self._names = [value.name for value in copy.results]
         types = [port.type for port in (*self._session.get_inputs(), *self._session.get_outputs())]
         self._only_numbers = all(type.startswith("tensor(") and "string" not in type for type in types)
-        self._inputs = {port.name for port in self._session.get_inputs()}
 
     def __call__(self, *inputs: Data) -> list[Data]:
-        feeds = {name: x for position, x in enumerate(inputs) if (name := f"x{position}") in self._inputs}
+        feeds = {name: inputs[position] for name, position in self._inputs.items()}
         results = iter(self._on_device(feeds) if self._only_numbers else self._through_host(feeds))
         return [name and next(results) for name in self._outputs]
 
@@ -50,7 +53,7 @@ class NodeSession:
         return [upload(x, device=self._device.index, provider=self._device.provider) for x in results]
 
 
-def _open(node: Node, device: Device) -> ort.InferenceSession:
+def _open(node: Node, graph: Graph, device: Device) -> ort.InferenceSession:
     if any(value.dtype in PACKED for value in (*node.reads(), *node.results)):
         raise UnsupportedError(f"The backend 'onnxruntime' cannot hold the narrow tensors of {node.describe()}.")
     options = ort.SessionOptions()
@@ -59,7 +62,7 @@ def _open(node: Node, device: Device) -> ort.InferenceSession:
     options.intra_op_num_threads, options.enable_cpu_mem_arena, options.log_severity_level = 1, False, 4
     provider = device.provider or CPU
     providers = [(provider, {"device_id": device.index} if device.index else {})]
-    graph, failures = _alone(node), []
+    failures = []
     for opset in _opsets(node):
         graph.model.opsets = {node.op.domain: 1, **node.graph.model.opsets, "": opset}
         try:
@@ -88,18 +91,15 @@ def _opsets(node: Node) -> Iterator[int]:
     yield from dict.fromkeys((own, *range(_USUAL_OPSET, NEWEST_OPSET + 1)))
 
 
-def _alone(node: Node) -> Graph:
+def _isolated(node: Node) -> Graph:
     """Small constants are written into it, since an old opset may spell them as attributes. Weights are inputs."""
-    graph = Graph("node", model=Model(ir_version=_IR_VERSION))
-    inputs = [value and graph.new_value(f"x{position}", value.type) for position, value in enumerate(node.inputs)]
-    for value, twin in zip(node.inputs, inputs, strict=True):
-        if value and twin and value.constant is not None and value.constant.size <= _SMALL:
-            twin.constant, twin.implicit = value.constant, True
-    outputs = [
-        value and graph.new_value(f"y{i}", value.type or TensorType(FLOAT32)) for i, value in enumerate(node.outputs)
-    ]
-    graph.outputs = graph.add_node(node.op, inputs, outputs).results
-    graph.inputs = [value for value in inputs if value and value.constant is None]
+    small = {v: v.constant for v in node.reads() if v.constant is not None and v.constant.size <= _SMALL}
+    graph = isolate(node, {value: value.type for value in node.reads() if value not in small}, small)
+    graph.name, graph.model.ir_version, graph.model.functions = "node", _IR_VERSION, {}
+    for value in graph.values:
+        value.name, value.implicit = graph.fresh_name("v"), value.constant is not None
+    for value, copy in zip(node.results, graph.outputs, strict=True):
+        copy.type = value.type or TensorType(FLOAT32)
     return graph
 
 

@@ -18,9 +18,10 @@ from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorPro
 from aidge_onnx.check.oracle.session import Oracle, OrtCannotLoad, OrtOptions
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node
+from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import Data, OptionalType, Type, type_of
 from aidge_onnx.protos.functions import called_function, function_body
-from aidge_onnx.protos.types import write_type
+from aidge_onnx.protos.parts import part_of
 
 _CACHED_SESSIONS = 256
 
@@ -46,20 +47,18 @@ class Original:
             stored = self.protos[node] = producers[node.results[0].name] if node.results else NodeProto()
             captured = [value.name for value in node.captures if not value.implicit]
             self.reads[node] = list(dict.fromkeys(filter(None, [*stored.input, *captured])))
-            for attribute in stored.attribute if node.op.bodies else ():
+            for attribute in stored.attribute:
                 if attribute.name in node.op.bodies:
                     self._pair(node.op.bodies[attribute.name], attribute.g)
 
     def weight(self, graph: Graph, name: str) -> Data:
         """An initializer, as onnxruntime reads it."""
-        stored, model = self.weights[graph][name], self.empty_model()
+        stored = self.weights[graph][name]
         if isinstance(stored, TensorProto):
-            model.graph.initializer.append(stored)
-            model.graph.output.add(name=name)
+            model = part_of(self.model, [], {}, {name: None}, [stored])
         else:
-            model.graph.sparse_initializer.append(stored)
-            model.graph.node.append(helper.make_node("Identity", [name], [f"{name}/dense"]))
-            model.graph.output.add(name=f"{name}/dense")
+            densify = helper.make_node("Identity", [name], [f"{name}/dense"])
+            model = part_of(self.model, [densify], {}, {f"{name}/dense": None}, [stored])
         try:
             return next(iter(self._open(model).run({}).values()))
         except OrtCannotLoad:  # of an element type that it does not know
@@ -82,22 +81,10 @@ class Original:
         results = self._session(plain.SerializeToString(), tuple(feeds), types).run(feeds)
         return {name: results[names[name]] for name in stored.output if name}
 
-    def empty_model(self) -> ModelProto:
-        """A model that has this one's versions and no nodes."""
-        model = ModelProto(ir_version=max(self.model.ir_version, 4), opset_import=self.model.opset_import)
-        model.graph.name = "part"
-        return model
-
     def _open_node(self, stored: bytes, names: tuple[str, ...], types: tuple[Type | None, ...]) -> Oracle:
-        model, node = self.empty_model(), NodeProto.FromString(stored)
-        model.graph.node.append(node)
-        for name, type in zip(names, types, strict=True):
-            model.graph.input.add(name=name, type=write_type(type))
-        for name in filter(None, node.output):
-            model.graph.output.add(name=name)
-        calls = any((f.domain, f.name) == (node.domain, node.op_type) for f in self.model.functions)
-        if calls or any(attribute.HasField("g") for attribute in node.attribute):
-            model.functions.extend(self.model.functions)
+        node = NodeProto.FromString(stored)
+        inputs, outputs = dict(zip(names, types, strict=True)), dict.fromkeys(filter(None, node.output))
+        model = part_of(self.model, [node], inputs, outputs)
         try:
             return self._open(model)
         except OrtCannotLoad:  # a branch that is not taken, say, may not suit these shapes
@@ -124,8 +111,8 @@ class Evaluation:
         return self.original.protos[self.node]
 
     @property
-    def op_type(self) -> str:
-        return str(self.proto.op_type)
+    def op(self) -> Operator:
+        return self.node.op
 
     def input(self, position: int) -> Data:
         """By its position in the file; None if it is left out."""

@@ -15,14 +15,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 import onnxruntime as ort
 from onnx import ModelProto
 
-from aidge_onnx.check.oracle.values import NARROW_TYPES, from_ort, to_ort
-from aidge_onnx.core.types import Data
+from aidge_onnx.backends.onnxruntime.values import NARROW_TYPES, from_ort, to_ort
+from aidge_onnx.core.dtypes import FLOAT32
+from aidge_onnx.core.types import Data, TensorType
 from aidge_onnx.errors import InputError, UnsupportedError, did_you_mean, printable
 from aidge_onnx.onnx_io.load import read_proto
+from aidge_onnx.protos.parts import empty_model, part_of
 from aidge_onnx.protos.reader import read_opsets
 from aidge_onnx.system.scratch import scratch_folder
 
@@ -113,8 +114,8 @@ class Oracle:
 def require_known_versions(model: ModelProto, path: str | os.PathLike[str] | None) -> None:
     """Raise OrtTooOld, with the command that mends it, if the model is newer than onnxruntime."""
     opset, (newest_ir, newest_opset) = read_opsets(model.opset_import).get("", 1), _newest_versions()
-    mends = [f"--opset {newest_opset}"] * (opset > newest_opset)
-    mends += [f"--ir-version {newest_ir}"] * (model.ir_version > newest_ir)
+    limits = ("--opset", opset, newest_opset), ("--ir-version", model.ir_version, newest_ir)
+    mends = [f"{option} {newest}" for option, own, newest in limits if own > newest]
     if mends:
         raise OrtTooOld(
             f"The model has IR version {model.ir_version} and opset {opset}, and onnxruntime {ort.__version__} reads "
@@ -128,8 +129,8 @@ def _newest_versions() -> tuple[int, int]:
     """The newest IR version and opset that onnxruntime reads, which it tells only by refusing newer ones."""
 
     def reads(ir_version: int, opset: int) -> bool:
-        header = f'<ir_version: {ir_version}, opset_import: ["": {opset}]>'
-        model = onnx.parser.parse_model(f"{header} g (float x) => (float y) {{ y = Identity(x) }}")
+        edges = dict.fromkeys("x", TensorType(FLOAT32, ()))
+        model = part_of(empty_model("", opset, ir_version), [], edges, edges)
         try:
             ort.InferenceSession(model.SerializeToString(), _settings(OrtOptions(), None, None), providers=[CPU])
         except Exception:

@@ -9,17 +9,19 @@ import numpy as np
 
 from aidge_onnx.check.oracle.original import Evaluation, Original, nodes_within
 from aidge_onnx.check.oracle.trace import Trace
-from aidge_onnx.check.passes.findings import Notebook
+from aidge_onnx.check.passes.findings import Findings
 from aidge_onnx.check.passes.watched import Outcome
-from aidge_onnx.check.report.results import Finding, Verdict
 from aidge_onnx.check.verdict.bounds import bounds_after
 from aidge_onnx.check.verdict.difference import Bound, Difference, dense, is_float, measure, peak
+from aidge_onnx.check.verdict.finding import Finding, Verdict
 from aidge_onnx.check.verdict.judge import FLIP, Judge, as_tie, is_one_step
 from aidge_onnx.check.verdict.tolerance import epsilon
 from aidge_onnx.core.dtypes import INT64
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.types import Data
 from aidge_onnx.errors import InputError
+from aidge_onnx.ops.qlinear import MicrosoftDequantizeLinear
+from aidge_onnx.ops.quantize import DequantizeLinear
 
 _UNMATCHED = Finding(verdict=Verdict.NOT_CHECKED, reason="the other file has no tensor of this name and shape")
 _RANDOM = Finding(verdict=Verdict.NOT_CHECKED, reason="it is random")
@@ -30,7 +32,7 @@ class Against:
     """The model runs twice: once freely, and once taking over the other file's value at each matched tensor."""
 
     def __init__(self, model: Original, other: Original, feeds: Mapping[str, Data], judge: Judge) -> None:
-        self.graph, self.judge, self.notebook = model.graph, judge, Notebook()
+        self.graph, self.judge, self.findings = model.graph, judge, Findings()
         self.isolated = Trace(model, model.graph, feeds)
         self.free = Trace(model, model.graph, feeds, draws=self.isolated.draws)
         self.other = Trace(other, other.graph, _feeds_for(other, model, feeds))
@@ -45,7 +47,7 @@ class Against:
         for node in self.graph.nodes:
             self._compare(node)
             for inner in nodes_within(node)[1:]:
-                self.notebook.record(inner, _INSIDE)
+                self.findings.record(inner, _INSIDE)
             for trace in (self.isolated, self.free):
                 trace.settle(value.name for value in node.results)
             for name in self.isolated.original.reads[node]:
@@ -56,13 +58,14 @@ class Against:
 
     def _compare(self, node: Node) -> None:
         evaluation, free = self.isolated.evaluation(node), self.free.evaluation(node)
-        self.notebook.record_types(node, {**evaluation.inputs, **evaluation.outputs})
+        self.findings.record_types(node, {**evaluation.inputs, **evaluation.outputs})
         random = node in self.isolated.unchecked or not self.random.isdisjoint(evaluation.inputs)
         bounds, findings = _capped(evaluation, bounds_after(evaluation, self.bounds)), []
         for name, ours in evaluation.outputs.items():
             if (theirs := self._match(name, ours)) is None:
                 self.bounds[name] = bounds[name]
-                self.random.update([name] * random)
+                if random:
+                    self.random.add(name)
                 continue
             if random:
                 self.free[name] = theirs
@@ -72,9 +75,9 @@ class Against:
                         evaluation, measure(name, ours, theirs, self.judge.allowed(theirs, bounds[name])), theirs
                     )
                 )
-                self.notebook.record_drift(node, measure(name, free.outputs[name], theirs))
+                self.findings.record_drift(node, measure(name, free.outputs[name], theirs))
             self.isolated[name] = theirs
-        self.notebook.record(node, max(findings, key=lambda f: f.gravity, default=_RANDOM if random else _UNMATCHED))
+        self.findings.record(node, max(findings, key=lambda f: f.gravity, default=_RANDOM if random else _UNMATCHED))
 
     def _match(self, name: str, ours: Data) -> Data:
         if name not in self.matches:
@@ -92,10 +95,10 @@ class Against:
             finding = Finding(verdict=Verdict.ROUNDING if difference.differing else Verdict.AGREED, isolated=difference)
             return as_tie(finding) if difference.differing and not is_float(dense(theirs)) else finding
         fault = Finding(verdict=Verdict.FAULT, isolated=difference, reason="the files part here")
-        if is_one_step(evaluation.op_type, evaluation.outputs[difference.output], theirs, difference):
+        if is_one_step(evaluation.op, evaluation.outputs[difference.output], theirs, difference):
             return as_tie(fault)
         sources = filter(None, map(self.isolated.producers.get, evaluation.inputs))
-        if any(self.notebook.findings[source] is _UNMATCHED for source in sources):
+        if any(self.findings.gravest[source] is _UNMATCHED for source in sources):
             return replace(fault, reason="the files part here, or in the unmatched nodes that lead here")
         return fault
 
@@ -107,7 +110,7 @@ def _capped(evaluation: Evaluation, bounds: Mapping[str, Bound]) -> dict[str, Bo
         y = dense(evaluation.outputs[name])
         if not is_float(y):  # a quantized number may be one step off
             capped[name] = np.minimum(np.ceil(bound), float(y.dtype.kind in "iu" and y.itemsize <= 2))
-        elif evaluation.op_type == "DequantizeLinear":
+        elif isinstance(evaluation.op, DequantizeLinear | MicrosoftDequantizeLinear):
             capped[name] = bound
         else:
             capped[name] = np.minimum(bound, max(FLIP, 16 * epsilon(y)) * peak(y))
@@ -122,12 +125,15 @@ def _like(data: Data, model: Data) -> Data:
 
 def _paired(ours: Sequence[Value], theirs: Sequence[Value], role: str) -> dict[str, str]:
     """By name, and what is left by position."""
-    names = [[value.name for value in side] for side in (ours, theirs)]
-    left = [[name for name in side if name not in names[1 - i]] for i, side in enumerate(names)]
-    lacking = left[role == "inputs"]
-    if lacking and len(left[0]) != len(left[1]):
+    our_names, their_names = ([value.name for value in side] for side in (ours, theirs))
+    only_ours, only_theirs = (
+        [n for n in our_names if n not in their_names],
+        [n for n in their_names if n not in our_names],
+    )
+    lacking = only_theirs if role == "inputs" else only_ours
+    if lacking and len(only_ours) != len(only_theirs):
         raise InputError(f"The {role} of the two files do not match: {lacking[0]!r} has no counterpart.")
-    return {name: name for name in names[0] if name in names[1]} | dict(zip(*left, strict=False))
+    return {name: name for name in our_names if name in their_names} | dict(zip(only_ours, only_theirs, strict=False))
 
 
 def _feeds_for(other: Original, model: Original, feeds: Mapping[str, Data]) -> dict[str, Data]:

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from aidge_onnx.backends.kernel import WrongResult
+from aidge_onnx.backends.lowering import Options
 from aidge_onnx.backends.steps import Step, ViewStep, Watch
 from aidge_onnx.check.oracle.trace import Trace
-from aidge_onnx.check.report.results import Finding, Verdict
+from aidge_onnx.check.passes.findings import Findings
+from aidge_onnx.check.verdict.finding import Finding, Verdict
+from aidge_onnx.check.verdict.judge import Judge
 from aidge_onnx.core.builtin import Constant
 from aidge_onnx.core.node import Node, NodeError, Value
 from aidge_onnx.core.types import Data, type_of
-from aidge_onnx.runtime.single_node import run_alone
-
-if TYPE_CHECKING:
-    from aidge_onnx.check.passes.watched import Check
+from aidge_onnx.runtime.single_node import run_node
 
 Runner: TypeAlias = Callable[[Watch], Sequence[Data]]
 """Runs a graph on our kernels, and gives its outputs."""
@@ -28,8 +28,11 @@ class IsolatedPass:
     A result is judged together with the nodes that lead to it from settled values, which are those of its step.
     """
 
-    def __init__(self, check: Check, trace: Trace) -> None:
-        self.check, self.trace, self.graph = check, trace, trace.graph
+    def __init__(
+        self, trace: Trace, judge: Judge, options: Options, findings: Findings, record: Callable[[Node, Finding], None]
+    ) -> None:
+        self.trace, self.graph, self.judge, self.options = trace, trace.graph, judge, options
+        self.findings, self.record = findings, record
         self.judged: set[Node] = set()
         self.folded: set[Value] = set()
         """What follows from weights and shapes. No step shows it, so it is judged alone."""
@@ -37,7 +40,7 @@ class IsolatedPass:
         """What is wrong, but could not be replaced. The steps that read it prove nothing."""
 
     def run(self, runner: Runner) -> None:
-        failure, faults = None, len(self.check.scenes)
+        failure, faults = None, len(self.findings.scenes)
         try:
             self._judge(dict(zip(self.graph.outputs, runner(self._watch), strict=True)), None)
         except NodeError as error:
@@ -48,12 +51,12 @@ class IsolatedPass:
             if node not in self.judged and node.results:
                 self._record(node, self._alone(node))
                 self.trace.settle(value.name for value in node.results)
-        if failure and len(self.check.scenes) == faults:  # no fault explains it
+        if failure and len(self.findings.scenes) == faults:  # no fault explains it
             raise failure
 
     def _watch(self, step: Step, results: Mapping[Value, Data]) -> dict[Value, Data]:
         for node in step.origins:
-            self.check.notebook.backends[node], self.check.notebook.kernels[node] = step.backend, step.name
+            self.findings.backends[node], self.findings.kernels[node] = step.backend, step.name
         return self._judge(results, step)
 
     def _judge(self, results: Mapping[Value, Data], step: Step | None) -> dict[Value, Data]:
@@ -85,12 +88,12 @@ class IsolatedPass:
             for node in group:
                 self._record(node, self._alone(node))
             return False
-        finding = self.check.judge.judge(evaluations, ours)
+        finding = self.judge.judge(evaluations, ours)
         if finding.verdict is Verdict.FAULT and len(wider := trace.cone(ours, origins)) > len(evaluations):
             # The step calculated a settled value anew instead of reading it, so that rounding counts too.
-            finding = self.check.judge.judge(list(map(trace.evaluation, wider)), ours)
+            finding = self.judge.judge(list(map(trace.evaluation, wider)), ours)
         if len(group) > 1:
-            self.check.notebook.groups |= dict.fromkeys(group, group)
+            self.findings.groups |= dict.fromkeys(group, group)
         narrow = len(evaluations) > 1 and finding.verdict is Verdict.FAULT
         for node, each in (self._narrow(group, finding) if narrow else dict.fromkeys(group, finding)).items():
             self._record(node, each)
@@ -114,7 +117,7 @@ class IsolatedPass:
         self._record(node, finding := self._alone(node))
         self.folded.update(node.results)
         if finding.isolated:
-            self.check.notebook.record_drift(node, finding.isolated)
+            self.findings.record_drift(node, finding.isolated)
         names = [value.name for value in node.results]
         read = [value.name for value in node.reads() if value in self.folded]
         if finding.verdict in (Verdict.FAULT, Verdict.KNOWN) or not self.astray.isdisjoint(read):
@@ -133,13 +136,13 @@ class IsolatedPass:
             if isinstance(node.op, Constant):
                 ours = {node.results[0].name: node.op.array}
             else:
-                ours = run_alone(node, inputs, self.check.options, self._is_constant)
+                ours = run_node(node, inputs, self.options, self._is_constant)
         except NodeError as error:
             if not isinstance(error.__cause__, WrongResult):
                 raise
             return Finding(verdict=Verdict.FAULT, reason=str(error.__cause__))
-        return self.check.judge.judge([evaluation], ours)
+        return self.judge.judge([evaluation], ours)
 
     def _record(self, node: Node, finding: Finding) -> None:
         self.judged.add(node)
-        self.check.record(self.trace, node, finding)
+        self.record(node, finding)

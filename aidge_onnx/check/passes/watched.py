@@ -13,10 +13,10 @@ from aidge_onnx.backends.registry import FORWARD, key_of
 from aidge_onnx.backends.steps import Step, Watch
 from aidge_onnx.check.oracle.original import Original, is_random, nodes_within
 from aidge_onnx.check.oracle.trace import Trace
-from aidge_onnx.check.passes.findings import Notebook
+from aidge_onnx.check.passes.findings import Findings
 from aidge_onnx.check.passes.isolated import IsolatedPass, Runner
-from aidge_onnx.check.report.results import Finding, Verdict
 from aidge_onnx.check.verdict.difference import measure
+from aidge_onnx.check.verdict.finding import Finding, Verdict
 from aidge_onnx.check.verdict.judge import FLIP, Judge, as_tie, may_flip
 from aidge_onnx.compile.outline import Outline
 from aidge_onnx.compile.support import backend_for
@@ -28,7 +28,7 @@ from aidge_onnx.runtime.executable import State
 from aidge_onnx.runtime.executor import Executor
 from aidge_onnx.runtime.ledger import Ledger
 from aidge_onnx.runtime.scheduler import Scheduler, watched
-from aidge_onnx.runtime.single_node import run_alone
+from aidge_onnx.runtime.single_node import run_node
 from aidge_onnx.system.cores import usable_cores
 
 ITERATIONS = 8
@@ -60,9 +60,7 @@ def call_plainly(scheduler: Scheduler, feeds: Mapping[str, Data]) -> dict[str, D
 class Check:
     def __init__(self, original: Original, backend: str, judge: Judge) -> None:
         self.original, self.options, self.judge = original, Options(backend, usable_cores()), judge
-        self.notebook = Notebook()
-        self.scenes: dict[Node, Mapping[str, Data]] = {}
-        """For each faulty node, what its graph was given."""
+        self.findings = Findings()
         self._executors: dict[Graph, Executor] = {}
         self._runs: Counter[Graph] = Counter()
 
@@ -75,16 +73,18 @@ class Check:
             return [outputs[value.name] for value in graph.outputs]
 
         outcome = self.run(graph, feeds, runner)
-        for value in graph.outputs if plain and outcome.ours and not self.scenes else ():
+        if not plain or not outcome.ours or self.findings.scenes:
+            return outcome
+        for value in graph.outputs:
             difference = measure(value.name, plain[value.name], outcome.ours[value.name])
             if value.producer and difference.relative > FLIP:
-                self.scenes[value.producer] = feeds
-                self.notebook.record(value.producer, replace(_UNSTEADY, isolated=difference))
+                self.findings.scenes[value.producer] = feeds
+                self.findings.record(value.producer, replace(_UNSTEADY, isolated=difference))
         return outcome
 
     def run(self, graph: Graph, given: Mapping[str, Data], runner: Runner) -> Outcome:
         first = self.trace(graph, given)
-        IsolatedPass(self, first).run(runner)
+        IsolatedPass(first, self.judge, self.options, self.findings, partial(self._record, first)).run(runner)
         theirs, ours = {value.name: first[value.name] for value in graph.outputs}, {}
         with suppress(NodeError):  # only a fault or a flip can cause it, since the first pass met none
             second = self.trace(graph, given, first.draws)
@@ -92,18 +92,18 @@ class Check:
         return Outcome(ours, theirs)
 
     def trace(self, graph: Graph, given: Mapping[str, Data], draws: dict[Node, dict[str, Data]] | None = None) -> Trace:
-        return Trace(self.original, graph, given, partial(run_alone, options=self.options), draws)
+        return Trace(self.original, graph, given, partial(run_node, options=self.options), draws)
 
-    def record(self, trace: Trace, node: Node, finding: Finding) -> None:
+    def _record(self, trace: Trace, node: Node, finding: Finding) -> None:
         evaluation = trace.evaluation(node)
-        self.notebook.record_types(node, {**evaluation.inputs, **evaluation.outputs})
+        self.findings.record_types(node, {**evaluation.inputs, **evaluation.outputs})
         if node.op.bodies:
             finding = self._with_bodies(trace, node, finding)
-        if (self.notebook.backends.get(node) or backend_for(node, self.options)) == "onnxruntime":
+        if (self.findings.backends.get(node) or backend_for(node, self.options)) == "onnxruntime":
             finding = Finding(verdict=Verdict.NOT_CHECKED, reason="onnxruntime runs it on both sides")
         if finding.verdict is Verdict.FAULT:
-            self.scenes.setdefault(node, trace.given)
-        self.notebook.record(node, finding)
+            self.findings.scenes.setdefault(node, trace.given)
+        self.findings.record(node, finding)
 
     def _drift(self, trace: Trace, step: Step, results: Mapping[Value, Data]) -> dict[Value, Data]:
         """Accumulated errors: only random numbers are replaced."""
@@ -113,8 +113,8 @@ class Check:
         producers = {value.producer for value in shown}
         for value in shown.keys() - drawn.keys():
             for node in trace.cone([value.name]):
-                if node is value.producer or (node in self.notebook.groups and node not in producers):
-                    self.notebook.record_drift(node, drifts[value])
+                if node is value.producer or (node in self.findings.groups and node not in producers):
+                    self.findings.record_drift(node, drifts[value])
         trace.settle(value.name for value in shown)
         return drawn
 
@@ -123,10 +123,10 @@ class Check:
         differs = whole.verdict is Verdict.FAULT
         self._enter(trace, node, None if differs else ITERATIONS)
         inner = nodes_within(node)[1:]
-        verdicts = set(map(self.notebook.verdict, inner))
+        verdicts = set(map(self.findings.verdict, inner))
         if differs and verdicts & {Verdict.FAULT, Verdict.KNOWN}:
             return replace(whole, verdict=Verdict.NOT_CHECKED, reason="it differs because a node inside it does")
-        flips = any(may_flip(each) and self.notebook.has_drifted(each) for each in inner)
+        flips = any(may_flip(each) and self.findings.has_drifted(each) for each in inner)
         return as_tie(whole) if differs and flips else whole
 
     def _enter(self, trace: Trace, node: Node, limit: int | None) -> None:

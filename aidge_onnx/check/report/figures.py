@@ -8,8 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from aidge_onnx.check.report import text
-from aidge_onnx.check.report.results import NodeResult, Verdict
+from aidge_onnx.check.report.results import NodeResult
 from aidge_onnx.check.verdict.difference import Difference
+from aidge_onnx.check.verdict.finding import Verdict
+from aidge_onnx.core.builtin import Constant
 from aidge_onnx.errors import printable
 
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 1000, 230, 50, 14, 12, 34
@@ -36,7 +38,10 @@ def error_by_depth(nodes: Sequence[NodeResult]) -> str:
 
     parts = []
     for power in range(_LOWEST, _HIGHEST + 1, 2):
-        y, label = _height(10.0**power * (power > _LOWEST)), {_LOWEST: "0", _HIGHEST: "1+"}.get(power, f"1e{power}")
+        y, label = (
+            _height(10.0**power if power > _LOWEST else 0),
+            {_LOWEST: "0", _HIGHEST: "1+"}.get(power, f"1e{power}"),
+        )
         parts.append(f'<path class="grid" d="M{_LEFT} {y}H{_WIDTH - _RIGHT}"/>')
         parts.append(f'<text x="{_LEFT - 8}" y="{y}" dy="4" text-anchor="end">{label}</text>')
     for depth in range(0, deepest + 1, _round_step(deepest)):
@@ -84,12 +89,13 @@ def neighbourhood(nodes: Sequence[NodeResult], focus: NodeResult) -> str:
 
 
 def _nearest(nodes: Sequence[NodeResult], focus: NodeResult) -> Iterator[str]:
-    constants = {node.label for node in nodes if node.op_type == "Constant"}
+    constants = {node.label for node in nodes if node.op_type == Constant.onnx_name}
     neighbours = defaultdict(list)
     for node in nodes:
         for source in node.sources:
             neighbours[source].append(node.label)
-            neighbours[node.label] += [source] * (source not in constants)
+            if source not in constants:
+                neighbours[node.label].append(source)
     reached, distances = [focus.label], {focus.label: 0}
     for label in reached:
         yield label

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from importlib.resources import files
 from string import Template
-from typing import TYPE_CHECKING
 
 from aidge_onnx.check.report import figures, text
 from aidge_onnx.check.report.figures import css_class, escaped
-from aidge_onnx.check.report.results import NodeResult, Verdict
+from aidge_onnx.check.report.results import NodeResult, Results
 from aidge_onnx.check.verdict.difference import Difference
-
-if TYPE_CHECKING:
-    from aidge_onnx.check.report.report import Report
+from aidge_onnx.check.verdict.finding import Verdict
 
 
-def render(report: Report, strict: bool) -> str:
+def render(report: Results, strict: bool) -> str:
     inputs = ", ".join(f"{name}: {type}" for name, type in report.inputs.items())
     lines = [*text.context(report), f"Inputs: {inputs or 'none'}.", *text.caveats(report), *report.remarks]
     focus = report.first_fault or max(report.nodes, key=lambda node: (node.tie, _size(node.isolated)), default=None)

@@ -1,16 +1,14 @@
-"""The outcome of a check."""
+"""The results of a check, in each form that a user asks for."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter
 from dataclasses import asdict, dataclass
-from functools import cached_property
 from typing import Any
 
 from aidge_onnx.check.report import page, text
-from aidge_onnx.check.report.results import NodeResult, Verdict
-from aidge_onnx.check.verdict.difference import Difference
+from aidge_onnx.check.report.results import Results
+from aidge_onnx.check.verdict.finding import Verdict
 from aidge_onnx.errors import AidgeError
 
 JSON_VERSION = 1
@@ -21,47 +19,7 @@ class ParityError(AidgeError, AssertionError):
 
 
 @dataclass(frozen=True, repr=False)
-class Report:
-    model: str
-    ours: str
-    theirs: str
-    """What the two sides are, in words."""
-    inputs: dict[str, str]
-    """Their types."""
-    nodes: tuple[NodeResult, ...]
-    """In the order of execution."""
-    outputs: tuple[Difference, ...]
-    """Each side running the whole model by itself."""
-    remarks: tuple[str, ...] = ()
-
-    @cached_property
-    def counts(self) -> Counter[Verdict]:
-        return Counter(node.verdict for node in self.nodes)
-
-    @property
-    def faults(self) -> list[NodeResult]:
-        return [node for node in self.nodes if node.verdict is Verdict.FAULT]
-
-    @property
-    def first_fault(self) -> NodeResult | None:
-        return next(iter(self.faults), None)
-
-    @property
-    def compared(self) -> int:
-        """How many nodes were compared. Constants by themselves count only where the model has nothing else."""
-        compared = [node for node in self.nodes if node.verdict is not Verdict.NOT_CHECKED]
-        trivial = len(compared) < len(self.nodes) and all(node.op_type == "Constant" for node in compared)
-        return 0 if trivial and not self.faults else len(compared)
-
-    @property
-    def ok(self) -> bool:
-        """At least one node was compared, and none is a fault."""
-        return self.compared > 0 and not self.faults
-
-    def passes(self, *, strict: bool = False) -> bool:
-        """With `strict`, a known difference or a node that was not checked fails too."""
-        return self.ok and not (strict and (self.counts[Verdict.KNOWN] or self.counts[Verdict.NOT_CHECKED]))
-
+class Report(Results):
     def raise_for_fault(self, *, strict: bool = False) -> None:
         """Raise an error that is both an AssertionError and an AidgeError, unless the check passes."""
         __tracebackhide__ = True  # pytest then shows the caller's line

@@ -1,50 +1,14 @@
-"""What a check finds out about one node."""
+"""What a check finds out about each node and about the model."""
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
-from enum import StrEnum
+from functools import cached_property
 
 from aidge_onnx.check.verdict.difference import Difference
-
-
-class Verdict(StrEnum):
-    """From the mildest to the gravest."""
-
-    AGREED = "agreed"
-    ROUNDING = "rounding"
-    NOT_CHECKED = "not checked"
-    KNOWN = "known difference"
-    FAULT = "fault"
-
-    @property
-    def gravity(self) -> int:
-        return list(Verdict).index(self)
-
-
-@dataclass(frozen=True)
-class Float64:
-    """The largest error of each side against the same calculation in float64."""
-
-    ours: float
-    theirs: float
-    independent: bool
-    """False where our reference kernels did that calculation, since they may share a fault."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Finding:
-    verdict: Verdict
-    reason: str = ""
-    tie: bool = False
-    """Results differ where inputs lie at a threshold or are all but equal."""
-    isolated: Difference | None = None
-    """Our kernel against the other side's, both on the other side's inputs."""
-    float64: Float64 | None = None
-
-    @property
-    def gravity(self) -> tuple[int, bool, float]:
-        return self.verdict.gravity, self.tie, self.isolated.relative if self.isolated else 0
+from aidge_onnx.check.verdict.finding import Finding, Verdict
+from aidge_onnx.core.builtin import Constant
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,3 +33,46 @@ class NodeResult(Finding):
     """The nodes that ran as one step with it, itself included. Its errors are then those of the step."""
     accumulated: Difference | None = None
     """Each side on its own earlier results. Inside a subgraph, it starts anew at the subgraph's inputs."""
+
+
+@dataclass(frozen=True, repr=False)
+class Results:
+    model: str
+    ours: str
+    theirs: str
+    """What the two sides are, in words."""
+    inputs: dict[str, str]
+    """Their types."""
+    nodes: tuple[NodeResult, ...]
+    """In the order of execution."""
+    outputs: tuple[Difference, ...]
+    """Each side running the whole model by itself."""
+    remarks: tuple[str, ...] = ()
+
+    @cached_property
+    def counts(self) -> Counter[Verdict]:
+        return Counter(node.verdict for node in self.nodes)
+
+    @property
+    def faults(self) -> list[NodeResult]:
+        return [node for node in self.nodes if node.verdict is Verdict.FAULT]
+
+    @property
+    def first_fault(self) -> NodeResult | None:
+        return next(iter(self.faults), None)
+
+    @property
+    def compared(self) -> int:
+        """How many nodes were compared. Constants by themselves count only where the model has nothing else."""
+        compared = [node for node in self.nodes if node.verdict is not Verdict.NOT_CHECKED]
+        trivial = len(compared) < len(self.nodes) and all(node.op_type == Constant.onnx_name for node in compared)
+        return 0 if trivial and not self.faults else len(compared)
+
+    @property
+    def ok(self) -> bool:
+        """At least one node was compared, and none is a fault."""
+        return self.compared > 0 and not self.faults
+
+    def passes(self, *, strict: bool = False) -> bool:
+        """With `strict`, a known difference or a node that was not checked fails too."""
+        return self.ok and not (strict and (self.counts[Verdict.KNOWN] or self.counts[Verdict.NOT_CHECKED]))

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
-from aidge_onnx.check.report.results import NodeResult, Verdict
+from aidge_onnx.check.report.results import NodeResult, Results
 from aidge_onnx.check.verdict.difference import Difference, worst_of
+from aidge_onnx.check.verdict.finding import Verdict
 from aidge_onnx.check.verdict.judge import FLIP
 from aidge_onnx.errors import printable
-
-if TYPE_CHECKING:
-    from aidge_onnx.check.report.report import Report
 
 _WORST, _REASONS, _LABEL = 5, 4, 48
 
 
-def render(report: Report, strict: bool) -> str:
+def render(report: Results, strict: bool) -> str:
     blocks = [[headline(report, strict), *context(report)]]
     if fault := report.first_fault:
         blocks.append([f"First fault: {fault.label}", *(f"  {key:<9} {value}" for key, value in details(fault))])
@@ -25,17 +22,17 @@ def render(report: Report, strict: bool) -> str:
     return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
 
 
-def status(report: Report, strict: bool) -> str:
+def status(report: Results, strict: bool) -> str:
     if report.faults:
         return "FAULT"
     return "PASS" if report.passes(strict=strict) else "FAIL (strict)" if report.ok else "NOTHING COMPARED"
 
 
-def headline(report: Report, strict: bool) -> str:
+def headline(report: Results, strict: bool) -> str:
     return f"{status(report, strict)}  {report.model}: {tally(report)}"
 
 
-def tally(report: Report) -> str:
+def tally(report: Results) -> str:
     plural = Verdict.FAULT, Verdict.KNOWN
     parts = [
         _count(number, verdict) if verdict in plural else f"{number:,} {verdict}"
@@ -45,7 +42,7 @@ def tally(report: Report) -> str:
     return _count(len(report.nodes), "node") + (f" ({', '.join(parts)})" if parts else "")
 
 
-def context(report: Report) -> Iterator[str]:
+def context(report: Results) -> Iterator[str]:
     yield f"Ours is {report.ours}; theirs is {report.theirs}."
     if report.outputs:
         worst = worst_of(report.outputs)
@@ -74,28 +71,30 @@ def details(node: NodeResult) -> Iterator[tuple[str, str]]:
         count = f"{difference.beyond:,} wrong" if difference.beyond else f"{difference.differing:,} rounded"
         yield "elements", f"{count} of {difference.size:,} in {difference.output!r}"
         yield "worst", f"{list(worst.index)}: ours {worst.ours!r}, theirs {worst.theirs!r}, {worst.allowed:.2g} allowed"
-    if truth := node.float64:
-        nearer = "neither" if truth.ours == truth.theirs else "ours" if truth.ours < truth.theirs else "theirs"
-        doubt = ", by our reference kernel, which may share a fault" if not truth.independent else ""
-        sizes = f"ours is off by {truth.ours:.2g}, theirs by {truth.theirs:.2g}"
+    if wide := node.float64:
+        nearer = "neither" if wide.ours == wide.theirs else "ours" if wide.ours < wide.theirs else "theirs"
+        doubt = ", by our reference kernel, which may share a fault" if not wide.independent else ""
+        sizes = f"ours is off by {wide.ours:.2g}, theirs by {wide.theirs:.2g}"
         yield "float64", f"{nearer} is nearer{doubt if nearer != 'theirs' else ''}: {sizes}"
 
 
-def caveats(report: Report) -> list[str]:
+def caveats(report: Results) -> list[str]:
     """Ties, known differences and what was not checked, a line for each reason."""
     groups: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for node in report.nodes:
         if node.reason and node.verdict is not Verdict.FAULT:
             groups[node.verdict.capitalize(), node.reason].append(node.label)
     lines = [f"{kind} at {_some([_short(x) for x in labels], 1)}: {why}." for (kind, why), labels in groups.items()]
-    return lines[:_REASONS] + [f"--json has {_count(len(lines) - _REASONS, 'more reason')}."] * (len(lines) > _REASONS)
+    if len(lines) > _REASONS:
+        lines[_REASONS:] = [f"--json has {_count(len(lines) - _REASONS, 'more reason')}."]
+    return lines
 
 
 def error(difference: Difference | None) -> str:
     return "-" if difference is None else f"{difference.relative:.1e}" if difference.differing else "0"
 
 
-def _worst(report: Report) -> list[str]:
+def _worst(report: Results) -> list[str]:
     """A step that is fused stands once, under its last node."""
     nodes = [
         (node.verdict.gravity, node.isolated.relative, node)
@@ -112,11 +111,11 @@ def _worst(report: Report) -> list[str]:
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def _some(items: Sequence[str], most: int) -> str:
-    return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
 def _short(label: str) -> str:

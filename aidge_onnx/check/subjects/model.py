@@ -20,7 +20,7 @@ Model: TypeAlias = Source | Graph
 
 
 @contextmanager
-def opened(model: Model, options: OrtOptions, base_dir: str | os.PathLike[str] | None = None) -> Iterator[Original]:
+def open_model(model: Model, options: OrtOptions, base_dir: str | os.PathLike[str] | None = None) -> Iterator[Original]:
     """A Graph has no file of its own, so onnxruntime gets its export."""
     if isinstance(model, Graph):
         with scratch_folder() as folder:

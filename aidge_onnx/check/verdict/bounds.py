@@ -11,10 +11,12 @@ from aidge_onnx.check.oracle.original import Evaluation
 from aidge_onnx.check.oracle.session import OrtCannotLoad, OrtCannotRun
 from aidge_onnx.check.verdict.difference import Bound, is_float, magnitude
 from aidge_onnx.check.verdict.probing import pushed, shaken, sum_of_magnitudes
-from aidge_onnx.check.verdict.tolerance import ELEMENTWISE, PRODUCTS, SUMS, epsilon, is_exact, rounding
+from aidge_onnx.check.verdict.tolerance import QUANTIZERS, epsilon, rounding
+from aidge_onnx.ops.matrix import Einsum
+from aidge_onnx.ops.reduction import ArgMin, ArgReduction, ReduceL1, ReduceSumSquare
+from aidge_onnx.ops.selection import TopK
+from aidge_onnx.ops.softmax import Hardmax
 
-_MONOTONIC = ELEMENTWISE | (SUMS - {"Einsum", "ReduceL1", "ReduceSumSquare"}) | {"BatchNormalization"}
-_RANKING = {"ArgMax", "ArgMin", "Hardmax", "TopK"}
 _LEVER = 4096
 
 
@@ -22,7 +24,7 @@ def bounds_after(evaluation: Evaluation, bounds: Mapping[str, Bound]) -> dict[st
     """How far the node's outputs may be off, where its inputs may be off by `bounds`."""
     own = rounding(evaluation)
     uncertain = {name: bounds[name] for name in evaluation.inputs if name in bounds and np.any(bounds[name])}
-    if evaluation.op_type == "QuantizeLinear" and is_float(x := evaluation.input(0)):
+    if isinstance(evaluation.op, QUANTIZERS) and is_float(x := evaluation.input(0)):
         name = evaluation.proto.input[0]  # the division rounds too, and so may fall on either side of a tie
         uncertain[name] = uncertain.get(name, 0.0) + 2 * epsilon(x) * magnitude(x)
     if not uncertain:
@@ -32,14 +34,15 @@ def bounds_after(evaluation: Evaluation, bounds: Mapping[str, Bound]) -> dict[st
 
 
 def _carried(evaluation: Evaluation, bounds: Mapping[str, Bound]) -> Mapping[str, Bound]:
-    op_type = evaluation.op_type
-    if op_type in PRODUCTS | (SUMS - _MONOTONIC) and all(is_float(evaluation.inputs[name]) for name in bounds):
+    op, kind = evaluation.op, evaluation.op.accuracy.kind
+    multiplies = kind == "product" or isinstance(op, Einsum | ReduceL1 | ReduceSumSquare)
+    if multiplies and all(is_float(evaluation.inputs[name]) for name in bounds):
         with suppress(OrtCannotLoad, OrtCannotRun):
             return _through_products(evaluation, bounds)
-    if op_type in _RANKING:
+    if isinstance(op, ArgReduction | Hardmax | TopK):
         return _through_ranking(evaluation, bounds)
     moved = pushed(evaluation, bounds)
-    if op_type in _MONOTONIC or is_exact(evaluation):
+    if kind in ("exact", "elementwise", "gated", "sum", "normalization") and not multiplies:
         return moved
     return {name: moved[name] + 2 * most for name, most in shaken(evaluation, bounds).items()}
 
@@ -53,13 +56,13 @@ def _through_products(evaluation: Evaluation, bounds: Mapping[str, Bound]) -> di
 
 def _through_ranking(evaluation: Evaluation, bounds: Mapping[str, Bound]) -> dict[str, Bound]:
     """A place may go to any element, wherever its holder is within reach of its neighbour in rank."""
-    op_type, x = evaluation.op_type, evaluation.input(0).astype(np.float64)
-    axis = evaluation.attribute("axis", 0 if op_type.startswith("Arg") else -1)
+    op, x = evaluation.op, evaluation.input(0).astype(np.float64)
+    axis = evaluation.attribute("axis", 0 if isinstance(op, ArgReduction) else -1)
     reach = np.broadcast_to(bounds.get(evaluation.proto.input[0], 0.0), x.shape).max(axis, keepdims=True, initial=0)
-    descending = op_type != "ArgMin" and evaluation.attribute("largest", 1)
+    descending = not isinstance(op, ArgMin) and evaluation.attribute("largest", 1)
     gaps = np.diff(np.sort(-x if descending else x, axis), axis=axis, prepend=-np.inf, append=np.inf)
     *values, places = evaluation.outputs
     ranks = np.arange(evaluation.outputs[places].shape[axis] if values else 1)
     close = np.minimum(gaps.take(ranks, axis), gaps.take(ranks + 1, axis)) <= 2 * reach
-    kept = op_type == "Hardmax" or values or evaluation.attribute("keepdims", 1)
+    kept = isinstance(op, Hardmax) or values or evaluation.attribute("keepdims", 1)
     return {places: float(x.shape[axis]) * (close if kept else close.squeeze(axis)), **dict.fromkeys(values, reach)}

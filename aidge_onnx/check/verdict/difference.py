@@ -130,7 +130,7 @@ def _structure(data: Data) -> Any:
 
 def _describe(data: Data) -> str:
     if isinstance(data, list):
-        return f"a sequence of {len(data)} ({', '.join(map(_describe, data[:4]))}{', ...' * (len(data) > 4)})"
+        return f"a sequence of {len(data)} ({', '.join(map(_describe, data[:4]))}{', ...' if len(data) > 4 else ''})"
     return f"a map with the keys {list(data)!r:.80}" if isinstance(data, dict) else str(type_of(data) or "nothing")
 
 

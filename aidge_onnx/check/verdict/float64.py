@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,32 +14,33 @@ from aidge_onnx.check.verdict.difference import is_float
 from aidge_onnx.core.dtypes import FLOAT64, FLOATS
 from aidge_onnx.core.types import Data
 from aidge_onnx.errors import AidgeError
+from aidge_onnx.ops.normalization import InstanceNormalization
 from aidge_onnx.protos.schemas import newest_schema
-from aidge_onnx.runtime.single_node import run_alone
+from aidge_onnx.runtime.single_node import run_node
 
 
 @dataclass(frozen=True)
-class Truth:
+class Widened:
     values: Mapping[str, Data]
     independent: bool
-    """None of our kernels took part. Otherwise the truth may share a fault with what it judges."""
+    """None of our kernels took part. Otherwise it may share a fault with what it judges."""
 
 
-def in_float64(evaluations: Sequence[Evaluation]) -> Truth | None:
+def in_float64(evaluations: Sequence[Evaluation]) -> Widened | None:
     """None if neither side can run one of the nodes in float64."""
     values: dict[str, Data] = {}
     independent = True
     for evaluation in evaluations:
         inputs = _widened(evaluation, {name: values.get(name, x) for name, x in evaluation.inputs.items()})
         try:
-            values |= _FORMULAS.get(evaluation.op_type, Evaluation.rerun)(evaluation, inputs)
+            values |= _FORMULAS.get(type(evaluation.op), Evaluation.rerun)(evaluation, inputs)
         except AidgeError:
             independent = False
             try:
-                values |= run_alone(evaluation.node, inputs, Options(REFERENCE))
+                values |= run_node(evaluation.node, inputs, Options(REFERENCE))
             except AidgeError:
                 return None
-    return Truth(values, independent)
+    return Widened(values, independent)
 
 
 def _instance_normalization(evaluation: Evaluation, inputs: Mapping[str, Data]) -> dict[str, Data]:
@@ -51,7 +52,9 @@ def _instance_normalization(evaluation: Evaluation, inputs: Mapping[str, Data]) 
     return {evaluation.proto.output[0]: y.reshape(x.shape)}
 
 
-_FORMULAS = {"InstanceNormalization": _instance_normalization}
+_FORMULAS: dict[type, Callable[[Evaluation, Mapping[str, Data]], dict[str, Data]]] = {
+    InstanceNormalization: _instance_normalization
+}
 """For where onnxruntime loses digits in long sums, and has no float64 kernel to show that it does."""
 
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from aidge_onnx.check.oracle.original import Evaluation
-from aidge_onnx.check.report.results import Finding, Float64, Verdict
 from aidge_onnx.check.verdict.bounds import bounds_after
 from aidge_onnx.check.verdict.difference import (
     Bound,
@@ -21,13 +20,16 @@ from aidge_onnx.check.verdict.difference import (
     peak,
     worst_of,
 )
+from aidge_onnx.check.verdict.finding import Finding, Float64, Verdict
 from aidge_onnx.check.verdict.float64 import in_float64
 from aidge_onnx.check.verdict.known import known_differences
-from aidge_onnx.check.verdict.tolerance import THRESHOLDS, epsilon
+from aidge_onnx.check.verdict.tolerance import QUANTIZERS, epsilon
 from aidge_onnx.core.dtypes import FLOAT64, Array
 from aidge_onnx.core.node import Node
+from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import Data
 from aidge_onnx.errors import InputError
+from aidge_onnx.ops.cast import Cast, CastLike
 
 FLIP = 1e-3
 """A relative error that rounding alone does not reach."""
@@ -80,7 +82,7 @@ class Judge:
         if finding.verdict is Verdict.ROUNDING:
             flipped = not is_float(dense(theirs)) or difference.relative > FLIP
             return as_tie(finding) if flipped and any(may_flip(each.node) for each in evaluations) else finding
-        if is_one_step(last.op_type, ours, theirs, difference):
+        if is_one_step(last.op, ours, theirs, difference):
             return as_tie(replace(finding, isolated=measure(name, ours, theirs, _step(theirs))))
         if len(evaluations) > 1 or not isinstance(ours, np.ndarray) or not isinstance(theirs, np.ndarray):
             return finding
@@ -93,12 +95,12 @@ class Judge:
     def _by_float64(
         self, finding: Finding, evaluations: Sequence[Evaluation], name: str, ours: Array, allowed: Bound
     ) -> Finding:
-        theirs, truth = evaluations[-1].outputs[name], in_float64(evaluations)
-        if truth is None or (exact := truth.values[name]).dtype != FLOAT64 or exact.shape != theirs.shape:
+        theirs, wide = evaluations[-1].outputs[name], in_float64(evaluations)
+        if wide is None or (exact := wide.values[name]).dtype != FLOAT64 or exact.shape != theirs.shape:
             return finding
         ours_off, theirs_off = (float(errors(x.astype(FLOAT64), exact).max()) for x in (ours, theirs))
-        finding = replace(finding, float64=Float64(ours_off, theirs_off, truth.independent))
-        excusable = finding.verdict is Verdict.FAULT and truth.independent and not self.overrides
+        finding = replace(finding, float64=Float64(ours_off, theirs_off, wide.independent))
+        excusable = finding.verdict is Verdict.FAULT and wide.independent and not self.overrides
         if excusable and not measure(name, ours.astype(FLOAT64), exact, allowed).beyond:
             if np.isfinite(theirs_off):
                 return replace(finding, verdict=Verdict.ROUNDING, reason="it is onnxruntime that is off, by float64")
@@ -110,19 +112,19 @@ def may_flip(node: Node) -> bool:
     """Whether the smallest change of an input may make a result jump."""
     source, result = node.inputs[0] if node.inputs else None, node.results[0]
     kinds = [value.dtype.kind if value and value.dtype is not None else "" for value in (source, result)]
-    return node.op_type in THRESHOLDS or (node.op_type in ("Cast", "CastLike") and kinds[0] == "f" != kinds[1])
+    return node.op.accuracy.jumps or (isinstance(node.op, Cast | CastLike) and kinds[0] == "f" != kinds[1])
 
 
 def as_tie(finding: Finding) -> Finding:
     return replace(finding, verdict=Verdict.ROUNDING, tie=True, reason="rounding flipped it at a tie")
 
 
-def is_one_step(op_type: str, ours: Data, theirs: Data, difference: Difference) -> bool:
+def is_one_step(op: Operator, ours: Data, theirs: Data, difference: Difference) -> bool:
     """Whether a quantized result is off by one step at most, and that no more often than ties explain."""
-    quantized = op_type.startswith("QLinear") or op_type in ("DynamicQuantizeLinear", "QGemm", "QuantizeLinear")
+    quantized = op.accuracy.kind == "quantized" or isinstance(op, QUANTIZERS)
     if not quantized or difference.mismatch or (is_float(theirs) and theirs.itemsize > 1):
         return False
-    if op_type == "QuantizeLinear":  # its tolerance covers its ties already
+    if isinstance(op, QUANTIZERS):  # its tolerance covers its ties already
         rare = difference.beyond <= difference.size // 100
     else:  # what a ReLU has cut off cannot flip
         rare = difference.differing <= max(8, int(np.count_nonzero(theirs != theirs.min())) // 5)
@@ -140,7 +142,8 @@ def _known_reason(evaluation: Evaluation, name: str, ours: Array, allowed: Bound
     for reason, excused in known_differences(evaluation, ours, theirs):
         exempt = exempt | excused
         after = measure(name, ours, theirs, allowed, exempt).beyond
-        reasons += [reason] * (after < before)
+        if after < before:
+            reasons.append(reason)
         before = after
     return "" if before else "; ".join(reasons)
 

@@ -15,6 +15,10 @@ from aidge_onnx.check.oracle.original import Evaluation
 from aidge_onnx.check.oracle.session import OrtCannotLoad, OrtCannotRun
 from aidge_onnx.check.verdict.difference import Bound, dense, errors, is_float, magnitude, numeric, peak
 from aidge_onnx.core.dtypes import BOOL, Array
+from aidge_onnx.ops.arithmetic import Div, Pow
+from aidge_onnx.ops.fused import FusedGemm
+from aidge_onnx.ops.matrix import Gemm
+from aidge_onnx.ops.unary import Reciprocal
 
 
 def sum_of_magnitudes(evaluation: Evaluation, changed: Mapping[str, Array] | None = None) -> dict[str, Array]:
@@ -25,8 +29,8 @@ def sum_of_magnitudes(evaluation: Evaluation, changed: Mapping[str, Array] | Non
     for factor in linear.attribute:
         if factor.f < 0:
             factor.f = -factor.f
-    if stored.op_type == "FusedGemm":
-        linear.op_type, linear.domain = "Gemm", ""
+    if isinstance(evaluation.op, FusedGemm):
+        linear.op_type, linear.domain = Gemm.onnx_name, Gemm.onnx_domain
     inputs = {name: magnitude(x) for name, x in evaluation.inputs.items() if is_float(x)}
     return {name: magnitude(y) for name, y in evaluation.rerun({**inputs, **(changed or {})}, linear).items()}
 
@@ -39,7 +43,7 @@ def pushed(evaluation: Evaluation, bounds: Mapping[str, Bound]) -> dict[str, Bou
     moved: dict[str, Bound] = dict.fromkeys(evaluation.outputs, 0.0)
     for name, bound in bounds.items():
         offsets, x = [bound, -bound], evaluation.inputs[name]
-        if evaluation.op_type in ("Div", "Pow", "Reciprocal") and is_float(x):  # a pole may lie between the ends
+        if isinstance(evaluation.op, Div | Pow | Reciprocal) and is_float(x):  # a pole may lie between the ends
             offsets.append(np.where(magnitude(x) <= bound, -x, 0))
         probes = [_changes(evaluation, {name: offset}) for offset in offsets]
         moved = {key: total + reduce(np.maximum, (probe[key] for probe in probes)) for key, total in moved.items()}

@@ -1,4 +1,4 @@
-"""How far two right kernels may be apart on equal inputs, from the arithmetic of the node."""
+"""How far two right kernels may be apart on equal inputs, by the kind of the operator's `accuracy`."""
 
 from __future__ import annotations
 
@@ -13,51 +13,28 @@ from aidge_onnx.check.oracle.original import Evaluation, nodes_within
 from aidge_onnx.check.oracle.session import OrtCannotLoad, OrtCannotRun
 from aidge_onnx.check.verdict.difference import Bound, dense, is_float, magnitude, peak
 from aidge_onnx.check.verdict.probing import shaken, sum_of_magnitudes
+from aidge_onnx.core.accuracy import Kind
 from aidge_onnx.core.dtypes import FLOAT32, Array
+from aidge_onnx.ops.convolution import Convolution, ConvTranspose
+from aidge_onnx.ops.matrix import Einsum
+from aidge_onnx.ops.qlinear import MicrosoftQuantizeLinear
+from aidge_onnx.ops.quantize import QuantizeLinear
+from aidge_onnx.ops.reduction import CumSum
 
-Rule: TypeAlias = Callable[[Evaluation, str], Bound]
+Formula: TypeAlias = Callable[[Evaluation, str], Bound]
 """The error that one output may have, in units of the machine epsilon."""
+QUANTIZERS = QuantizeLinear, MicrosoftQuantizeLinear
 _FLOAT32_EPSILON = float(np.finfo(FLOAT32).eps)
-
-
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-THRESHOLDS = _names(
-    "ArgMax ArgMin Binarizer Ceil DynamicQuantizeLinear Equal Floor Greater GreaterOrEqual Hardmax Less LessOrEqual "
-    "Mod NonMaxSuppression NonZero QuantizeLinear Round Shrink Sign ThresholdedRelu TopK Unique"
-)
-"""Their results jump, so the smallest change of an input may flip one."""
-SELECTING = THRESHOLDS - _names("DynamicQuantizeLinear Mod Shrink") | _names(
-    "Abs Clip Dropout GlobalMaxPool Max MaxPool Min Neg ReduceMax ReduceMin Relu"
-)
-PRODUCTS = _names("Conv ConvTranspose FusedConv FusedGemm FusedMatMul Gemm MatMul")
-SUMS = _names("AveragePool CumSum Einsum GlobalAveragePool Mean ReduceL1 ReduceMean ReduceSum ReduceSumSquare Sum")
-_ARITHMETIC = _names("Add DequantizeLinear Div LeakyRelu Mod Mul PRelu Reciprocal Shrink Softsign Sqrt Sub")
-_FUNCTIONS = _names("Atan Cosh Erf Exp Pow Sinh Tan Tanh")
-_NEAR_ONE = _names("Acos Acosh Asin Asinh Atanh Celu Cos Elu HardSigmoid Log Selu Sigmoid Sin Softplus")
-_GATED = _names("Gelu HardSwish Mish QuickGelu Swish")
-ELEMENTWISE = _ARITHMETIC | _FUNCTIONS | _NEAR_ONE | _GATED
 
 
 def rounding(evaluation: Evaluation) -> dict[str, Bound]:
     """For each output. Whatever is not a float is exact."""
     floats = {name: y for name, data in evaluation.outputs.items() if is_float(y := dense(data))}
     bounds: dict[str, Bound] = dict.fromkeys(evaluation.outputs, 0.0)
-    if floats and not is_exact(evaluation):
+    if floats and evaluation.op.accuracy.kind != "exact":
         with np.errstate(all="ignore"):
             bounds |= {name: _bound(evaluation, name, y) for name, y in floats.items()}
     return bounds
-
-
-def is_exact(evaluation: Evaluation) -> bool:
-    """Whether the node only moves, selects, compares or converts elements."""
-    op_type, op = evaluation.op_type, evaluation.node.op
-    if op_type in ("Resize", "Upsample"):
-        return bool(evaluation.attribute("mode", "nearest") == "nearest")
-    adds = evaluation.attribute("reduction") in ("add", "mean", "mul") or op_type in ("Col2Im", "Range")
-    return op_type in SELECTING or (op.exact and not (op.bodies or adds or op_type in _RULES))
 
 
 def epsilon(array: Array) -> float:
@@ -65,11 +42,11 @@ def epsilon(array: Array) -> float:
 
 
 def _bound(evaluation: Evaluation, name: str, y: Array) -> Bound:
-    rule = _RULES.get(evaluation.op_type, _composite)
+    accuracy = evaluation.op.accuracy
     try:
-        units = rule(evaluation, name)
+        units = _FORMULAS[accuracy.kind](evaluation, name) + accuracy.floor
     except (OrtCannotLoad, OrtCannotRun):
-        units = _composite(evaluation, name)
+        units = _general(evaluation, name)
     own = ml_dtypes.finfo(y.dtype)
     if y.itemsize >= 4:  # a kernel may flush what is below the smallest normal number to zero
         return float(own.eps) * units + float(own.tiny)
@@ -77,23 +54,21 @@ def _bound(evaluation: Evaluation, name: str, y: Array) -> Bound:
     return _FLOAT32_EPSILON * units + float(own.eps) * magnitude(y) + float(own.smallest_subnormal)
 
 
-def _elementwise(units: float, floor: float = 0) -> Rule:
-    """`floor` is for functions that are calculated by way of a number near 1."""
-    return lambda evaluation, name: units * magnitude(evaluation.outputs[name]) + floor
+def _elementwise(evaluation: Evaluation, name: str) -> Bound:
+    return evaluation.op.accuracy.ulps * magnitude(evaluation.outputs[name])
 
 
 def _gated(evaluation: Evaluation, name: str) -> Bound:
-    """x times a function of x that lies between 0 and 1."""
     return 8 * magnitude(evaluation.input(0))
 
 
 def _product(evaluation: Evaluation, name: str) -> Bound:
     x, w, y = evaluation.input(0), evaluation.input(1), evaluation.outputs[name]
     total = sum_of_magnitudes(evaluation)[name]
-    if "Conv" not in evaluation.op_type:
+    if not isinstance(evaluation.op, Convolution):
         length = max(x.shape[-2:]) if evaluation.attribute("transA") else x.shape[-1]
     else:
-        length = w.size // max(1, w.shape[evaluation.op_type == "ConvTranspose"])
+        length = w.size // max(1, w.shape[1 if isinstance(evaluation.op, ConvTranspose) else 0])
         if math.prod(w.shape[2:]) > 1:  # Winograd's and Fourier's methods spread rounding over neighbours
             total = total.max(axis=tuple(range(2, y.ndim)), keepdims=True, initial=0)
     activation = 8 * magnitude(y) + 4 if evaluation.attribute("activation") not in (None, "Relu") else 0
@@ -104,8 +79,8 @@ def _product(evaluation: Evaluation, name: str) -> Bound:
 
 def _sum(evaluation: Evaluation, name: str) -> Bound:
     size, y = evaluation.input(0).size, evaluation.outputs[name]
-    window = max(y.shape) if evaluation.op_type == "CumSum" else math.prod(evaluation.attribute("kernel_shape", ()))
-    if evaluation.op_type == "Einsum":
+    window = max(y.shape) if isinstance(evaluation.op, CumSum) else math.prod(evaluation.attribute("kernel_shape", ()))
+    if isinstance(evaluation.op, Einsum):
         window = max(max(x.shape, default=1) for x in evaluation.inputs.values())
     length = max(window, size // max(1, y.size), len(evaluation.proto.input))
     return _growth(length) * sum_of_magnitudes(evaluation)[name]
@@ -125,7 +100,7 @@ def _softmax(evaluation: Evaluation, name: str) -> Bound:
 
 def _batch_normalization(evaluation: Evaluation, name: str) -> Bound:
     if len(evaluation.proto.output) > 1:  # in training
-        return _composite(evaluation, name)
+        return _general(evaluation, name)
     return 8 * sum_of_magnitudes(evaluation, {evaluation.proto.input[3]: -magnitude(evaluation.input(3))})[name]
 
 
@@ -135,19 +110,12 @@ def _interpolation(evaluation: Evaluation, name: str) -> Bound:
     return (16 + 2 * int(max(x.shape[2:] or x.shape))) * peak(x)
 
 
-def _composite_near_one(evaluation: Evaluation, name: str) -> Bound:
-    """Gates and logarithms are calculated by way of numbers near 1, however small their results."""
-    return _composite(evaluation, name) + 16
-
-
 def _quantizing(evaluation: Evaluation, name: str) -> Bound:
     """It quantizes to 8 bits on the way, where one step may flip."""
-    if evaluation.op_type == "MatMulNBits" and evaluation.attribute("accuracy_level") != 4:
-        return _composite(evaluation, name)
     return peak(evaluation.outputs[name]) / 128 / _FLOAT32_EPSILON
 
 
-def _composite(evaluation: Evaluation, name: str) -> Bound:
+def _general(evaluation: Evaluation, name: str) -> Bound:
     """For any other node: a share of its largest result, and what it makes of rounding in its inputs."""
     y = dense(evaluation.outputs[name])
     floats: Mapping[str, Array] = {key: x for key, x in evaluation.inputs.items() if is_float(x)}
@@ -158,17 +126,15 @@ def _composite(evaluation: Evaluation, name: str) -> Bound:
     return stages * ((32 + math.sqrt(length) + 2 * epsilon(y) / unit) * peak(y) + 4 * moved / unit)
 
 
-_RULES: dict[str, Rule] = {
-    **dict.fromkeys(_ARITHMETIC, _elementwise(2)),
-    **dict.fromkeys(_FUNCTIONS, _elementwise(8)),
-    **dict.fromkeys(_NEAR_ONE, _elementwise(8, floor=4)),
-    **dict.fromkeys(_GATED, _gated),
-    **dict.fromkeys(PRODUCTS, _product),
-    **dict.fromkeys(SUMS, _sum),
-    **dict.fromkeys(_names("GridSample Resize RoiAlign Upsample"), _interpolation),
-    **dict.fromkeys(_names("GRU LSTM RNN"), _composite_near_one),
-    **dict.fromkeys(_names("LogSoftmax ReduceLogSum ReduceLogSumExp SoftmaxCrossEntropyLoss"), _composite_near_one),
-    **dict.fromkeys(_names("DynamicQuantizeLSTM DynamicQuantizeMatMul MatMulNBits"), _quantizing),
-    "BatchNormalization": _batch_normalization,
-    "Softmax": _softmax,
+_FORMULAS: dict[Kind, Formula] = {
+    "elementwise": _elementwise,
+    "gated": _gated,
+    "sum": _sum,
+    "product": _product,
+    "softmax": _softmax,
+    "normalization": _batch_normalization,
+    "interpolation": _interpolation,
+    "quantized": _general,
+    "quantizing": _quantizing,
+    "general": _general,
 }

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import onnxruntime as ort
-from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 from aidge_onnx.core.dtypes import (
     BFLOAT16,
@@ -21,6 +21,7 @@ from aidge_onnx.core.dtypes import (
     onnx_code,
 )
 from aidge_onnx.core.types import Data
+from aidge_onnx.protos.parts import empty_model, part_of
 from aidge_onnx.protos.tensors import stored_bits, write_tensor
 
 NARROW = NARROW_FLOATS | NARROW_INTEGERS | {BFLOAT16}
@@ -59,7 +60,6 @@ def from_ort(value: Any) -> Data:
 def _strings(array: Array) -> Any:
     """Only a model can make an OrtValue of strings."""
     node = helper.make_node("Constant", [], ["y"], value=write_tensor(TensorProto(), array))
-    graph = helper.make_graph([node], "strings", [], [ValueInfoProto(name="y")])
-    model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 21)])
+    model = part_of(empty_model("", 21), [node], {}, {"y": None})
     session = ort.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
     return session.run_with_ort_values(["y"], {})[0]

@@ -1,24 +1,21 @@
-"""OrtValues to and from NumPy arrays. Strings, sequences and maps stay as they are, since no device holds them."""
+"""The transfers to and from onnxruntime. Strings, sequences and maps stay as they are, since no device holds them."""
 
 from __future__ import annotations
 
-import ctypes
-import math
 from functools import cache
 
 import numpy as np
 import onnxruntime as ort
 
+from aidge_onnx.backends.onnxruntime.values import NARROW, from_ort, to_ort
 from aidge_onnx.backends.transfers import register_transfer
-from aidge_onnx.core.dtypes import BFLOAT16, FLOAT8S, NARROW_FLOATS, NARROW_INTEGERS, Array, as_dtype, onnx_code
+from aidge_onnx.core.dtypes import FLOAT8S, NARROW_FLOATS, NARROW_INTEGERS, Array, as_dtype, onnx_code
 from aidge_onnx.core.types import Data
 from aidge_onnx.errors import InputError, did_you_mean
 
 CPU = "CPUExecutionProvider"
 PACKED = NARROW_INTEGERS | (NARROW_FLOATS - FLOAT8S)
 """onnxruntime packs these several to a byte, or lacks them."""
-_RAW = FLOAT8S | {BFLOAT16}
-"""NumPy lacks these, so onnxruntime takes them only as raw memory."""
 _DEVICE_TYPES = {"CUDAExecutionProvider": "cuda", "TensorrtExecutionProvider": "cuda"}
 
 
@@ -41,8 +38,8 @@ def upload(x: Data, *, out: Data = None, device: int = 0, provider: str | None =
     kind = device_type(provider, device)
     if not isinstance(x, np.ndarray) or x.dtype.kind == "O" or x.dtype in PACKED:
         return x
-    if x.dtype in _RAW:
-        return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(x.copy().view(f"u{x.itemsize}"), onnx_code(x.dtype))
+    if x.dtype in NARROW:
+        return to_ort(x)
     if out is None:
         out = ort.OrtValue.ortvalue_from_shape_and_type(x.shape, x.dtype, kind, device if kind != "cpu" else 0)
     if x.size:
@@ -71,9 +68,8 @@ def copy(x: Data, *, out: Data, device: int, provider: str | None) -> Data:
 def _host_view(x: ort.OrtValue) -> Array:
     """Valid while `x` lives."""
     dtype = as_dtype(x.element_type())
-    if dtype not in _RAW | PACKED:
+    if dtype not in NARROW:
         return np.asarray(x.numpy())
-    if x.device_name() != "cpu" or dtype in PACKED:
+    if x.device_name() != "cpu":
         raise ValueError(f"a {dtype} tensor cannot be read from onnxruntime; cast it first")
-    raw = (ctypes.c_char * (math.prod(x.shape()) * dtype.itemsize)).from_address(x.data_ptr() or 0)
-    return np.frombuffer(raw, dtype).reshape(x.shape())
+    return np.asarray(from_ort(x))

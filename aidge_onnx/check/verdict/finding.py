@@ -1,0 +1,47 @@
+"""What the judge says about one result."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from aidge_onnx.check.verdict.difference import Difference
+
+
+class Verdict(StrEnum):
+    """From the mildest to the gravest."""
+
+    AGREED = "agreed"
+    ROUNDING = "rounding"
+    NOT_CHECKED = "not checked"
+    KNOWN = "known difference"
+    FAULT = "fault"
+
+    @property
+    def gravity(self) -> int:
+        return list(Verdict).index(self)
+
+
+@dataclass(frozen=True)
+class Float64:
+    """The largest error of each side against the same calculation in float64."""
+
+    ours: float
+    theirs: float
+    independent: bool
+    """False where our reference kernels did that calculation, since they may share a fault."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    verdict: Verdict
+    reason: str = ""
+    tie: bool = False
+    """Results differ where inputs lie at a threshold or are all but equal."""
+    isolated: Difference | None = None
+    """Our kernel against the other side's, both on the other side's inputs."""
+    float64: Float64 | None = None
+
+    @property
+    def gravity(self) -> tuple[int, bool, float]:
+        return self.verdict.gravity, self.tie, self.isolated.relative if self.isolated else 0
