@@ -27,7 +27,7 @@ def assert_disjoint(blocks):
     for a, b in combinations(blocks, 2):
         if a.first <= b.last and b.first <= a.last and a.size and b.size:
             assert a.offset + a.size <= b.offset or b.offset + b.size <= a.offset
-    assert all(block.offset % memory.ALIGNMENT == 0 for block in blocks)
+    assert all(block.offset % arena.ALIGNMENT == 0 for block in blocks)
 
 
 def test_each_step_says_what_it_requires_protects_and_produces():
