@@ -1,18 +1,61 @@
 """What operators are, one file per family. Each is an attribute of this package: `ops.Conv`."""
 
+from typing import TYPE_CHECKING
+
 import aidge_onnx.core.builtin  # noqa: F401
-from aidge_onnx.core.operator import OPERATORS, Operator
+from aidge_onnx.core.operator import OPERATORS
 from aidge_onnx.system.discovery import import_families
 
-_BY_NAME: dict[str, type[Operator]] = {}
-import_families(__name__)
-
-# The standard's classes come last, so that they win over another domain's of the same name.
-_BY_NAME |= {op.__name__: op for op in sorted(OPERATORS.values(), key=lambda op: not op.onnx_domain)}
-__all__ = sorted(_BY_NAME)
-
-
-def __getattr__(name: str) -> type[Operator]:
-    if name not in _BY_NAME:
-        raise AttributeError(f"There is no operator named {name!r}.")
-    return _BY_NAME[name]
+if TYPE_CHECKING:
+    # ruff: noqa: F403
+    from aidge_onnx.core.builtin import *
+    from aidge_onnx.ops.activation import *
+    from aidge_onnx.ops.arithmetic import *
+    from aidge_onnx.ops.attention import *
+    from aidge_onnx.ops.bert import *
+    from aidge_onnx.ops.cast import *
+    from aidge_onnx.ops.control_flow import *
+    from aidge_onnx.ops.convert import *
+    from aidge_onnx.ops.convolution import *
+    from aidge_onnx.ops.detection import *
+    from aidge_onnx.ops.estimators import *
+    from aidge_onnx.ops.experimental import *
+    from aidge_onnx.ops.fixed_point import *
+    from aidge_onnx.ops.flex_attention import *
+    from aidge_onnx.ops.fused import *
+    from aidge_onnx.ops.generator import *
+    from aidge_onnx.ops.image import *
+    from aidge_onnx.ops.indexing import *
+    from aidge_onnx.ops.integer import *
+    from aidge_onnx.ops.logic import *
+    from aidge_onnx.ops.loss import *
+    from aidge_onnx.ops.matrix import *
+    from aidge_onnx.ops.ml import *
+    from aidge_onnx.ops.movement import *
+    from aidge_onnx.ops.normalization import *
+    from aidge_onnx.ops.optimizers import *
+    from aidge_onnx.ops.packed import *
+    from aidge_onnx.ops.pooling import *
+    from aidge_onnx.ops.qlinear import *
+    from aidge_onnx.ops.qmatmul import *
+    from aidge_onnx.ops.quantize import *
+    from aidge_onnx.ops.random import *
+    from aidge_onnx.ops.recurrent import *
+    from aidge_onnx.ops.reduction import *
+    from aidge_onnx.ops.resize import *
+    from aidge_onnx.ops.sampling import *
+    from aidge_onnx.ops.selection import *
+    from aidge_onnx.ops.sequence import *
+    from aidge_onnx.ops.shape import *
+    from aidge_onnx.ops.signal import *
+    from aidge_onnx.ops.slice import *
+    from aidge_onnx.ops.softmax import *
+    from aidge_onnx.ops.text import *
+    from aidge_onnx.ops.trees import *
+    from aidge_onnx.ops.unary import *
+else:
+    import_families(__name__)
+    # The standard's classes come last, so that they win over another domain's of the same name.
+    _BY_NAME = {op.__name__: op for op in sorted(OPERATORS.values(), key=lambda op: not op.onnx_domain)}
+    globals().update(_BY_NAME)
+    __all__ = sorted(_BY_NAME)
