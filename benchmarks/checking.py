@@ -10,7 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-CORPUS = Path(os.environ.get("AIDGE_ONNX_CORPUS") or "~/.cache/aidge-onnx-corpus").expanduser()
+import corpus
 
 
 def check(*arguments):
@@ -24,7 +24,7 @@ def check(*arguments):
 
 
 def main():
-    folders = list(map(Path, sys.argv[1:])) or sorted(path.parent for path in CORPUS.glob("*/model.onnx"))
+    folders = list(map(Path, sys.argv[1:])) or corpus.folders()
     print("| Model | `cpu` | `reference` | No options |\n|---|--:|--:|--:|")
     statuses = []
     for folder in folders:

@@ -16,6 +16,7 @@ import onnx.version_converter
 
 import aidge_onnx as ax
 from aidge_onnx.check.oracle.session import Oracle
+from benchmarks.corpus import manifest
 from tests.support import shared
 from tests.support.models import assert_same
 from tests.support.node_cases import node_cases
@@ -26,14 +27,14 @@ OUTCOMES = "right", "refused", "wrong", "invalid", "unjudged"
 def names(group):
     if group == "traps":
         return sorted(path.name for path in (shared.CASES).glob("opset_*"))
-    return list(node_cases() if group == "nodes" else shared.manifest())
+    return list(node_cases() if group == "nodes" else manifest())
 
 
 def case(group, name):
     """A model, its inputs, the outputs that the case itself expects, and its tolerances."""
     if group == "corpus":
         path, feeds = shared.corpus_model(name)
-        return onnx.load(path), feeds, None, shared.manifest()[name]["tolerance"]
+        return onnx.load(path), feeds, None, manifest()[name]["tolerance"]
     if group == "traps":
         feeds, expected = next(shared.data_sets(shared.CASES / name))
         model = onnx.load(shared.CASES / name / "model.onnx")
@@ -110,8 +111,8 @@ def main():
     options = parser.parse_args()
     totals, pool = defaultdict(Counter), None
     for name in filter(re.compile(options.only).search, names(options.group)):
-        for converter in list(CONVERTERS)[: 2 - options.no_peer]:
-            targets = [None] * (converter == "aidge_onnx") + options.targets
+        for converter in ["aidge_onnx"] if options.no_peer else CONVERTERS:
+            targets = [None, *options.targets] if converter == "aidge_onnx" else options.targets
             pool = pool or ProcessPoolExecutor(1, get_context("fork"))  # a converter may crash its process
             try:
                 verdicts = pool.submit(judge, options.group, name, converter, targets).result()

@@ -6,19 +6,16 @@ during a call besides the arena and the outputs. The exit status is 1 if a tenso
 """
 
 import argparse
-import os
 import sys
 import tracemalloc
-from pathlib import Path
 
+import corpus
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 import aidge_onnx as ax
 from aidge_onnx.runtime.observer import Observer
 from aidge_onnx.runtime.scheduler import watched
-
-CORPUS = Path(os.environ.get("AIDGE_ONNX_CORPUS") or "~/.cache/aidge-onnx-corpus").expanduser()
 
 
 class Addresses(Observer):
@@ -72,9 +69,7 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*")
     parser.add_argument("--backend", default="cpu")
     arguments = parser.parse_args()
-    folders = [CORPUS / name for name in arguments.names] or sorted(p.parent for p in CORPUS.glob("*/model.onnx"))
-    if not folders:
-        sys.exit(f"There are no models in {CORPUS}.")
+    folders = corpus.folders(arguments.names)
     print("| Model | No reuse | Arena | Lower bound | Ratio | Scratch | Tensors in their block | Same without reuse |")
     print("|---|--:|--:|--:|--:|--:|--:|---|")
     results = [measure(folder, arguments.backend) for folder in folders]

@@ -8,7 +8,6 @@ counts as noticing if it passes without the fault and fails with it. The exit st
 """
 
 import argparse
-import os
 import random
 import sys
 from collections import Counter, defaultdict
@@ -16,13 +15,13 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from corpus import CORPUS
 
 import aidge_onnx as ax
 from aidge_onnx.backends.registry import FORWARD
 from aidge_onnx.check.oracle.session import Oracle
 from aidge_onnx.core.printing import labels
 
-CORPUS = Path(os.environ.get("AIDGE_ONNX_CORPUS") or "~/.cache/aidge-onnx-corpus").expanduser()
 SMALL = """basic_pitch dtln_2 fastestdet gtcrn magika micro_kws_qdq micro_kws_qoperator mnist_cntk nanodet_m plcmos
 ppocr_v4_det silero_vad squeezenet_fp16 tflm_hello_world ultraface_rfb320 yunet_n_dynamic"""
 

@@ -5,17 +5,14 @@ is the one calibration sample. Distances are in steps of a tensor's scale. "Per 
 inputs, and "end to end" lets differences add up. The exit status is 1 if a node is over one step away.
 """
 
-import os
 import sys
-from pathlib import Path
 
 import numpy as np
+from corpus import CORPUS
 
 import aidge_onnx as ax
 from aidge_onnx.check.oracle.session import Oracle
 from aidge_onnx.runtime.scheduler import watched
-
-CORPUS = Path(os.environ.get("AIDGE_ONNX_CORPUS") or "~/.cache/aidge-onnx-corpus").expanduser()
 
 
 def distance(ours, theirs):

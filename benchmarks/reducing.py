@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import onnx
-from planted_faults import CORPUS
+from corpus import CORPUS
 
 CASES = [
     ("nanodet_m", "LeakyReLU", "slope"),

@@ -6,15 +6,13 @@ The corpus is in $AIDGE_ONNX_CORPUS. Each figure is one run of `aidge-onnx bench
 """
 
 import json
-import os
 import subprocess
 import sys
-from pathlib import Path
 from statistics import geometric_mean
 
+import corpus
 import onnx
 
-CORPUS = Path(os.environ.get("AIDGE_ONNX_CORPUS") or "~/.cache/aidge-onnx-corpus").expanduser()
 THREADS = 1, 2
 
 
@@ -47,10 +45,11 @@ def main(names):
     print(f"| Model | ms, 1 thread | Speed | ms, 2 threads | Speed | {startup} |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     ratios = []
-    for folder in [CORPUS / name for name in names] or sorted(path.parent for path in CORPUS.glob("*/model.onnx")):
+    for folder in corpus.folders(names):
         results, counts = [bench(folder, threads) for threads in THREADS], is_float32(folder)
         print(row(f"`{folder.name}`" + ("" if counts else " (not float32)"), results), flush=True)
-        ratios += [[result["ratio"] for result in results]] if counts else []
+        if counts:
+            ratios.append([result["ratio"] for result in results])
     means = " | | ".join(f"**{geometric_mean(column):.2f}**" for column in zip(*ratios, strict=True))
     print(f"| Geometric mean of the {len(ratios)} float32 models | | {means} | | |")
 

@@ -4,8 +4,9 @@ from functools import lru_cache
 
 import pytest
 
+from benchmarks.corpus import manifest
 from tests.support.models import assert_close, run, run_ort
-from tests.support.shared import corpus_model, corpus_names, manifest
+from tests.support.shared import corpus_model, corpus_names
 
 
 @lru_cache(maxsize=1)

@@ -1,6 +1,5 @@
 """The trap cases, and other projects' models, which are not part of the repository: their tests skip without them."""
 
-import json
 import os
 from pathlib import Path
 
@@ -8,13 +7,9 @@ import numpy as np
 import onnx
 import pytest
 
+from benchmarks.corpus import CORPUS, manifest
+
 CASES = Path(__file__).parents[1] / "cases"
-SHARED = Path(__file__).parents[3] / "shared"
-CORPUS = Path(os.environ.get("AIDGE_ONNX_CORPUS") or "~/.cache/aidge-onnx-corpus").expanduser()
-
-
-def _or_skip(parameters, why):
-    return parameters or [pytest.param(None, marks=pytest.mark.skip(reason=why))]
 
 
 def trap_cases(prefix=""):
@@ -29,21 +24,16 @@ def data_sets(folder):
         yield [{tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in group} for group in tensors]
 
 
-def manifest():
-    path = SHARED / "corpus" / "manifest.json"
-    return json.loads(path.read_text(encoding="utf-8"))["models"] if path.exists() else {}
-
-
 def corpus_names():
-    return _or_skip(list(manifest()), "../shared/corpus is absent")
+    return list(manifest())
 
 
 def corpus_model(name):
     """A real model's path and its inputs."""
     path = CORPUS / name / "model.onnx"
     if not path.exists():
-        how = "copies" if manifest()[name]["source"]["kind"] == "file" else "downloads"
-        pytest.skip(f"{name} is not in $AIDGE_ONNX_CORPUS; ../shared/corpus/corpus.py {how} it")
+        kind = manifest()[name]["source"]["kind"]
+        pytest.skip(f"{name} is not in $AIDGE_ONNX_CORPUS; `python -m benchmarks.corpus` fetches it from {kind}")
     return path, inputs_beside(path)
 
 
@@ -52,7 +42,8 @@ def suite_models():
     folder = os.environ.get("AIDGE_ONNX_SUITES")
     paths = sorted(Path(folder).glob("*/*/model.onnx")) if folder else []
     parameters = [pytest.param(path, id=path.parent.relative_to(folder).as_posix()) for path in paths]
-    return _or_skip(parameters, "$AIDGE_ONNX_SUITES is not a folder in which ../shared/suites/models.zip is unpacked")
+    why = "$AIDGE_ONNX_SUITES is not a folder in which ../shared/suites/models.zip is unpacked"
+    return parameters or [pytest.param(None, marks=pytest.mark.skip(reason=why))]
 
 
 def inputs_beside(model):

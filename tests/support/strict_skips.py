@@ -7,7 +7,7 @@ import pytest
 EXPECTED = [
     r"the model is too new for onnxruntime",
     r"denying executable memory needs Linux",
-    r"corpus\.py downloads it",
+    r"fetches it from (wheel|huggingface|torch)",
 ]
 LISTS_ITS_OWN = "tests/test_node_cases.py::test_node_case["
 """Its module names each case that is out of reach, and counts them."""
