@@ -14,22 +14,13 @@ INTRODUCTION = """\
 # Operators
 
 These operators load, run and export. To see whether a model needs any other, run `aidge-onnx inspect MODEL`.
+They are measured on [ONNX's node cases](measurements.md#conformance).
 
 Each is a class in `ax.ops`, with the fields listed here. It has ONNX's name unless another is given in brackets.
 "Versions" are the opsets in which ONNX changed it, and all of them are read. "Runs as" says whether the `reference`
 backend has a kernel for it, or runs it as a function of other operators. Every backend falls back to those.
 A function of ours rounds float16 and bfloat16 once, at its end. ONNX's own function for CausalConvWithState also rounds
 before the activation.
-
-## Conformance
-
-`python -m benchmarks.node_cases` runs the 2,228 node cases of onnx 1.24, at the tolerances of ONNX's own runner. Both
-`cpu` and `reference` pass 2,199, `onnx.reference` 2,189 and onnxruntime 1.32 1,747. Of the other 29:
-
-- 10 have random answers: Bernoulli, and Dropout in training.
-- In 18, the expanded formula of LogSoftmax rounds the answer away.
-- `test_attention_4d_causal_fp16_expanded` expects a Softmax that rounds to float16 at each step. Ours rounds once,
-  which is more accurate, and 2 of the 192 results then differ by up to 0.12% where 0.1% is allowed.
 
 ## Where results differ from onnxruntime's
 
