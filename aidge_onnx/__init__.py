@@ -25,12 +25,12 @@ if TYPE_CHECKING:
     from aidge_onnx.inference.graph import infer_types as infer_types
     from aidge_onnx.onnx_io.export import export_onnx as export_onnx
     from aidge_onnx.onnx_io.load import load_onnx as load_onnx
-    from aidge_onnx.ops.activation import LeakyReLU as LeakyReLU
-    from aidge_onnx.ops.activation import ReLU as ReLU
     from aidge_onnx.ops.cast import Cast as Cast
-    from aidge_onnx.ops.convert import Convert as Convert
+    from aidge_onnx.ops.cast import Convert as Convert
+    from aidge_onnx.ops.elementwise import LeakyReLU as LeakyReLU
+    from aidge_onnx.ops.elementwise import ReLU as ReLU
     from aidge_onnx.ops.fixed_point import QuantizedLeakyReLU as QuantizedLeakyReLU
-    from aidge_onnx.ops.slice import Slice as Slice
+    from aidge_onnx.ops.movement import Slice as Slice
     from aidge_onnx.quantization.quantize import quantize as quantize
     from aidge_onnx.runtime.scheduler import Scheduler as Scheduler
     from aidge_onnx.transforms.renaming import rename as rename
@@ -55,11 +55,10 @@ _MODULES = {
     "inference.graph": ["infer_types"],
     "onnx_io.export": ["export_onnx"],
     "onnx_io.load": ["load_onnx"],
-    "ops.activation": ["LeakyReLU", "ReLU"],
-    "ops.cast": ["Cast"],
-    "ops.convert": ["Convert"],
+    "ops.elementwise": ["LeakyReLU", "ReLU"],
+    "ops.cast": ["Cast", "Convert"],
     "ops.fixed_point": ["QuantizedLeakyReLU"],
-    "ops.slice": ["Slice"],
+    "ops.movement": ["Slice"],
     "check.compare": ["compare"],
     "convert.conversion": ["convert_onnx"],
     "quantization.quantize": ["quantize"],

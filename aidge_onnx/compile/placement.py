@@ -15,8 +15,7 @@ from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, NodeError, Value
 from aidge_onnx.core.types import Data
 from aidge_onnx.errors import UnsupportedError
-from aidge_onnx.ops.cast import Cast
-from aidge_onnx.ops.convert import Convert
+from aidge_onnx.ops.cast import Cast, Convert
 
 
 class Placement:

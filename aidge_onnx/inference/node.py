@@ -10,12 +10,14 @@ import onnx
 from onnx import NodeProto, TensorProto
 
 from aidge_onnx.core.builtin import GenericOperator
-from aidge_onnx.core.dtypes import STRING, Array, frozen
+from aidge_onnx.core.dtypes import FLOAT32, STRING, Array, frozen
 from aidge_onnx.core.fields import comparable
+from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.literals import settle
 from aidge_onnx.core.node import LikeFirstInput, Node, NodeError, Value
 from aidge_onnx.core.types import TensorType, Type, type_of
 from aidge_onnx.errors import MALFORMED, AidgeError
+from aidge_onnx.ops.fixed_point import FixedPoint
 from aidge_onnx.protos.attributes import write_plain
 from aidge_onnx.protos.operators import attributes_of
 from aidge_onnx.protos.schemas import NEWEST_OPSET, Schema, newest_schema, versions
@@ -37,7 +39,7 @@ def infer_node(node: Node) -> list[Type | None]:
         settle(node.op, node.inputs)
         if missing := schema and schema.missing(node.inputs):
             raise ValueError(f"its input {missing!r} is missing")
-        types = node.op.infer(node.inputs, len(node.outputs))
+        types = _own_types(node)
         if types is None:
             types = _ask_onnx(node)
         else:
@@ -46,6 +48,19 @@ def infer_node(node: Node) -> list[Type | None]:
         given = ", ".join(str(value.type or "?") if value else "nothing" for value in node.inputs)
         raise NodeError.at(node, f"it cannot take {given or 'these attributes'}: {cause_of(error)}") from error
     return [*types, *[None] * len(node.outputs)][: len(node.outputs)]
+
+
+def _own_types(node: Node) -> Sequence[Type | None] | None:
+    if not isinstance(node.op, FixedPoint):
+        return node.op.infer(node.inputs, len(node.outputs))
+    given, scratch = [value for value in node.inputs if value], Graph()
+    if len(given) != len(node.op.exponents):
+        raise ValueError(f"it has {len(node.op.exponents)} exponents for its inputs")
+    if not all(value.type for value in given):
+        return [None]
+    floats = [scratch.add_input(f"x{i}", FLOAT32, value.shape) for i, value in enumerate(given)]
+    (result,) = infer_node(scratch.add_node(node.op.inner, floats))
+    return [TensorType(given[0].tensor.dtype, result.shape if isinstance(result, TensorType) else None)]
 
 
 ONNX_ERRORS = onnx.shape_inference.InferenceError, onnx.checker.ValidationError

@@ -9,31 +9,24 @@ from aidge_onnx.system.discovery import import_families
 if TYPE_CHECKING:
     # ruff: noqa: F403
     from aidge_onnx.core.builtin import *
-    from aidge_onnx.ops.activation import *
-    from aidge_onnx.ops.arithmetic import *
     from aidge_onnx.ops.attention import *
     from aidge_onnx.ops.bert import *
     from aidge_onnx.ops.cast import *
     from aidge_onnx.ops.control_flow import *
-    from aidge_onnx.ops.convert import *
     from aidge_onnx.ops.convolution import *
     from aidge_onnx.ops.detection import *
+    from aidge_onnx.ops.elementwise import *
     from aidge_onnx.ops.estimators import *
     from aidge_onnx.ops.experimental import *
     from aidge_onnx.ops.fixed_point import *
-    from aidge_onnx.ops.flex_attention import *
     from aidge_onnx.ops.fused import *
     from aidge_onnx.ops.generator import *
     from aidge_onnx.ops.image import *
     from aidge_onnx.ops.indexing import *
-    from aidge_onnx.ops.integer import *
-    from aidge_onnx.ops.logic import *
-    from aidge_onnx.ops.loss import *
     from aidge_onnx.ops.matrix import *
     from aidge_onnx.ops.ml import *
     from aidge_onnx.ops.movement import *
     from aidge_onnx.ops.normalization import *
-    from aidge_onnx.ops.optimizers import *
     from aidge_onnx.ops.packed import *
     from aidge_onnx.ops.pooling import *
     from aidge_onnx.ops.qlinear import *
@@ -43,16 +36,11 @@ if TYPE_CHECKING:
     from aidge_onnx.ops.recurrent import *
     from aidge_onnx.ops.reduction import *
     from aidge_onnx.ops.resize import *
-    from aidge_onnx.ops.sampling import *
-    from aidge_onnx.ops.selection import *
     from aidge_onnx.ops.sequence import *
-    from aidge_onnx.ops.shape import *
     from aidge_onnx.ops.signal import *
-    from aidge_onnx.ops.slice import *
-    from aidge_onnx.ops.softmax import *
     from aidge_onnx.ops.text import *
+    from aidge_onnx.ops.training import *
     from aidge_onnx.ops.trees import *
-    from aidge_onnx.ops.unary import *
 else:
     import_families(__name__)
     # The standard's classes come last, so that they win over another domain's of the same name.

@@ -11,23 +11,31 @@ from aidge_onnx.core.fields import Ints
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import operator
-from aidge_onnx.ops.arithmetic import Add, Mul
 from aidge_onnx.ops.cast import Cast, CastLike
 from aidge_onnx.ops.composite import MICROSOFT, ON_ONNXRUNTIME, Composite, rank
+from aidge_onnx.ops.elementwise import (
+    Add,
+    And,
+    Equal,
+    Greater,
+    GreaterOrEqual,
+    Less,
+    Mul,
+    Neg,
+    Or,
+    Reciprocal,
+    Sqrt,
+    Where,
+)
 from aidge_onnx.ops.fused import plus
 from aidge_onnx.ops.generator import Range
 from aidge_onnx.ops.indexing import Gather
-from aidge_onnx.ops.logic import And, Equal, Greater, GreaterOrEqual, Less, Or, Where
 from aidge_onnx.ops.matrix import MatMul
-from aidge_onnx.ops.movement import Concat, Split
-from aidge_onnx.ops.normalization import LayerNormalization
+from aidge_onnx.ops.movement import Concat, Reshape, Shape, Slice, Split, Transpose, Unsqueeze
+from aidge_onnx.ops.normalization import LayerNormalization, Softmax
 from aidge_onnx.ops.qmatmul import MatMulIntegerToFloat
 from aidge_onnx.ops.quantize import DequantizeLinear
 from aidge_onnx.ops.reduction import ReduceSum
-from aidge_onnx.ops.shape import Reshape, Shape, Transpose, Unsqueeze
-from aidge_onnx.ops.slice import Slice
-from aidge_onnx.ops.softmax import Softmax
-from aidge_onnx.ops.unary import Neg, Reciprocal, Sqrt
 
 
 def _size(g: Graph, x: Value, axis: int) -> Value:

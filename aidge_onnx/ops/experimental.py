@@ -12,12 +12,11 @@ from aidge_onnx.core.limits import MOST_AXES
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import Operator, operator
 from aidge_onnx.core.types import TensorType, Type
-from aidge_onnx.ops.arithmetic import Add, Mul
 from aidge_onnx.ops.cast import Cast, CastLike
 from aidge_onnx.ops.composite import Composite, rank
+from aidge_onnx.ops.elementwise import Add, Mul, Reciprocal, Sqrt
 from aidge_onnx.ops.normalization import RMSNormalization, Stashing
 from aidge_onnx.ops.reduction import ReduceMean
-from aidge_onnx.ops.unary import Reciprocal, Sqrt
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,10 +1,13 @@
 """Operators on int8 and int16 tensors whose elements stand for themselves times a power of two."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import numpy as np
 
-from aidge_onnx.core.dtypes import INT8, INT16, DType, dtype_name
+from aidge_onnx.core.dtypes import FLOAT32, INT8, INT16, Array, DType, dtype_name
+from aidge_onnx.core.fields import Ints
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import Operator, operator
 from aidge_onnx.core.types import Type
@@ -46,3 +49,66 @@ class QuantizedLeakyReLU(Operator):
         if inputs[0].type:
             self.require_fit(inputs[0].tensor.dtype)
         return [inputs[0].type]
+
+
+@operator(onnx="")
+class FixedPoint(Operator):
+    """`inner` of the numbers that the inputs stand for, rounded to the first input's dtype and saturated.
+
+    `quantize` makes these. Inference takes their shapes from `inner`.
+    """
+
+    exact = True
+    inner: Operator
+    exponents: Ints
+    """Of the inputs."""
+    exponent: int
+
+
+@operator(onnx="")
+class FixedPointConv(FixedPoint):
+    """Conv, with an int32 bias."""
+
+
+@operator(onnx="")
+class FixedPointMatMul(FixedPoint):
+    """MatMul, or Gemm without factors and with an int32 bias."""
+
+
+@operator(onnx="")
+class FixedPointAdd(FixedPoint):
+    """Add."""
+
+
+@operator(onnx="")
+class FixedPointConcat(FixedPoint):
+    """Concat."""
+
+
+@operator(onnx="")
+class FixedPointAveragePool(FixedPoint):
+    """AveragePool or GlobalAveragePool."""
+
+
+@operator(onnx="")
+class FixedPointMaxPool(FixedPoint):
+    """MaxPool or GlobalMaxPool."""
+
+    keeps_exponent = True
+
+
+@operator(onnx="")
+class FixedPointReLU(FixedPoint):
+    """ReLU."""
+
+    keeps_exponent = True
+
+
+@operator(onnx="")
+class FixedPointLeakyReLU(FixedPoint):
+    """LeakyReLU, with a slope of 15 bits. Unlike QuantizedLeakyReLU it rounds to nearest."""
+
+
+def scale_and_zero(exponent: int, dtype: DType) -> tuple[Array, Array]:
+    """The last two inputs of QuantizeLinear and DequantizeLinear."""
+    return np.array(2.0**exponent, FLOAT32), np.zeros((), dtype)

@@ -11,14 +11,13 @@ from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import OPERATORS, Operator, operator
 from aidge_onnx.core.types import Shape
-from aidge_onnx.ops.activation import Gelu, Swish
-from aidge_onnx.ops.arithmetic import Add, Mul
 from aidge_onnx.ops.composite import MICROSOFT, Composite, like, rank
 from aidge_onnx.ops.convolution import Conv, Convolution
+from aidge_onnx.ops.elementwise import Add, Gelu, Mul, Swish
 from aidge_onnx.ops.experimental import SimplifiedLayerNormalization
 from aidge_onnx.ops.matrix import Gemm, MatMul
+from aidge_onnx.ops.movement import Transpose
 from aidge_onnx.ops.normalization import LayerNormalization
-from aidge_onnx.ops.shape import Transpose
 from aidge_onnx.ops.window import AutoPad
 
 # The attributes of each activation, in the order of `activation_params`.

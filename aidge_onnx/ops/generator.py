@@ -64,13 +64,3 @@ class Range(Operator):
             return None
         bounds = [value.fixed for value in given if value.fixed is not None]
         return [TensorType(given[0].tensor.dtype, (self.length(*bounds) if len(bounds) == 3 else None,))]
-
-
-@operator()
-class OneHot(Operator):
-    """A new `axis` of length depth, that holds the second of the values at each index and the first elsewhere."""
-
-    exact = True
-    axis: int = -1
-    negative_indices: bool = True
-    """A negative index counts from the end. Before opset 11 it selected nothing."""

@@ -1,7 +1,10 @@
-"""Operators that read or write at indices, or find them. A negative index counts from the end."""
+"""Operators that read or write at indices, or find them by value. A negative index counts from the end."""
 
+from collections.abc import Sequence
 from typing import Literal
 
+from aidge_onnx.core.accuracy import THRESHOLD
+from aidge_onnx.core.fields import constant_input
 from aidge_onnx.core.operator import Operator, operator
 
 Combination = Literal["none", "add", "mul", "max", "min", "mean"]
@@ -61,3 +64,49 @@ class TensorScatter(Operator):
     exact = True
     axis: int = -2
     mode: Literal["linear", "circular"] = "linear"
+
+
+@operator()
+class Compress(Operator):
+    """The slices along `axis`, or without one the elements, for which the condition is true."""
+
+    exact = True
+    axis: int | None = None
+
+
+@operator()
+class NonZero(Operator):
+    """The coordinates of the elements that are not zero, one column each."""
+
+    accuracy = THRESHOLD
+
+
+@operator()
+class TopK(Operator):
+    """The k largest or smallest elements along `axis`, and their indices. Of equal elements the first comes first."""
+
+    accuracy = THRESHOLD
+    k: Sequence[int] | None = constant_input(1, default=None)
+    """A vector of one element, as in ONNX."""
+    axis: int = -1
+    largest: bool = True
+    sorted: bool = True
+
+
+@operator()
+class Unique(Operator):
+    """The distinct elements or slices, where each first occurs, which of them each input is, and their counts."""
+
+    accuracy = THRESHOLD
+    axis: int | None = None
+    sorted: bool = True
+
+
+@operator()
+class OneHot(Operator):
+    """A new `axis` of length depth, that holds the second of the values at each index and the first elsewhere."""
+
+    exact = True
+    axis: int = -1
+    negative_indices: bool = True
+    """A negative index counts from the end. Before opset 11 it selected nothing."""

@@ -1,14 +1,149 @@
-"""Operators that join, cut, repeat, pad and reorder tensors."""
+"""Operators that read a shape, or reshape, slice, join, cut, repeat, pad and reorder tensors."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
-from aidge_onnx.core.dtypes import Array
+from aidge_onnx.core.dtypes import Array, DType
 from aidge_onnx.core.fields import Ints, constant_input
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import Operator, operator
 from aidge_onnx.core.types import Dim, TensorType, Type
 from aidge_onnx.ops.axes import axes_of, axis_of, integers, operands, sizes, with_dim
+
+
+@operator()
+class Shape(Operator):
+    """The dimensions from `start` to before `end`."""
+
+    exact = True
+    type_inputs = (0,)
+    start: int = 0
+    end: int | None = None
+
+
+@operator()
+class Size(Operator):
+    """The number of elements."""
+
+    exact = True
+    type_inputs = (0,)
+
+
+@operator()
+class Reshape(Operator):
+    """The elements under `shape`. A -1 there is worked out, and a 0 keeps the input's dimension unless `allowzero`."""
+
+    exact = True
+    shape: Sequence[int] | None = constant_input(1, default=None)
+    allowzero: bool = False
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> None:
+        """ONNX gives the type, but takes a shape that is spelled out in full on trust."""
+        x, shape = inputs[0], inputs[1].fixed if len(inputs) > 1 and inputs[1] else None
+        if x and x.is_static and shape is not None and (shape > 0).all() and math.prod(shape.tolist()) != x.tensor.size:
+            raise ValueError(f"{x.tensor.size} elements do not fill the shape {shape.tolist()}")
+
+
+@operator()
+class Flatten(Operator):
+    """A matrix whose rows span the axes from `axis` on."""
+
+    exact = True
+    axis: int = 1
+
+
+@operator()
+class Squeeze(Operator):
+    """Without `axes`, which have size 1. If they are left out, without every axis of size 1."""
+
+    exact = True
+    axes: Sequence[int] | None = constant_input(1, default=None)
+
+
+@operator()
+class Unsqueeze(Operator):
+    """With axes of size 1 at the positions `axes` of the result."""
+
+    exact = True
+    axes: Sequence[int] | None = constant_input(1, default=None)
+
+
+@operator()
+class Transpose(Operator):
+    """The axes in the order `perm`; by default reversed."""
+
+    exact = True
+    perm: Ints | None = None
+
+    def validate(self) -> None:
+        if self.perm is not None and sorted(self.perm) != list(range(len(self.perm))):
+            raise ValueError(f"perm must name each axis once, but is {list(self.perm)}")
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> None:
+        (x,) = operands(inputs, 1)
+        if x and x.shape is not None and self.perm is not None and len(self.perm) != len(x.shape):
+            raise ValueError(f"perm must name all {len(x.shape)} axes")  # ONNX's inference lets this pass
+
+
+@operator()
+class Expand(Operator):
+    """The input, broadcast against `shape`."""
+
+    exact = True
+    shape: Sequence[int] | None = constant_input(1, default=None)
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> None:
+        _, shape = operands(inputs, 2)
+        if shape and shape.fixed is not None:
+            sizes(shape.fixed, "shape")  # ONNX's inference lets a negative size pass
+
+
+@operator()
+class BitCast(Operator):
+    """The same bits, read as the dtype `to` of the same width."""
+
+    exact = True
+    to: DType
+
+
+@operator()
+class Slice(Operator):
+    """Every `steps`-th element from `starts` to before `ends`, along `axes`."""
+
+    exact = True
+    starts: Sequence[int] | None = constant_input(1, default=None)
+    ends: Sequence[int] | None = constant_input(2, default=None)
+    axes: Sequence[int] | None = constant_input(3, default=None)
+    steps: Sequence[int] | None = constant_input(4, default=None)
+
+
+def slices(
+    shape: Sequence[int], starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
+) -> tuple[slice, ...]:
+    """The Python slice of each axis that selects what ONNX's bounds do."""
+    if any(bound is not None and bound.shape != (starts.size,) for bound in (starts, ends, axes, steps)):
+        raise ValueError("starts, ends, axes and steps must be vectors of one length")
+    chosen: dict[int, slice] = {}
+    for position, (start, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
+        axis = position if axes is None else int(axes[position])
+        step = 1 if steps is None else int(steps[position])
+        if not -len(shape) <= axis < len(shape):
+            raise ValueError(f"axis {axis} does not exist in a tensor of rank {len(shape)}")
+        if step == 0 or axis % len(shape) in chosen:
+            raise ValueError("a step is 0" if step == 0 else f"axis {axis} is given twice")
+        chosen[axis % len(shape)] = _clamped(start, end, step, shape[axis])
+    return tuple(chosen.get(axis, slice(None)) for axis in range(len(shape)))
+
+
+def _clamped(start: int, end: int, step: int, size: int) -> slice:
+    start, end = start + size if start < 0 else start, end + size if end < 0 else end
+    # A longer step selects the same, and would overflow as a stride.
+    step = max(-size - 1, min(step, size + 1))
+    if step > 0:
+        return slice(max(start, 0), max(end, 0), step)
+    # Unlike Python, ONNX raises a start that is below the range to 0, so the first element is selected.
+    return slice(max(start, 0), end if end >= 0 else None, step)
 
 
 @operator()

@@ -1,15 +1,16 @@
-"""Normalisations."""
+"""Normalisations, and Softmax with its kin."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from aidge_onnx.core.accuracy import Accuracy
+from aidge_onnx.core.accuracy import THRESHOLD, Accuracy
 from aidge_onnx.core.dtypes import FLOAT32, DType
 from aidge_onnx.core.fields import Ints
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import Operator, operator
 from aidge_onnx.core.types import TensorType, Type
+from aidge_onnx.ops.axes import axis_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,3 +121,37 @@ class LRN(Operator):
     def validate(self) -> None:
         if self.size < 1:
             raise ValueError(f"size must be positive, not {self.size}")
+
+
+@operator(onnx="")
+class RowWise(Operator):
+    """The base of the operators that weigh each element against the others of its row."""
+
+    axis: int = -1
+    flatten: bool = False
+    """A row spans `axis` and all the axes after it, as it did before opset 13."""
+
+    def row_axes(self, rank: int) -> tuple[int, ...]:
+        axis = axis_of(self.axis, rank)
+        return tuple(range(axis, rank)) if self.flatten else (axis,)
+
+
+@operator()
+class Softmax(RowWise):
+    """exp(x), divided by its sum over the row."""
+
+    accuracy = Accuracy("softmax")
+
+
+@operator()
+class LogSoftmax(RowWise):
+    """log(Softmax(x))."""
+
+    accuracy = Accuracy(floor=16)
+
+
+@operator()
+class Hardmax(RowWise):
+    """1 at the first largest element of each row, and 0 elsewhere."""
+
+    accuracy = THRESHOLD

@@ -12,21 +12,15 @@ from aidge_onnx.core.fields import Ints
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import Operator, operator
-from aidge_onnx.ops.activation import LeakyReLU, Sigmoid
-from aidge_onnx.ops.arithmetic import Add, Mul
 from aidge_onnx.ops.composite import MICROSOFT, Composite, rank
 from aidge_onnx.ops.convolution import Convolution
+from aidge_onnx.ops.elementwise import Add, Floor, LeakyReLU, Mul, Reciprocal, Sigmoid, Where
 from aidge_onnx.ops.fused import expect_plain_auto_pad
-from aidge_onnx.ops.integer import QLinearConv
-from aidge_onnx.ops.logic import Where
-from aidge_onnx.ops.movement import Concat
+from aidge_onnx.ops.movement import Concat, Shape, Slice, Transpose
+from aidge_onnx.ops.normalization import Softmax
 from aidge_onnx.ops.pooling import AveragePool, GlobalAveragePool, MaxPool, Pool
-from aidge_onnx.ops.quantize import DequantizeLinear, QuantizeLinear
+from aidge_onnx.ops.quantize import DequantizeLinear, QLinearConv, QuantizeLinear
 from aidge_onnx.ops.reduction import ReduceMean
-from aidge_onnx.ops.shape import Shape, Transpose
-from aidge_onnx.ops.slice import Slice
-from aidge_onnx.ops.softmax import Softmax
-from aidge_onnx.ops.unary import Floor, Reciprocal
 from aidge_onnx.ops.window import AutoPad
 
 PoolOp = TypeVar("PoolOp", bound=Pool)

@@ -10,16 +10,14 @@ from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import operator
 from aidge_onnx.core.types import TensorType
-from aidge_onnx.ops.arithmetic import Div, Mul, Sub
 from aidge_onnx.ops.cast import Cast, CastLike
 from aidge_onnx.ops.composite import MICROSOFT, ON_ONNXRUNTIME, Composite
+from aidge_onnx.ops.elementwise import Div, Mul, Sub
 from aidge_onnx.ops.fused import plus
-from aidge_onnx.ops.integer import MatMulInteger
 from aidge_onnx.ops.matrix import MatMul
+from aidge_onnx.ops.movement import Reshape, Shape, Slice, Transpose
 from aidge_onnx.ops.packed import Unpack
-from aidge_onnx.ops.quantize import DynamicQuantizeLinear, QuantizeLinear
-from aidge_onnx.ops.shape import Reshape, Shape, Transpose
-from aidge_onnx.ops.slice import Slice
+from aidge_onnx.ops.quantize import DynamicQuantizeLinear, MatMulInteger, QuantizeLinear
 
 
 @operator(domain=MICROSOFT)

@@ -1,4 +1,4 @@
-"""Resize and Upsample, and the tables by which they sample each axis."""
+"""Resize and Upsample with the tables by which they sample each axis, and sampling at coordinates that are data."""
 
 from __future__ import annotations
 
@@ -228,3 +228,21 @@ def cubic_weights(distance: Array, a: float) -> Array:
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     far = a * (distance - 1) * (distance - 2) ** 2
     return np.where(distance <= 1, near, np.where(distance >= 2, 0, far))
+
+
+@operator()
+class GridSample(Operator):
+    """The images at the grid's points, whose coordinates go from -1 to 1 and start with the last axis."""
+
+    accuracy = Accuracy("interpolation")
+    mode: Literal["linear", "nearest", "cubic"] = "linear"
+    padding_mode: Literal["zeros", "border", "reflection"] = "zeros"
+    align_corners: bool = False
+
+
+@operator()
+class AffineGrid(Operator):
+    """The grid by which GridSample applies affine maps to images of the shape `size`."""
+
+    align_corners: bool = False
+    size: Sequence[int] | None = constant_input(1, default=None)

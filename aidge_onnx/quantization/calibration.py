@@ -8,11 +8,11 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from aidge_onnx.backends.reference.fixed_point import to_fixed, to_float
 from aidge_onnx.core.dtypes import FLOAT64, Array, DType
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
-from aidge_onnx.ops.activation import ReLU
-from aidge_onnx.quantization.arithmetic import to_fixed, to_float
+from aidge_onnx.ops.elementwise import ReLU
 from aidge_onnx.quantization.samples import Sample
 from aidge_onnx.runtime.scheduler import Scheduler
 

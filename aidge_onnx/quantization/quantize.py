@@ -8,21 +8,20 @@ from typing import Any, get_args
 
 import numpy as np
 
-import aidge_onnx.quantization.kernels  # noqa: F401
+from aidge_onnx.backends.reference.fixed_point import as_multiplier, to_fixed
 from aidge_onnx.core.dtypes import FLOAT32, INT8, INT16, INT32, DType
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.errors import InputError, UnsupportedError
 from aidge_onnx.inference.graph import infer_types
-from aidge_onnx.ops.activation import LeakyReLU
 from aidge_onnx.ops.cast import Cast
 from aidge_onnx.ops.convolution import Conv
+from aidge_onnx.ops.elementwise import LeakyReLU
+from aidge_onnx.ops.fixed_point import scale_and_zero
 from aidge_onnx.ops.matrix import Gemm
 from aidge_onnx.ops.quantize import DequantizeLinear, QuantizeLinear
-from aidge_onnx.quantization.arithmetic import as_multiplier, to_fixed
 from aidge_onnx.quantization.calibration import Method, calibrate, covering_exponent
-from aidge_onnx.quantization.layers import scale_and_zero
 from aidge_onnx.quantization.samples import checked_samples
 from aidge_onnx.quantization.selection import LAYERS, REARRANGING, operands, select
 from aidge_onnx.runtime.scheduler import Scheduler

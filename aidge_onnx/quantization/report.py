@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from aidge_onnx.backends.reference.fixed_point import ROUNDING, to_float
 from aidge_onnx.core.dtypes import FLOATS
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.printing import labels
 from aidge_onnx.inference.graph import infer_types
 from aidge_onnx.ops.cast import Cast
+from aidge_onnx.ops.fixed_point import FixedPoint
 from aidge_onnx.ops.quantize import DequantizeLinear
-from aidge_onnx.quantization.arithmetic import ROUNDING, to_float
 from aidge_onnx.quantization.calibration import as_read, observe
-from aidge_onnx.quantization.layers import FixedPoint
 from aidge_onnx.quantization.samples import checked_samples
 from aidge_onnx.quantization.selection import obstacle, operands
 

@@ -9,28 +9,25 @@ from aidge_onnx.core.dtypes import FLOATS
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
-from aidge_onnx.ops.activation import LeakyReLU, ReLU
-from aidge_onnx.ops.arithmetic import Add
+from aidge_onnx.ops import fixed_point
 from aidge_onnx.ops.convolution import Conv
+from aidge_onnx.ops.elementwise import Add, LeakyReLU, ReLU
 from aidge_onnx.ops.matrix import Gemm, MatMul
-from aidge_onnx.ops.movement import Concat, Split
+from aidge_onnx.ops.movement import Concat, Flatten, Reshape, Slice, Split, Squeeze, Transpose, Unsqueeze
 from aidge_onnx.ops.pooling import AveragePool, GlobalAveragePool, GlobalMaxPool, MaxPool
-from aidge_onnx.ops.shape import Flatten, Reshape, Squeeze, Transpose, Unsqueeze
-from aidge_onnx.ops.slice import Slice
-from aidge_onnx.quantization import layers
 
-LAYERS: dict[type[Operator], type[layers.FixedPoint]] = {
-    Conv: layers.FixedPointConv,
-    Gemm: layers.FixedPointMatMul,
-    MatMul: layers.FixedPointMatMul,
-    Add: layers.FixedPointAdd,
-    Concat: layers.FixedPointConcat,
-    AveragePool: layers.FixedPointAveragePool,
-    GlobalAveragePool: layers.FixedPointAveragePool,
-    MaxPool: layers.FixedPointMaxPool,
-    GlobalMaxPool: layers.FixedPointMaxPool,
-    ReLU: layers.FixedPointReLU,
-    LeakyReLU: layers.FixedPointLeakyReLU,
+LAYERS: dict[type[Operator], type[fixed_point.FixedPoint]] = {
+    Conv: fixed_point.FixedPointConv,
+    Gemm: fixed_point.FixedPointMatMul,
+    MatMul: fixed_point.FixedPointMatMul,
+    Add: fixed_point.FixedPointAdd,
+    Concat: fixed_point.FixedPointConcat,
+    AveragePool: fixed_point.FixedPointAveragePool,
+    GlobalAveragePool: fixed_point.FixedPointAveragePool,
+    MaxPool: fixed_point.FixedPointMaxPool,
+    GlobalMaxPool: fixed_point.FixedPointMaxPool,
+    ReLU: fixed_point.FixedPointReLU,
+    LeakyReLU: fixed_point.FixedPointLeakyReLU,
 }
 REARRANGING = Slice, Split, Reshape, Flatten, Squeeze, Unsqueeze, Transpose, Identity
 """These run on integers as they are."""

@@ -13,9 +13,7 @@ from aidge_onnx.core.dtypes import INT64, Array
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.ops.cast import Cast
 from aidge_onnx.ops.indexing import Gather
-from aidge_onnx.ops.movement import Concat
-from aidge_onnx.ops.shape import Reshape, Shape, Squeeze, Unsqueeze
-from aidge_onnx.ops.slice import Slice, slices
+from aidge_onnx.ops.movement import Concat, Reshape, Shape, Slice, Squeeze, Unsqueeze, slices
 
 _LONGEST = 32
 _DEEPEST = 32

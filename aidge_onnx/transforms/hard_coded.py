@@ -18,23 +18,41 @@ from aidge_onnx.core.fields import Ints
 from aidge_onnx.core.node import Node, NodeError, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import TensorType
-from aidge_onnx.ops.arithmetic import Add, Mul
 from aidge_onnx.ops.axes import operands
 from aidge_onnx.ops.control_flow import Loop
 from aidge_onnx.ops.convolution import Col2Im, ConvTranspose
 from aidge_onnx.ops.detection import MaxRoiPool, RoiAlign
-from aidge_onnx.ops.indexing import Gather, GatherElements, GatherND, Scatter, ScatterElements, ScatterND
-from aidge_onnx.ops.movement import CenterCropPad, Concat, ReverseSequence, Split
+from aidge_onnx.ops.elementwise import Add, Mul
+from aidge_onnx.ops.indexing import (
+    Compress,
+    Gather,
+    GatherElements,
+    GatherND,
+    Scatter,
+    ScatterElements,
+    ScatterND,
+    TopK,
+)
+from aidge_onnx.ops.movement import (
+    CenterCropPad,
+    Concat,
+    Expand,
+    Flatten,
+    Reshape,
+    ReverseSequence,
+    Shape,
+    Slice,
+    Split,
+    Squeeze,
+    Unsqueeze,
+    slices,
+)
 from aidge_onnx.ops.pooling import MaxUnpool, Pool
 from aidge_onnx.ops.random import RandomNormal, RandomUniform
 from aidge_onnx.ops.recurrent import Recurrent
-from aidge_onnx.ops.resize import Resize
-from aidge_onnx.ops.sampling import AffineGrid, GridSample
-from aidge_onnx.ops.selection import Compress, TopK
+from aidge_onnx.ops.resize import AffineGrid, GridSample, Resize
 from aidge_onnx.ops.sequence import SequenceAt, SplitToSequence
-from aidge_onnx.ops.shape import Expand, Flatten, Reshape, Shape, Squeeze, Unsqueeze
 from aidge_onnx.ops.signal import DFT
-from aidge_onnx.ops.slice import Slice, slices
 from aidge_onnx.transforms.opsets.rewrites import END
 
 if TYPE_CHECKING:

@@ -21,9 +21,9 @@ from aidge_onnx.ops.axes import operands
 from aidge_onnx.ops.cast import Cast, CastLike
 from aidge_onnx.ops.control_flow import If
 from aidge_onnx.ops.convolution import Conv, ConvTranspose
+from aidge_onnx.ops.movement import Reshape
 from aidge_onnx.ops.normalization import BatchNormalization
 from aidge_onnx.ops.quantize import DequantizeLinear, DynamicQuantizeLinear, QuantizeLinear
-from aidge_onnx.ops.shape import Reshape
 from aidge_onnx.protos.spelling import ValueSpelling
 from aidge_onnx.protos.tensors import stored_bits
 from aidge_onnx.transforms.dims import Dims

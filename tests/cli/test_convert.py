@@ -5,7 +5,7 @@ import pytest
 import aidge_onnx as ax
 from aidge_onnx import cli
 from aidge_onnx.convert.verification import Verification
-from aidge_onnx.ops.softmax import Softmax
+from aidge_onnx.ops.normalization import Softmax
 from aidge_onnx.transforms.opsets.rewrites import RULES
 from tests.support.models import parse, run_ort
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from aidge_onnx.backends.reference.fixed_point import divide, rescale, saturate, total
 from aidge_onnx.core.dtypes import INT8, INT16
-from aidge_onnx.quantization.arithmetic import divide, rescale, saturate, total
 from aidge_onnx.quantization.calibration import covering_exponent
 
 TWO = Fraction(2)

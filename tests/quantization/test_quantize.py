@@ -7,7 +7,7 @@ import pytest
 
 import aidge_onnx as ax
 from aidge_onnx import cli
-from aidge_onnx.quantization.layers import FixedPoint
+from aidge_onnx.ops.fixed_point import FixedPoint
 from aidge_onnx.quantization.report import measure
 from aidge_onnx.quantization.selection import LAYERS
 from tests.support.models import assert_same, parse, run, run_ort

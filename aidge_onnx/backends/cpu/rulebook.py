@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from aidge_onnx.backends.cpu.loops.tensor import Tensor
 from aidge_onnx.backends.cpu.native.casts import computes_with
@@ -37,7 +37,7 @@ class Rule:
 RULES: dict[type[Operator], Rule] = {}
 
 
-def rule(*op_classes: Any, dtypes: frozenset[DType], elementwise: bool = False) -> Callable[[F], F]:
+def rule(*op_classes: type[Operator], dtypes: frozenset[DType], elementwise: bool = False) -> Callable[[F], F]:
     """An `elementwise` rule reads its inputs only at the position that it writes, broadcasting aside."""
 
     def register(function: F) -> F:

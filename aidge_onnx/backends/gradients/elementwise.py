@@ -1,17 +1,44 @@
-"""Functions of one element: the gradient is `dy` times the slope. At a kink, the slope is that of the left."""
+"""The gradient is `dy` times the slope. At a kink, the slope is that of the left."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from aidge_onnx.backends.backward import register_backward
+from aidge_onnx import ops
+from aidge_onnx.backends.backward import register_backward, summed_to
+from aidge_onnx.backends.reference.elementwise import aligned
 from aidge_onnx.backends.reference.erf import erf
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.operator import Operator
-from aidge_onnx.ops import activation, unary
-from aidge_onnx.ops.activation import Clip, Gelu, ReLU
+from aidge_onnx.ops.elementwise import (
+    Add,
+    Binary,
+    Clip,
+    Div,
+    Gelu,
+    Max,
+    Mean,
+    Min,
+    Mul,
+    Pow,
+    PRelu,
+    ReLU,
+    Sub,
+    Sum,
+    Where,
+)
+
+# The slopes of y along a and along b.
+_BINARY_SLOPES: dict[type[Binary], Callable[[Array, Array, Array], tuple[Any, Any]]] = {
+    Add: lambda a, b, y: (1, 1),
+    Sub: lambda a, b, y: (1, -1),
+    Mul: lambda a, b, y: (b, a),
+    Div: lambda a, b, y: (1 / b, -y / b),
+    Pow: lambda a, b, y: (np.where(b == 0, 0, b * a ** (b - 1.0)), np.where(a > 0, y * np.log(a), 0)),
+    PRelu: lambda a, b, y: (np.where(a > 0, 1, b), np.minimum(a, 0)),
+}
 
 
 def _gelu(op: Gelu, x: Array, y: Array) -> Any:
@@ -23,21 +50,21 @@ def _gelu(op: Gelu, x: Array, y: Array) -> Any:
 
 
 _SLOPES: dict[type[Operator], Callable[[Any, Array, Array], Any]] = {
-    activation.LeakyReLU: lambda op, x, y: np.where(x > 0, 1, x.dtype.type(op.negative_slope)),
-    activation.Elu: lambda op, x, y: np.where(x > 0, 1, y + op.alpha),
-    activation.Sigmoid: lambda op, x, y: y * (1 - y),
-    activation.HardSigmoid: lambda op, x, y: ((y > 0) & (y < 1)) * x.dtype.type(op.alpha),
-    activation.HardSwish: lambda op, x, y: np.where(x > 3, 1, np.where(x > -3, x / 3 + 0.5, 0)),
-    activation.Softplus: lambda op, x, y: -np.expm1(-y),
-    activation.Gelu: _gelu,
-    unary.Tanh: lambda op, x, y: 1 - y * y,
-    unary.Neg: lambda op, x, y: -1,
-    unary.Abs: lambda op, x, y: np.sign(x),
-    unary.Exp: lambda op, x, y: y,
-    unary.Log: lambda op, x, y: 1 / x,
-    unary.Sqrt: lambda op, x, y: 0.5 / y,
-    unary.Reciprocal: lambda op, x, y: -y * y,
-    unary.Erf: lambda op, x, y: 2 / math.sqrt(math.pi) * np.exp(-x * x),
+    ops.LeakyReLU: lambda op, x, y: np.where(x > 0, 1, x.dtype.type(op.negative_slope)),
+    ops.Elu: lambda op, x, y: np.where(x > 0, 1, y + op.alpha),
+    ops.Sigmoid: lambda op, x, y: y * (1 - y),
+    ops.HardSigmoid: lambda op, x, y: ((y > 0) & (y < 1)) * x.dtype.type(op.alpha),
+    ops.HardSwish: lambda op, x, y: np.where(x > 3, 1, np.where(x > -3, x / 3 + 0.5, 0)),
+    ops.Softplus: lambda op, x, y: -np.expm1(-y),
+    ops.Gelu: _gelu,
+    ops.Tanh: lambda op, x, y: 1 - y * y,
+    ops.Neg: lambda op, x, y: -1,
+    ops.Abs: lambda op, x, y: np.sign(x),
+    ops.Exp: lambda op, x, y: y,
+    ops.Log: lambda op, x, y: 1 / x,
+    ops.Sqrt: lambda op, x, y: 0.5 / y,
+    ops.Reciprocal: lambda op, x, y: -y * y,
+    ops.Erf: lambda op, x, y: 2 / math.sqrt(math.pi) * np.exp(-x * x),
 }
 
 
@@ -60,3 +87,33 @@ def clip(op: Clip, dy: Array, x: Array, low: Array | None = None, high: Array | 
     above = np.maximum(x, lowest) > highest
     below = (x <= lowest) & ~above
     return np.where(above | below, 0, dy), dy[below].sum(keepdims=True), dy[above].sum(keepdims=True)
+
+
+def binary(op: Binary, dy: Array, a: Array, b: Array, *, y: Array) -> tuple[Array, Array]:
+    operand = aligned(op, a, b)
+    along_a, along_b = _BINARY_SLOPES[type(op)](a, operand, y)
+    return dy * along_a, summed_to(np.asarray(dy * along_b), operand.shape).reshape(b.shape)
+
+
+for _binary_class in _BINARY_SLOPES:
+    register_backward(_binary_class, "reference")(binary)
+
+
+@register_backward(Sum, "reference")
+@register_backward(Mean, "reference")
+def total(op: Sum | Mean, dy: Array, *inputs: Array) -> tuple[Array, ...]:
+    return (dy / len(inputs) if isinstance(op, Mean) else dy,) * len(inputs)
+
+
+@register_backward(Max, "reference")
+@register_backward(Min, "reference")
+def extreme(op: Max | Min, dy: Array, *inputs: Array, y: Array) -> tuple[Array, ...]:
+    """Inputs that tie share it."""
+    winners: Sequence[Array] = [x == y for x in inputs]
+    share = dy / np.sum(winners, 0, dy.dtype)
+    return tuple(share * winner for winner in winners)
+
+
+@register_backward(Where, "reference")
+def where(op: Where, dy: Array, condition: Array, a: Array, b: Array) -> tuple[None, Array, Array]:
+    return None, np.where(condition, dy, 0), np.where(condition, 0, dy)

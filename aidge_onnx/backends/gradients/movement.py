@@ -9,12 +9,24 @@ from aidge_onnx.backends.registry import FORWARD, REFERENCE
 from aidge_onnx.core.builtin import Identity
 from aidge_onnx.core.dtypes import INT64, Array
 from aidge_onnx.core.operator import Operator
-from aidge_onnx.ops.cast import Cast, CastLike
-from aidge_onnx.ops.convert import Convert
+from aidge_onnx.ops.cast import Cast, CastLike, Convert
 from aidge_onnx.ops.indexing import Gather
-from aidge_onnx.ops.movement import Concat, DepthToSpace, Pad, SpaceToDepth, Split, Tile
-from aidge_onnx.ops.shape import Expand, Flatten, Reshape, Squeeze, Transpose, Unsqueeze
-from aidge_onnx.ops.slice import Slice, slices
+from aidge_onnx.ops.movement import (
+    Concat,
+    DepthToSpace,
+    Expand,
+    Flatten,
+    Pad,
+    Reshape,
+    Slice,
+    SpaceToDepth,
+    Split,
+    Squeeze,
+    Tile,
+    Transpose,
+    Unsqueeze,
+    slices,
+)
 
 
 def same_order(op: Operator, dy: Array, x: Array, *settings: Array | None) -> Array:

@@ -1,10 +1,16 @@
+from collections.abc import Mapping
+
 import numpy as np
 
+from aidge_onnx.backends.kernel import Body
+from aidge_onnx.backends.reference.normalization import softmax
 from aidge_onnx.backends.reference.operands import expect_broadcast, expect_indices, expect_shape
 from aidge_onnx.backends.registry import register_forward
-from aidge_onnx.core.dtypes import BOOL, FLOAT64, FLOATS, Array
+from aidge_onnx.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, Array
 from aidge_onnx.core.limits import check_size
-from aidge_onnx.ops.attention import Attention, RotaryEmbedding
+from aidge_onnx.core.types import type_of
+from aidge_onnx.ops.attention import Attention, FlexAttention, RotaryEmbedding
+from aidge_onnx.ops.normalization import Softmax
 
 
 def _split_heads(x: Array, heads: int | None) -> Array:
@@ -97,3 +103,22 @@ def rotary_embedding(op: RotaryEmbedding, x: Array, cos: Array, sin: Array, posi
     a, b, cos, sin = y[..., first], y[..., second], cos[:, None], sin[:, None]
     a[...], b[...] = cos * a - sin * b, sin * a + cos * b
     return _merge_heads(y, x)
+
+
+@register_forward(FlexAttention, "reference", FLOATS)
+def flex_attention(op: FlexAttention, q: Array, k: Array, v: Array, *, bodies: Mapping[str, Body] | None) -> Array:
+    if {q.ndim, k.ndim, v.ndim} != {4} or k.shape[:3] != v.shape[:3] or len(q) != len(k) or q.shape[1] % k.shape[1]:
+        raise ValueError(f"Q, K and V of shapes {list(q.shape)}, {list(k.shape)} and {list(v.shape)} do not fit")
+    precision = q.dtype if op.softmax_precision is None else op.softmax_precision
+
+    def modified(name: str, x: Array) -> Array:
+        y = x = x.astype(precision, copy=False)
+        if bodies and name in bodies:
+            (y,) = bodies[name](x)
+        if type_of(y) != type_of(x):
+            raise ValueError(f"{name} gives {type_of(y)} for {type_of(x)}")
+        return y if y.itemsize >= 4 else y.astype(FLOAT32)
+
+    k, v = (x.repeat(q.shape[1] // k.shape[1], 1) for x in (k, v))
+    scores = modified("score_mod", q @ k.mT * (q.shape[-1] ** -0.5 if op.scale is None else op.scale))
+    return np.asarray(modified("prob_mod", softmax(Softmax(), scores)) @ v, q.dtype)

@@ -26,7 +26,8 @@ from aidge_onnx.core.dtypes import (
     as_dtype,
     dtype_name,
 )
-from aidge_onnx.ops.cast import Cast, CastLike
+from aidge_onnx.core.types import Data
+from aidge_onnx.ops.cast import Cast, CastLike, Convert
 
 _CASTABLE = {dtype for dtype in ALL_DTYPES if dtype.kind != "c"}
 _E8M0 = as_dtype("float8_e8m0fnu")
@@ -143,3 +144,9 @@ def _format(x: Array) -> Array:
         wide = x.astype(FLOAT32) if x.itemsize < 4 else x
         texts = [special.get(text, text) for text in (np.format_float_positional(v, trim="-") for v in wide.flat)]
     return np.array(texts, STRING).reshape(x.shape)
+
+
+@register_forward(Convert, "reference")
+def convert(op: Convert, x: Data) -> Data:
+    """What it does to the numbers. Moving them is the scheduler's work."""
+    return x if op.to is None or op.to == x.dtype else cast(Cast(op.to), x)

@@ -3,7 +3,7 @@ import math
 import numpy as np
 
 from aidge_onnx.backends.reference.operands import expect_shape
-from aidge_onnx.backends.reference.sampling import sample
+from aidge_onnx.backends.reference.resize import sample
 from aidge_onnx.backends.reference.window import overlap_add, patches
 from aidge_onnx.backends.registry import register_forward
 from aidge_onnx.core.dtypes import FLOATS, NUMBERS, Array

@@ -6,9 +6,7 @@ from functools import cache
 import numpy as np
 from numpy.polynomial.hermite import hermvander
 
-from aidge_onnx.backends.registry import register_forward
-from aidge_onnx.core.dtypes import FLOAT64, FLOATS, NUMBERS, Array, DType
-from aidge_onnx.ops.unary import Erf
+from aidge_onnx.core.dtypes import FLOAT64, Array, DType
 
 _END = 6  # from here on, erf rounds to 1
 _POINTS_PER_UNIT = 256
@@ -35,8 +33,3 @@ def erf(x: Array) -> Array:
         total *= offset
         total += row.take(point)
     return np.asarray(np.copysign(total, x))
-
-
-@register_forward(Erf, "reference", NUMBERS, inplace=True)
-def error_function(op: Erf, x: Array) -> Array:
-    return erf(x) if x.dtype in FLOATS else erf(x.astype(FLOAT64)).astype(x.dtype)

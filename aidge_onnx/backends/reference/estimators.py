@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from aidge_onnx.backends.reference.activation import sigmoid
+from aidge_onnx.backends.reference.elementwise import sigmoid
 from aidge_onnx.backends.reference.erf import erf
 from aidge_onnx.backends.reference.ml import FEATURES
-from aidge_onnx.backends.reference.softmax import softmax
+from aidge_onnx.backends.reference.normalization import softmax
 from aidge_onnx.backends.registry import register_forward
 from aidge_onnx.core.dtypes import FLOAT32, FLOAT64, FLOATS, Array, DType
-from aidge_onnx.ops.activation import Sigmoid
+from aidge_onnx.ops.elementwise import Sigmoid
 from aidge_onnx.ops.estimators import (
     CDist,
     LinearClassifier,
@@ -20,7 +20,7 @@ from aidge_onnx.ops.estimators import (
     SVMClassifier,
     SVMRegressor,
 )
-from aidge_onnx.ops.softmax import Softmax
+from aidge_onnx.ops.normalization import Softmax
 
 
 def transformed(transform: PostTransform, scores: Array, dtype: DType = FLOAT32) -> Array:

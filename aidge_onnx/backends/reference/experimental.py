@@ -11,7 +11,7 @@ from aidge_onnx.ops.experimental import (
     Scale,
     ScaledTanh,
 )
-from aidge_onnx.ops.slice import slices
+from aidge_onnx.ops.movement import slices
 
 
 @register_forward(Affine, "reference", FLOATS, inplace=True)

@@ -3,8 +3,8 @@ import numpy as np
 from aidge_onnx.backends.registry import register_forward
 from aidge_onnx.core.dtypes import FLOAT32, INT64, NUMBERS, Array
 from aidge_onnx.core.limits import check_size
-from aidge_onnx.ops.axes import axis_of, scalar, sizes
-from aidge_onnx.ops.generator import ConstantOfShape, EyeLike, OneHot, Range
+from aidge_onnx.ops.axes import sizes
+from aidge_onnx.ops.generator import ConstantOfShape, EyeLike, Range
 
 
 @register_forward(ConstantOfShape, "reference")
@@ -26,15 +26,3 @@ def range_(op: Range, start: Array, limit: Array, delta: Array) -> Array:
     check_size([length], INT64.itemsize)
     steps = np.arange(length).astype(dtype) * delta.astype(dtype).ravel()
     return np.asarray(start.astype(dtype).ravel() + steps, start.dtype)
-
-
-@register_forward(OneHot, "reference", NUMBERS)
-def one_hot(op: OneHot, indices: Array, depth: Array, values: Array) -> Array:
-    axis, classes = axis_of(op.axis, indices.ndim + 1), int(scalar(depth, "depth"))
-    if classes < 1 or values.shape != (2,):
-        raise ValueError("its depth must be positive, and its values a vector of two elements")
-    check_size([max(indices.size, 1), classes], INT64.itemsize)
-    indices = np.trunc(indices.astype(np.float64))  # an index that this rounds is out of range anyway
-    if op.negative_indices:
-        indices = np.where(indices < 0, indices + classes, indices)
-    return np.moveaxis(np.where(indices[..., None] == np.arange(classes), values[1:], values[:1]), -1, axis)

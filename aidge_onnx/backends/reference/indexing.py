@@ -2,16 +2,22 @@ import numpy as np
 
 from aidge_onnx.backends.registry import register_forward
 from aidge_onnx.core.dtypes import FLOAT64, FLOATS, INT64, NUMBERS, UNSIGNED, Array
-from aidge_onnx.ops.axes import axis_of, with_dim
+from aidge_onnx.core.limits import check_size
+from aidge_onnx.ops.axes import axis_of, scalar, with_dim
 from aidge_onnx.ops.indexing import (
     Combination,
+    Compress,
     Gather,
     GatherElements,
     GatherND,
+    NonZero,
+    OneHot,
     Scatter,
     ScatterElements,
     ScatterND,
     TensorScatter,
+    TopK,
+    Unique,
 )
 
 Index = tuple[Array, ...]
@@ -119,3 +125,50 @@ def _scattered_mean(x: Array, index: Index, updates: Array) -> Array:
     quotients = _scattered(x // counts, index, updates // counts[index], "add")
     remainders = _scattered(x % counts, index, updates % counts[index], "add")
     return np.asarray(quotients + remainders // counts).astype(x.dtype)
+
+
+@register_forward(Compress, "reference")
+def compress(op: Compress, x: Array, condition: Array) -> Array:
+    return x.compress(condition, None if op.axis is None else axis_of(op.axis, x.ndim))
+
+
+@register_forward(NonZero, "reference")
+def non_zero(op: NonZero, x: Array) -> Array:
+    return np.argwhere(x).T
+
+
+@register_forward(TopK, "reference", NUMBERS)
+def top_k(op: TopK, x: Array, k: Array) -> tuple[Array, Array]:
+    axis, count = axis_of(op.axis, x.ndim), scalar(k, "k")
+    if not 0 <= count <= x.shape[axis]:
+        raise ValueError(f"k is {count}, but the axis has {x.shape[axis]} elements")
+    if op.largest:  # reversed twice, so that equal elements stay in their order
+        order = x.shape[axis] - 1 - np.flip(np.flip(x, axis).argsort(axis, kind="stable"), axis)
+    else:
+        order = x.argsort(axis, kind="stable")
+    indices = order.take(np.arange(count), axis)
+    return np.take_along_axis(x, indices, axis), indices
+
+
+@register_forward(Unique, "reference")
+def unique(op: Unique, x: Array) -> tuple[Array, Array, Array, Array]:
+    x, axis = (x.ravel(), 0) if op.axis is None else (x, axis_of(op.axis, x.ndim))
+    # NumPy cannot compare slices of strings, so the elements are replaced by their ranks.
+    ranks = x if x.ndim == 1 else np.unique(x, return_inverse=True)[1].reshape(x.shape)
+    _, first, inverse, counts = np.unique(ranks, True, True, True, axis=None if x.ndim == 1 else axis)
+    if not op.sorted:
+        order = first.argsort()
+        first, inverse, counts = first[order], order.argsort()[inverse], counts[order]
+    return x.take(first, axis), first, inverse.ravel(), counts
+
+
+@register_forward(OneHot, "reference", NUMBERS)
+def one_hot(op: OneHot, indices: Array, depth: Array, values: Array) -> Array:
+    axis, classes = axis_of(op.axis, indices.ndim + 1), int(scalar(depth, "depth"))
+    if classes < 1 or values.shape != (2,):
+        raise ValueError("its depth must be positive, and its values a vector of two elements")
+    check_size([max(indices.size, 1), classes], INT64.itemsize)
+    indices = np.trunc(indices.astype(np.float64))  # an index that this rounds is out of range anyway
+    if op.negative_indices:
+        indices = np.where(indices < 0, indices + classes, indices)
+    return np.moveaxis(np.where(indices[..., None] == np.arange(classes), values[1:], values[:1]), -1, axis)

@@ -12,8 +12,8 @@ from aidge_onnx.check.verdict.judge import FLIP, as_tie, may_flip
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.printing import labels
-from aidge_onnx.ops.activation import ThresholdedRelu
-from aidge_onnx.ops.selection import TopK, Unique
+from aidge_onnx.ops.elementwise import ThresholdedRelu
+from aidge_onnx.ops.indexing import TopK, Unique
 
 _NEVER_RAN = Finding(verdict=Verdict.NOT_CHECKED, reason="these inputs do not reach it")
 

@@ -12,10 +12,10 @@ from aidge_onnx.check.oracle.session import OrtCannotLoad, OrtCannotRun
 from aidge_onnx.check.verdict.difference import Bound, is_float, magnitude
 from aidge_onnx.check.verdict.probing import pushed, shaken, sum_of_magnitudes
 from aidge_onnx.check.verdict.tolerance import QUANTIZERS, epsilon, rounding
+from aidge_onnx.ops.indexing import TopK
 from aidge_onnx.ops.matrix import Einsum
+from aidge_onnx.ops.normalization import Hardmax
 from aidge_onnx.ops.reduction import ArgMin, ArgReduction, ReduceL1, ReduceSumSquare
-from aidge_onnx.ops.selection import TopK
-from aidge_onnx.ops.softmax import Hardmax
 
 _LEVER = 4096
 

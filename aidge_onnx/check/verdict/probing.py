@@ -15,10 +15,9 @@ from aidge_onnx.check.oracle.original import Evaluation
 from aidge_onnx.check.oracle.session import OrtCannotLoad, OrtCannotRun
 from aidge_onnx.check.verdict.difference import Bound, dense, errors, is_float, magnitude, numeric, peak
 from aidge_onnx.core.dtypes import BOOL, Array
-from aidge_onnx.ops.arithmetic import Div, Pow
+from aidge_onnx.ops.elementwise import Div, Pow, Reciprocal
 from aidge_onnx.ops.fused import FusedGemm
 from aidge_onnx.ops.matrix import Gemm
-from aidge_onnx.ops.unary import Reciprocal
 
 
 def sum_of_magnitudes(evaluation: Evaluation, changed: Mapping[str, Array] | None = None) -> dict[str, Array]:

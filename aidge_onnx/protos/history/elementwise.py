@@ -2,9 +2,26 @@ import math
 
 from aidge_onnx.core.dtypes import FLOAT64, FLOATS
 from aidge_onnx.core.types import Shape
-from aidge_onnx.ops.activation import Clip, PRelu
-from aidge_onnx.ops.arithmetic import Add, Div, Max, Mean, Min, Mod, Mul, Pow, Sub, Sum
-from aidge_onnx.ops.logic import And, Equal, Greater, Less, Or, Xor
+from aidge_onnx.ops.elementwise import (
+    Add,
+    And,
+    Clip,
+    Div,
+    Equal,
+    Greater,
+    Less,
+    Max,
+    Mean,
+    Min,
+    Mod,
+    Mul,
+    Or,
+    Pow,
+    PRelu,
+    Sub,
+    Sum,
+    Xor,
+)
 from aidge_onnx.protos.changes import Allowed, BecameInput, Change, Form, Inexpressible, history
 from aidge_onnx.protos.history.axes import shape_of, was_older
 

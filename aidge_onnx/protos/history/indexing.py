@@ -1,7 +1,5 @@
 from aidge_onnx.core.dtypes import UNSIGNED
-from aidge_onnx.ops.generator import OneHot
-from aidge_onnx.ops.indexing import Gather, ScatterElements, ScatterND
-from aidge_onnx.ops.selection import Compress, TopK
+from aidge_onnx.ops.indexing import Compress, Gather, OneHot, ScatterElements, ScatterND, TopK
 from aidge_onnx.protos.changes import Allowed, BecameInput, Change, Form, Inexpressible, history
 from aidge_onnx.protos.history.axes import OWN_FORM, CountedFromEnd, shape_of, was_older
 

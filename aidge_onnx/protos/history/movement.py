@@ -1,9 +1,45 @@
 import numpy as np
 
 from aidge_onnx.core.dtypes import INT64
-from aidge_onnx.ops.movement import Concat, Pad, Split, margins
+from aidge_onnx.ops.movement import Concat, Flatten, Pad, Reshape, Slice, Split, Squeeze, Unsqueeze, margins
 from aidge_onnx.protos.changes import Allowed, BecameInput, Change, Form, Inexpressible, Renamed, history
 from aidge_onnx.protos.history.axes import OWN_FORM, CountedFromEnd, shape_of, was_older
+
+
+class _GainedAllowZero(Change):
+    """`allowzero` says nothing about a shape without zeros."""
+
+    def down(self, form: Form, version: int) -> None:
+        if (shape := form.input(1)) and shape.fixed is not None and shape.fixed.all():
+            del form.attributes["allowzero"]
+
+
+history(Reshape, {5: [BecameInput("shape", 1)], 14: [_GainedAllowZero()]})
+history(Flatten, {11: [CountedFromEnd()]})
+history(Squeeze, {11: [CountedFromEnd("axes")], 13: [BecameInput("axes", 1)]})
+history(Unsqueeze, {11: [CountedFromEnd("axes", inserted=True)], 13: [BecameInput("axes", 1)]})
+
+
+class _GainedSteps(Change):
+    def down(self, form: Form, version: int) -> None:
+        steps = form.constant(4, "its steps")
+        if steps is not None and (steps != 1).any():
+            raise Inexpressible("its steps must be 1")
+        form.set_input(4, None)
+
+
+def _has_negative_axes(form: Form) -> bool:
+    axes = form.input(3)
+    return axes is not None and axes.fixed is not None and bool((axes.fixed < 0).any())
+
+
+history(
+    Slice,
+    {
+        10: [BecameInput("starts", 1), BecameInput("ends", 2), BecameInput("axes", 3), _GainedSteps()],
+        11: [Allowed("negative axes", _has_negative_axes)],
+    },
+)
 
 
 class _AxisBecameRequired(Change):

@@ -2,8 +2,10 @@ import numpy as np
 
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.node import Value
-from aidge_onnx.ops.resize import Resize, Upsample
+from aidge_onnx.ops.resize import GridSample, Resize, Upsample
 from aidge_onnx.protos.changes import Allowed, BecameInput, Change, Form, Inexpressible, history
+
+_OLD_MODES = {"linear": "bilinear", "cubic": "bicubic"}
 
 
 class _AnyAxis(Change):
@@ -123,3 +125,19 @@ history(
         19: [Allowed("half_pixel_symmetric", _is_symmetric)],
     },
 )
+
+
+class _ModesRenamed(Change):
+    def up(self, form: Form) -> None:
+        if form.attributes["mode"] in _OLD_MODES.values():
+            form.attributes["mode"] = form.attributes["mode"].removeprefix("bi")
+
+    def down(self, form: Form, version: int) -> None:
+        form.attributes["mode"] = _OLD_MODES.get(form.attributes["mode"], "nearest")
+
+
+def _may_be_no_image(form: Form) -> bool:
+    return not any(value and value.shape is not None and len(value.shape) == 4 for value in form.inputs)
+
+
+history(GridSample, {20: [_ModesRenamed(), Allowed("an input that may not have rank 4", _may_be_no_image)]})

@@ -9,15 +9,15 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from onnx import FunctionProto
 
+from aidge_onnx import ops
 from aidge_onnx.core.dtypes import INT64, STRING, Array, DType
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import Shape
 from aidge_onnx.errors import MALFORMED
 from aidge_onnx.inference.graph import Inference
-from aidge_onnx.ops import shape
 from aidge_onnx.ops.cast import Cast
-from aidge_onnx.ops.slice import Slice
+from aidge_onnx.ops.movement import Slice
 from aidge_onnx.protos.changes import Inexpressible
 from aidge_onnx.protos.schemas import newest_schema
 from aidge_onnx.transforms.opsets.validity import spell_validly
@@ -130,7 +130,7 @@ class Builder:
         """The size of one axis, as a vector."""
         if value and value.shape and isinstance(size := value.shape[axis], int):
             return self.constant([size], INT64)
-        return self(Slice(), self(shape.Shape(), value), [axis], [axis + 1 or END])
+        return self(Slice(), self(ops.Shape(), value), [axis], [axis + 1 or END])
 
     def constant(self, data: Any, dtype: DType | None = None) -> Value:
         if dtype == STRING:

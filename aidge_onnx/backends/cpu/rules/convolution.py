@@ -14,8 +14,8 @@ from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor, filled
 from aidge_onnx.backends.cpu.rulebook import rule
 from aidge_onnx.backends.cpu.rules import winograd
 from aidge_onnx.backends.cpu.rules.matrix import checked_finite, operand
-from aidge_onnx.backends.cpu.rules.reduction import per_channel
-from aidge_onnx.backends.cpu.rules.sliding import channels_last, correlation, direct_convolution, staged, window_margins
+from aidge_onnx.backends.cpu.rules.normalization import per_channel
+from aidge_onnx.backends.cpu.rules.window import channels_last, correlation, direct_convolution, staged, window_margins
 from aidge_onnx.core.dtypes import FLOATS
 from aidge_onnx.ops.convolution import Conv, ConvTranspose, conv_transpose_window, conv_window
 from aidge_onnx.ops.window import Window

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any
 
 import ml_dtypes
 
@@ -13,10 +12,10 @@ from aidge_onnx import ops
 from aidge_onnx.backends.cpu.builder import Builder, Declined, constant, single
 from aidge_onnx.backends.cpu.loops.tensor import Tensor, apply
 from aidge_onnx.backends.cpu.native import maths as m
-from aidge_onnx.backends.cpu.native.casts import is_castable
 from aidge_onnx.backends.cpu.native.code import Reg, where
 from aidge_onnx.backends.cpu.rulebook import SINGLES, rule
 from aidge_onnx.core.dtypes import BOOL, FLOAT32, FLOATS, HALVES, INTEGERS, NUMBERS, SIGNED, DType
+from aidge_onnx.core.operator import Operator
 
 _MOST_INPUTS = 16
 _BOOLS = frozenset({BOOL})
@@ -29,11 +28,13 @@ _POWERS: dict[float, Callable[[Reg], Reg]] = {
 }
 
 
-def formula(op_class: Any, dtypes: frozenset[DType], function: Callable[..., Reg], *, rounds: bool = False) -> None:
+def formula(
+    op_class: type[Operator], dtypes: frozenset[DType], function: Callable[..., Reg], *, rounds: bool = False
+) -> None:
     """`function(op, *registers)` is the operator on one vector of each input."""
 
     @rule(op_class, dtypes=dtypes, elementwise=True)
-    def elementwise(b: Builder, op: Any, *inputs: Tensor) -> Tensor:
+    def elementwise(b: Builder, op: Operator, *inputs: Tensor) -> Tensor:
         if getattr(op, "axis", None) is not None or len(inputs) > _MOST_INPUTS or (rounds and not b.target.rounds):
             raise Declined
         if None in inputs or (op_class is not ops.Where and len({x.dtype for x in inputs}) > 1):
@@ -85,7 +86,6 @@ formula(ops.Mish, SINGLES, lambda op, x: x * m.tanh(m.softplus(x)))
 formula(ops.Elu, SINGLES, lambda op, x: elu(x, op.alpha))
 formula(ops.Selu, SINGLES, lambda op, x: op.gamma * elu(x, op.alpha))
 formula(ops.Gelu, SINGLES, lambda op, x: gelu(x, op.approximate))
-formula(ops.Affine, FLOATS, lambda op, x: op.alpha * x + op.beta)
 
 formula(ops.Abs, NUMBERS, lambda op, x: abs(x))
 formula(ops.Neg, FLOATS | SIGNED, lambda op, x: -x)
@@ -126,20 +126,8 @@ formula(ops.BitwiseXor, INTEGERS, lambda op, a, b: a ^ b)
 formula(ops.Where, _BOOLS, lambda op, condition, yes, no: where(condition, yes, no))
 
 
-@rule(ops.Cast, dtypes=NUMBERS | _BOOLS, elementwise=True)
-def cast(b: Builder, op: Any, x: Tensor) -> Tensor:
-    if not is_castable(x.dtype, b.result.dtype):
-        raise Declined
-    return x.cast(b.result.dtype)
-
-
-@rule(ops.CastLike, dtypes=NUMBERS | _BOOLS)
-def cast_like(b: Builder, op: Any, x: Tensor, like: Tensor) -> Tensor:
-    return cast(b, op, x)
-
-
 @rule(ops.Clip, dtypes=NUMBERS, elementwise=True)
-def clip(b: Builder, op: Any, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
+def clip(b: Builder, op: ops.Clip, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     limits = ml_dtypes.iinfo(x.dtype) if x.dtype in INTEGERS else ml_dtypes.finfo(x.dtype)
     for bound, limit, by_number, by_tensor in (
         (low, limits.min, m.at_least, m.maximum),
@@ -156,7 +144,7 @@ def clip(b: Builder, op: Any, x: Tensor, low: Tensor | None = None, high: Tensor
 
 
 @rule(ops.Pow, dtypes=FLOATS, elementwise=True)
-def power(b: Builder, op: Any, x: Tensor, exponent: Tensor) -> Tensor:
+def power(b: Builder, op: ops.Pow, x: Tensor, exponent: Tensor) -> Tensor:
     if op.axis is not None or (function := _POWERS.get(float(constant(single(exponent)).item()))) is None:
         raise Declined
     return apply(function, x.broadcast(b.result.dims))

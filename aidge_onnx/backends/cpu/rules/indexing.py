@@ -14,10 +14,9 @@ from aidge_onnx import ops
 from aidge_onnx.backends.cpu.builder import Builder, Declined, constant
 from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor, apply
 from aidge_onnx.backends.cpu.native.code import Reg, where
-from aidge_onnx.backends.cpu.rulebook import MOVABLE, SINGLES, rule
+from aidge_onnx.backends.cpu.rulebook import MOVABLE, rule
 from aidge_onnx.core.dtypes import INT64, Array
 from aidge_onnx.ops.axes import axis_of
-from aidge_onnx.ops.resize import Resize, Upsample, samplings
 
 
 def indexed(b: Builder, x: Tensor, axes: Sequence[Axis], indices: Mapping[int, Tensor]) -> Tensor:
@@ -65,12 +64,12 @@ def _take(b: Builder, x: Tensor, axis: int, indices: Tensor) -> Tensor:
 
 
 @rule(ops.Gather, dtypes=MOVABLE)
-def gather(b: Builder, op: Any, x: Tensor, indices: Tensor) -> Tensor:
+def gather(b: Builder, op: ops.Gather, x: Tensor, indices: Tensor) -> Tensor:
     return _take(b, x, axis_of(op.axis, x.rank), indices)
 
 
 @rule(ops.GatherElements, dtypes=MOVABLE)
-def gather_elements(b: Builder, op: Any, x: Tensor, indices: Tensor) -> Tensor:
+def gather_elements(b: Builder, op: ops.GatherElements, x: Tensor, indices: Tensor) -> Tensor:
     if indices.rank != x.rank:
         raise Declined
     axis = axis_of(op.axis, x.rank)
@@ -80,7 +79,7 @@ def gather_elements(b: Builder, op: Any, x: Tensor, indices: Tensor) -> Tensor:
 
 
 @rule(ops.ScatterND, dtypes=MOVABLE)
-def scatter_into_slice(b: Builder, op: Any, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+def scatter_into_slice(b: Builder, op: ops.ScatterND, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     """Exporters spell `x[a:b] = updates` so."""
     *grid, depth = indices.shape
     if (
@@ -107,30 +106,3 @@ def scatter_into_slice(b: Builder, op: Any, x: Tensor, indices: Tensor, updates:
     b.store([(whole, x)])
     b.store([(whole.view([*axes, *(Axis(x.shape[i], i) for i in range(depth, x.rank))], start), updates)])
     return whole
-
-
-@rule(Resize, dtypes=SINGLES)
-def resize(b: Builder, op: Resize, x: Tensor, *settings: Tensor | None) -> Tensor:
-    given: list[Any] = [None if value is None or not value.size else constant(value) for value in settings]
-    tables, shape, order = samplings(op, x.shape, *given), b.result.dims, x.order
-    if any(table.outside.any() or table.indices.shape[1] > 8 for table in tables.values()):
-        raise Declined
-
-    def column(table: Array, axis: int) -> Tensor:
-        return Tensor.of(table.reshape(-1, *[1] * (x.rank - axis - 1)).copy())
-
-    if op.mode == "nearest" and tables:
-        axes = [Axis(size, None if i in tables else i) for i, size in enumerate(shape)]
-        return indexed(b, x, axes, {i: column(table.indices, i) for i, table in tables.items()}).preferring(order)
-    for axis in sorted(tables, key=lambda axis: shape[axis] > x.shape[axis]):
-        source, table = b.stored(x), tables[axis]
-        axes = [Axis(shape[i]) if i == axis else Axis(size, i) for i, size in enumerate(x.shape)]
-        taps = zip(table.indices.T, table.weights.T, strict=True)
-        terms = (indexed(b, source, axes, {axis: column(i, axis)}) * column(weights, axis) for i, weights in taps)
-        x = reduce(add, terms).preferring(order)
-    return x
-
-
-@rule(Upsample, dtypes=SINGLES)
-def upsample(b: Builder, op: Upsample, x: Tensor, scales: Tensor) -> Tensor:
-    return resize(b, op.as_resize, x, None, scales)

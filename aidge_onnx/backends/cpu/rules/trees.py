@@ -14,7 +14,8 @@ from aidge_onnx.backends.cpu.native import maths as m
 from aidge_onnx.backends.cpu.native.casts import cast
 from aidge_onnx.backends.cpu.native.code import Reg
 from aidge_onnx.backends.cpu.rulebook import rule
-from aidge_onnx.backends.cpu.rules.reduction import first_extreme, softmax_over
+from aidge_onnx.backends.cpu.rules.normalization import softmax_over
+from aidge_onnx.backends.cpu.rules.reduction import first_extreme
 from aidge_onnx.core.dtypes import BOOL, FLOAT32, INT64, Array
 from aidge_onnx.ops.trees import Forest, NumberedTrees, TreeEnsembleClassifier, TreeEnsembleRegressor
 

@@ -20,7 +20,7 @@ from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor, apply
 from aidge_onnx.backends.cpu.native.code import Reg
 from aidge_onnx.backends.cpu.native.maths import finite, multiply_add
 from aidge_onnx.backends.cpu.native.target import Target
-from aidge_onnx.backends.cpu.rules.sliding import channels_last, direct_convolution, staged, window_margins
+from aidge_onnx.backends.cpu.rules.window import channels_last, direct_convolution, staged, window_margins
 from aidge_onnx.backends.cpu.rules.winograd_safety import Tiling, is_diffuse, require_even_tiles
 from aidge_onnx.core.dtypes import FLOAT32, Array
 from aidge_onnx.ops.window import Window

@@ -5,22 +5,46 @@ from functools import reduce
 import numpy as np
 
 from aidge_onnx.core.builtin import Identity
-from aidge_onnx.core.dtypes import BFLOAT16, BOOL, FLOAT32, FLOATS, HALVES, INT32, INT64, INTEGERS, DType
+from aidge_onnx.core.dtypes import BFLOAT16, FLOAT32, FLOATS, HALVES, INT32, INT64, INTEGERS, DType
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
-from aidge_onnx.ops.activation import Celu, Clip, Elu, Mish, ReLU, Softplus
-from aidge_onnx.ops.arithmetic import Add, Binary, Div, Max, Min, Mul, Pow, Sub, Sum
 from aidge_onnx.ops.axes import operands
-from aidge_onnx.ops.logic import And, Equal, Greater, IsInf, IsNaN, Less, Or, Where, Xor
-from aidge_onnx.ops.movement import Pad
-from aidge_onnx.ops.pooling import MaxPool
-from aidge_onnx.ops.reduction import ReduceMax, ReduceMin
-from aidge_onnx.ops.selection import TopK
-from aidge_onnx.ops.shape import Unsqueeze
-from aidge_onnx.ops.unary import Abs, Exp, Expm1, Log, Log1p, Tanh
+from aidge_onnx.ops.elementwise import (
+    Abs,
+    Add,
+    And,
+    Binary,
+    Celu,
+    Clip,
+    Div,
+    Elu,
+    Equal,
+    Exp,
+    Expm1,
+    Greater,
+    IsInf,
+    IsNaN,
+    Less,
+    Log,
+    Log1p,
+    Max,
+    Min,
+    Mish,
+    Mul,
+    Or,
+    Pow,
+    ReLU,
+    Softplus,
+    Sub,
+    Sum,
+    Tanh,
+    Where,
+    Xor,
+)
+from aidge_onnx.ops.movement import Unsqueeze
 from aidge_onnx.transforms.opsets.rewrites import Builder, Results, dtype_of, rewrite, shape_of
 
-_NARROW = {dtype for dtype in INTEGERS if dtype.itemsize <= 2}
+NARROW = {dtype for dtype in INTEGERS if dtype.itemsize <= 2}
 
 
 @rewrite(*Binary.__subclasses__(), Equal, Less, Greater, And, Or, Xor)
@@ -51,7 +75,7 @@ def exponent_like_base(op: Pow, node: Node, b: Builder) -> Results | None:
     return [b.cast(b(op, *wide), dtype)]
 
 
-def _in_wider(node: Node, b: Builder, wide: DType, inputs: int | None = None) -> Results:
+def in_wider(node: Node, b: Builder, wide: DType, inputs: int | None = None) -> Results:
     """The node on its first `inputs` cast to `wide`, with the first result cast back unless it has its own dtype."""
     widened = [value and b.cast(value, wide) for value in node.inputs[:inputs]]
     first, *rest = b.several(node.op, [*widened, *node.inputs[len(widened) :]], node.outputs)
@@ -61,31 +85,12 @@ def _in_wider(node: Node, b: Builder, wide: DType, inputs: int | None = None) ->
 @rewrite(Add, Sub, Mul, Div)
 def narrow_arithmetic(op: Operator, node: Node, b: Builder) -> Results | None:
     """The cast back wraps around as the arithmetic does."""
-    return _in_wider(node, b, INT32) if dtype_of(node.inputs[0]) in _NARROW else None
+    return in_wider(node, b, INT32) if dtype_of(node.inputs[0]) in NARROW else None
 
 
 @rewrite(ReLU, Clip, Max, Min, Equal, Less, Greater, IsInf, IsNaN)
 def narrow_selection(op: Operator, node: Node, b: Builder) -> Results | None:
-    return _in_wider(node, b, FLOAT32) if dtype_of(node.inputs[0]) in _NARROW | HALVES else None
-
-
-@rewrite(MaxPool, TopK)
-def narrow_search(op: Operator, node: Node, b: Builder) -> Results | None:
-    return _in_wider(node, b, FLOAT32, 1) if dtype_of(node.inputs[0]) in _NARROW else None
-
-
-@rewrite(Pad)
-def pad_booleans(op: Pad, node: Node, b: Builder) -> Value | None:
-    x, pads, fill, axes = operands(node.inputs, 4)
-    if dtype_of(x) not in _NARROW | {BOOL}:
-        return None
-    return b.cast(b(op, b.cast(x, FLOAT32), pads, fill and b.cast(fill, FLOAT32), axes), dtype_of(x))
-
-
-@rewrite(ReduceMax, ReduceMin)
-def any_and_all(op: Operator, node: Node, b: Builder) -> Value | None:
-    x, axes = operands(node.inputs, 2)
-    return b(Greater(), b(op, b.cast(x, FLOAT32), axes), 0) if dtype_of(x) == BOOL else None
+    return in_wider(node, b, FLOAT32) if dtype_of(node.inputs[0]) in NARROW | HALVES else None
 
 
 @rewrite(ReLU)

@@ -4,11 +4,9 @@ import numpy as np
 
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
-from aidge_onnx.ops.activation import Softplus
-from aidge_onnx.ops.arithmetic import Add, Mul
+from aidge_onnx.ops.elementwise import Add, Mul, Softplus, Tanh
 from aidge_onnx.ops.experimental import Affine, Crop, DynamicSlice, ImageScaler, ParametricSoftplus, Scale, ScaledTanh
-from aidge_onnx.ops.slice import Slice
-from aidge_onnx.ops.unary import Tanh
+from aidge_onnx.ops.movement import Slice
 from aidge_onnx.transforms.opsets.rewrites import END, Builder, dtype_of, rewrite
 
 

@@ -4,11 +4,8 @@ from aidge_onnx.core.builtin import Constant, Identity
 from aidge_onnx.core.dtypes import FLOAT32, HALVES
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
-from aidge_onnx.core.types import OptionalType
 from aidge_onnx.errors import AidgeError
-from aidge_onnx.ops.arithmetic import Add, Sum
-from aidge_onnx.ops.cast import Cast, CastLike
-from aidge_onnx.ops.sequence import OptionalGetElement
+from aidge_onnx.ops.elementwise import Add, Sum
 from aidge_onnx.protos.functions import function_body, has_standard_body
 from aidge_onnx.protos.operators import attributes_of
 from aidge_onnx.protos.schemas import newest_schema, schema_at
@@ -21,22 +18,10 @@ def plain_constant(op: Constant, node: Node, b: Builder) -> Value | Results:
     return b.again(node, op=Constant(value=data)) or b.constant(data)
 
 
-@rewrite(CastLike)
-def cast_like(op: CastLike, node: Node, b: Builder) -> Value:
-    x, like = node.inputs
-    return b(Cast(dtype_of(like), **op.settings()), x)
-
-
 @rewrite(Identity)
 def nothing(op: Identity, node: Node, b: Builder) -> Value | None:
     """An output would need an Identity again, to have a name of its own."""
     return None if node.results[0].is_output else node.inputs[0]
-
-
-@rewrite(OptionalGetElement)
-def not_an_optional(op: OptionalGetElement, node: Node, b: Builder) -> Value | None:
-    (x,) = node.inputs
-    return None if not x or isinstance(x.type, OptionalType | None) else b(Identity(), x)
 
 
 @rewrite(Operator)

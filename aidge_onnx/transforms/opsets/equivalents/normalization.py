@@ -3,21 +3,19 @@
 from aidge_onnx.core.dtypes import FLOAT32, HALVES, DType
 from aidge_onnx.core.limits import MOST_AXES
 from aidge_onnx.core.node import Node, Value
-from aidge_onnx.ops.arithmetic import Add, Div, Mul, Pow, Sub
 from aidge_onnx.ops.axes import operands
+from aidge_onnx.ops.elementwise import Add, Div, Mul, Pow, Reciprocal, Sqrt, Sub
 from aidge_onnx.ops.experimental import SimplifiedLayerNormalization
-from aidge_onnx.ops.loss import Dropout
-from aidge_onnx.ops.movement import Concat
+from aidge_onnx.ops.movement import Concat, Flatten, Reshape, Shape, Transpose
 from aidge_onnx.ops.normalization import (
     BatchNormalization,
     GroupNormalization,
     LayerNormalization,
     MeanVarianceNormalization,
     RMSNormalization,
+    RowWise,
 )
 from aidge_onnx.ops.reduction import ReduceMean
-from aidge_onnx.ops.shape import Expand, Reshape, Shape
-from aidge_onnx.ops.unary import Reciprocal, Sqrt
 from aidge_onnx.transforms.opsets.rewrites import Builder, Results, dtype_of, rewrite, shape_of
 
 
@@ -94,10 +92,22 @@ def statistics_per_element(op: BatchNormalization, node: Node, b: Builder) -> Re
     return b(Add(), b(Mul(), b(Sub(), x, mean), factor), bias)
 
 
-@rewrite(Dropout)
-def dropout_that_drops_nothing(op: Dropout, node: Node, b: Builder) -> Results | None:
-    (x, ratio), (_, mask) = operands(node.inputs, 2), operands(node.outputs, 2)
-    if op.is_random(node.inputs):
+# Before opset 13 a row spanned all the axes from `axis` on, and since then it spans one.
+@rewrite(*RowWise.__subclasses__())
+def rows_of_a_matrix(op: RowWise, node: Node, b: Builder) -> Value | None:
+    (x,) = node.inputs
+    if not op.flatten:
         return None
-    y = b(Dropout(), x, ratio if b.data(ratio) is not None else None)
-    return [y, b(Expand(), b.constant(1, dtype_of(mask)), b(Shape(), x))] if mask and mask.is_used else [y]
+    rows = b(op.replace(axis=-1, flatten=False), b(Flatten(op.axis), x))
+    return b(Reshape(allowzero=b.opset >= 14), rows, b(Shape(), x))
+
+
+@rewrite(*RowWise.__subclasses__())
+def axis_moved_to_the_end(op: RowWise, node: Node, b: Builder) -> Value | None:
+    (x,) = node.inputs
+    order = list(range(len(shape_of(x))))
+    if op.flatten or op.axis in (-1, len(order) - 1) or not -len(order) <= op.axis < len(order):
+        return None
+    order[op.axis], order[-1] = order[-1], order[op.axis]
+    swap = Transpose(tuple(order))
+    return b(swap, b(op.replace(axis=-1), b(swap, x)))

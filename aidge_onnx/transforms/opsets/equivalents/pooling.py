@@ -1,8 +1,17 @@
 """Pools."""
 
+from aidge_onnx.core.dtypes import FLOAT32
 from aidge_onnx.core.node import Node
-from aidge_onnx.ops.pooling import AveragePool, Pool, pool_window
-from aidge_onnx.transforms.opsets.rewrites import Builder, Results, rewrite, shape_of
+from aidge_onnx.core.operator import Operator
+from aidge_onnx.ops.indexing import TopK
+from aidge_onnx.ops.pooling import AveragePool, MaxPool, Pool, pool_window
+from aidge_onnx.transforms.opsets.equivalents.elementwise import NARROW, in_wider
+from aidge_onnx.transforms.opsets.rewrites import Builder, Results, dtype_of, rewrite, shape_of
+
+
+@rewrite(MaxPool, TopK)
+def narrow_search(op: Operator, node: Node, b: Builder) -> Results | None:
+    return in_wider(node, b, FLOAT32, 1) if dtype_of(node.inputs[0]) in NARROW else None
 
 
 @rewrite(*Pool.__subclasses__())

@@ -4,12 +4,10 @@ import numpy as np
 
 from aidge_onnx.core.dtypes import FLOAT32, INT8, INT32, UINT8
 from aidge_onnx.core.node import Node, Value
-from aidge_onnx.ops.activation import Clip
-from aidge_onnx.ops.arithmetic import Add, Div, Mul, Sub
 from aidge_onnx.ops.axes import operands
+from aidge_onnx.ops.elementwise import Add, Clip, Div, Mul, Round, Sub
+from aidge_onnx.ops.movement import Reshape
 from aidge_onnx.ops.quantize import DequantizeLinear, QuantizeLinear
-from aidge_onnx.ops.shape import Reshape
-from aidge_onnx.ops.unary import Round
 from aidge_onnx.transforms.opsets.rewrites import Builder, Results, dtype_of, rewrite, shape_of
 
 

@@ -1,8 +1,8 @@
 """Resize, and Upsample, which it replaced at opset 10."""
 
 from aidge_onnx.core.node import Node, Value
-from aidge_onnx.ops.arithmetic import Max, Min
 from aidge_onnx.ops.axes import operands
+from aidge_onnx.ops.elementwise import Max, Min
 from aidge_onnx.ops.indexing import Gather
 from aidge_onnx.ops.resize import Resize, Upsample, samplings
 from aidge_onnx.transforms.opsets.rewrites import Builder, rewrite

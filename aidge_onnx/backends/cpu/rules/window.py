@@ -1,0 +1,58 @@
+"""Sliding windows as views."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from aidge_onnx.backends.cpu.builder import Builder
+from aidge_onnx.backends.cpu.loops.expressions import Part
+from aidge_onnx.backends.cpu.loops.reducing import dot_last
+from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor, filled
+from aidge_onnx.backends.cpu.rules.movement import Margins, padded
+from aidge_onnx.ops.window import Window
+
+
+def channels_last(rank: int) -> tuple[int, ...]:
+    return 0, *range(2, rank), 1
+
+
+def innermost(x: Tensor) -> int:
+    return next((axis for axis in reversed(x.order) if x.shape[axis] > 1), 0)
+
+
+def window_margins(x: Tensor, window: Window, positions: Sequence[int] | None = None) -> Margins:
+    """The padding that the windows at that many positions reach into."""
+    axes = zip(x.shape[2:], window.before, window.reach(positions or window.output), strict=True)
+    return [(head, max(0, reach - head - size)) for size, head, reach in axes]
+
+
+def staged(b: Builder, x: Tensor, spatial: Margins, order: Sequence[int] | None, fill: float = 0) -> Tensor:
+    """`x` in memory, padded, widened, and with the innermost axis that `order` has, if that is given."""
+    suits = order is None or innermost(x) == next((axis for axis in reversed(order) if x.shape[axis] > 1), 0)
+    dtype = x.widened().dtype
+    if suits and dtype == x.dtype and not any(map(any, spatial)):
+        return b.stored(x)
+    x = x if suits else b.viewable(x)  # a transposing copy is quicker than an epilogue that scatters
+    return padded(b, x, [(0, 0), (0, 0), *spatial], filled(fill, dtype), order or x.order)
+
+
+def patches(x: Tensor, window: Window) -> Tensor:
+    """[batch, channel, *position, *tap] of a padded tensor."""
+    positions = map(Axis, window.output, range(2, x.rank), window.strides)
+    taps = map(Axis, window.kernel, range(2, x.rank), window.dilations)
+    return x.view([Axis(x.shape[0], 0), Axis(x.shape[1], 1), *positions, *taps])
+
+
+def correlation(windows: Tensor, w: Tensor) -> Tensor:
+    """[batch, group, out, *position] from [batch, channel, *position, *tap] and [group, out, in, *tap]."""
+    groups, outputs, inputs, *kernel = w.shape
+    rank = len(kernel)
+    grouped = windows.reshaped(windows.shape[0], groups, 1, inputs, *windows.shape[2:])
+    grouped = grouped.transposed([0, 1, 2, *range(4, 4 + rank), 3, *range(4 + rank, 4 + 2 * rank)])
+    return dot_last(1 + rank, grouped, w.reshaped(groups, outputs, *[1] * rank, inputs, *kernel))
+
+
+def direct_convolution(x: Tensor, w: Tensor, window: Window, groups: int) -> list[Part]:
+    """Of a padded tensor, as the sums that define it."""
+    sums = correlation(patches(x, window), w.reshaped(groups, w.shape[0] // groups, *w.shape[1:]))
+    return [[(lambda y: y.reshaped(*sums.shape), sums)]]

@@ -1,0 +1,83 @@
+"""The fixed-point operators in ONNX's terms."""
+
+from __future__ import annotations
+
+import onnx
+from onnx import FunctionProto
+
+from aidge_onnx.core.dtypes import FLOAT32
+from aidge_onnx.core.node import Node, Value
+from aidge_onnx.core.types import TensorType
+from aidge_onnx.errors import UnsupportedError
+from aidge_onnx.ops.fixed_point import WIDEST_SHIFT, FixedPoint, QuantizedLeakyReLU, scale_and_zero
+from aidge_onnx.ops.quantize import DequantizeLinear, QuantizeLinear
+from aidge_onnx.transforms.opsets.rewrites import Builder, definition, dtype_of, rewrite
+
+_CAST_LIKE = 15
+
+
+@definition(QuantizedLeakyReLU)
+def quantized_leaky_relu(opset: int) -> FunctionProto:
+    """One body in int64 for both dtypes and every exponent."""
+    if opset < _CAST_LIKE:
+        raise UnsupportedError(
+            f"QuantizedLeakyReLU cannot be written at opset {opset}. Export at {_CAST_LIKE} or later."
+        )
+    return onnx.parser.parse_function(f"""
+        <domain: "aidge_onnx", opset_import: ["": {opset}]>
+        QuantizedLeakyReLU <alpha, exponent> (x) => (y) {{
+            alpha = Constant<value_int: int = @alpha>()
+            exponent = Constant<value_int: int = @exponent>()
+            zero = Constant<value_int = 0>()
+            two = Constant<value_int = 2>()
+            widest = Constant<value_int = {WIDEST_SHIFT}>()
+
+            # Only one of the two powers is not 1.
+            negated = Neg(exponent)
+            left = Clip(exponent, zero, widest)
+            right = Clip(negated, zero, widest)
+            factor = Pow(two, left)
+            divisor = Pow(two, right)
+
+            # Div truncates, so the remainder, which Mod gives as positive, is taken off first.
+            wide = Cast<to = 7>(x)
+            product = Mul(wide, alpha)
+            raised = Mul(product, factor)
+            remainder = Mod(raised, divisor)
+            multiple = Sub(raised, remainder)
+            shifted = Div(multiple, divisor)
+
+            # The largest int16 stays itself as an int16, and wraps to -1 as an int8.
+            largest8 = Constant<value_int = 127>()
+            largest16 = Constant<value_int = 32767>()
+            narrowed = CastLike(largest16, x)
+            survivor = Cast<to = 7>(narrowed)
+            high = Max(survivor, largest8)
+            one = Constant<value_int = 1>()
+            beyond = Add(high, one)
+            low = Neg(beyond)
+            above = Greater(shifted, high)
+            capped = Where(above, high, shifted)
+            below = Less(capped, low)
+            saturated = Where(below, low, capped)
+
+            negative = Less(wide, zero)
+            chosen = Where(negative, saturated, wide)
+            y = CastLike(chosen, x)
+        }}""")
+
+
+@rewrite(*FixedPoint.__subclasses__())
+def in_float(op: FixedPoint, node: Node, b: Builder) -> Value:
+    inputs = list(node.reads())
+    floats = [_dequantized(b, x, exponent) for x, exponent in zip(inputs, op.exponents, strict=True)]
+    return b(QuantizeLinear(), b(op.inner, *floats), *scale_and_zero(op.exponent, dtype_of(inputs[0])))
+
+
+def _dequantized(b: Builder, x: Value, exponent: int) -> Value:
+    """Added past the builder, which would fold a small weight back into floats."""
+    name = b.graph.fresh_name(f"{x.name}_dequantized")
+    node = b.graph.add_node(DequantizeLinear(), [x, *scale_and_zero(exponent, dtype_of(x))], [name], name=name)
+    b.nodes.append(node)
+    node.results[0].type = TensorType(FLOAT32, x.shape)
+    return node.results[0]
