@@ -67,11 +67,11 @@ class EmbedLayerNormalization(Composite):
         mask: Value | None = None,
         position_ids: Value | None = None,
     ) -> tuple[Value, ...]:
-        places = g.add(Gather(), positions, position_ids or _positions(g, ids, 1))
+        position_rows = g.add(Gather(), positions, position_ids or _positions(g, ids, 1))
         if segment_ids and not segments:
             raise ValueError("segment_ids need a segment_embedding")
         segment = segments and g.add(Gather(), segments, segment_ids or np.array(0))
-        total = plus(g, g.add(Gather(), words, ids), places, segment)
+        total = plus(g, g.add(Gather(), words, ids), position_rows, segment)
         kept = g.add(Equal(), mask, np.int32(1)) if mask else g.add(Less(), ids, ids)
         lengths = g.add(ReduceSum(keepdims=False), g.add(Cast(INT32), kept), [1])
         return g.add(self.recast(LayerNormalization), total, gamma, beta), lengths, total
@@ -167,8 +167,8 @@ def _not_later(g: Graph, q: Value, keys: Value, past: Value | None) -> Value:
     """[query, key]. The first query stands right after the past, and the last sees every key, however many."""
     queries = g.add(Unsqueeze(), _positions(g, q, 2), [1])
     is_last = g.add(Equal(), g.add(Add(), queries, np.array(1)), _size(g, q, 2))
-    places = plus(g, queries, past and _size(g, past, 2))
-    return g.add(Or(), g.add(GreaterOrEqual(), places, _positions(g, keys, 2)), is_last)
+    query_positions = plus(g, queries, past and _size(g, past, 2))
+    return g.add(Or(), g.add(GreaterOrEqual(), query_positions, _positions(g, keys, 2)), is_last)
 
 
 @operator(onnx="Attention", domain=MICROSOFT)

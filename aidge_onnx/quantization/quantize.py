@@ -86,7 +86,8 @@ class _Rewriter:
         bias = floats[2] if isinstance(node.op, Conv | Gemm) and len(floats) > 2 else None
         wide = bias if bias and bias.constant is not None else None
         inputs = [self._integer(value) for value in (floats[:2] if wide else floats)]
-        inputs += [self._bias(wide, _exponent(inputs[0]) + _exponent(inputs[1]))] if wide else []
+        if wide:
+            inputs.append(self._bias(wide, _exponent(inputs[0]) + _exponent(inputs[1])))
         exponent = _exponent(inputs[0])
         if isinstance(node.op, REARRANGING):
             node.inputs = [*inputs, *node.inputs[1:]]

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from aidge_onnx.backends.cpu.loops.expressions import Expr, Load, Parts, loads, rewrite
+from aidge_onnx.backends.cpu.loops.expressions import Expr, Load, loads, rewrite
 from aidge_onnx.backends.cpu.loops.nest import Nest
-from aidge_onnx.backends.cpu.loops.schedule import Schedule, schedule
-from aidge_onnx.backends.cpu.loops.tensor import Tensor, dense_strides
+from aidge_onnx.backends.cpu.loops.tasks import TiledNest, cut_into_tasks
+from aidge_onnx.backends.cpu.loops.tensor import Parts, Tensor, dense_strides
 from aidge_onnx.backends.cpu.native.target import Target
 from aidge_onnx.backends.cpu.steps import Launch, NativeStep
 from aidge_onnx.backends.layout import Layout
@@ -23,7 +23,7 @@ from aidge_onnx.core.types import TensorType
 
 _LINE = 16
 Stores = Sequence[tuple[Tensor, Tensor]]
-"""Pairs of a place and its content, all of one shape."""
+"""Pairs of a home and its content, all of one shape."""
 
 
 class Declined(Exception):
@@ -96,7 +96,7 @@ class Builder:
         if in_memory and not (value.is_output and _needs_copy(x)):
             self._complete(value, x)
         elif value.is_output:
-            self.place(x, _window(Layout.dense(value)))
+            self.write(x, _window(Layout.dense(value)))
 
     def _complete(self, value: Value, x: Tensor) -> None:
         """The value now lies at `x`. All launches since the last value form its step."""
@@ -110,7 +110,7 @@ class Builder:
         if not launches:
             self.lowering.steps.append(ViewStep(nodes, [x.memory.source], [value], self.backend, name))
             return
-        nests = [schedule.nest for launch in launches for way in (launch, *launch.detour) for schedule in way.schedules]
+        nests = [tiled.nest for launch in launches for way in (launch, *launch.detour) for tiled in way.tiled_nests]
         written = dict.fromkeys([value, *_sources(load for nest in nests for load in nest.targets)])
         read = [source for source in _sources(load for nest in nests for load in nest.loads) if source not in written]
         overwrites = [i for i, source in enumerate(read) if len(nests) == 1 and _may_overwrite(nests[0], source)]
@@ -135,14 +135,14 @@ class Builder:
         if x.memory and value is None:
             return x
         order = order or x.order
-        return self.place(x, _window(Layout.dense(value, order)) if value else self.scratch(x.shape, x.dtype, order))
+        return self.write(x, _window(Layout.dense(value, order)) if value else self.scratch(x.shape, x.dtype, order))
 
     def viewable(self, x: Tensor) -> Tensor:
         x, _ = self._current(x)
         return self.stored(x) if x.pending else x
 
-    def place(self, x: Tensor, home: Tensor) -> Tensor:
-        """Write `x` to `home`. A value that has no place yet is computed straight there, and stays."""
+    def write(self, x: Tensor, home: Tensor) -> Tensor:
+        """Write `x` to `home`. A value that is not stored yet is computed straight there, and stays."""
         x, value = self._current(x)
         self.store([(home, x.cast(home.dtype))])
         if value and home.dtype == x.dtype:
@@ -152,7 +152,7 @@ class Builder:
     def store(self, stores: Stores) -> None:
         home, x = stores[0]
         if not x.pending:
-            self._launches.append(Launch([self._schedule(stores)], self.target))
+            self._launches.append(Launch([self._tiled(stores)], self.target))
             return
         # The pending result is read from a stand-in, so that the views of its parts apply to the epilogue too.
         stand_in = Load(x.pending.dtype, Value(self.lowering.graph, "pending"), (0,) * x.rank)
@@ -173,12 +173,12 @@ class Builder:
 
     def recur(self, turns: int, nests: Sequence[Stores]) -> None:
         """Do these stores in order, `turns` times over. Their tensors move on as `over_time` has it."""
-        self._launches.append(Launch([self._schedule(stores) for stores in nests], self.target, turns))
+        self._launches.append(Launch([self._tiled(stores) for stores in nests], self.target, turns))
 
-    def _schedule(self, stores: Stores) -> Schedule:
+    def _tiled(self, stores: Stores) -> TiledNest:
         shape, targets = stores[0][0].shape, tuple(home.memory for home, _ in stores if home.memory)
         assert all(home.shape == x.shape == shape and home.dtype == x.dtype for home, x in stores)
-        return schedule(Nest(shape, targets, tuple(x.expr for _, x in stores)), self.target)
+        return cut_into_tasks(Nest(shape, targets, tuple(x.expr for _, x in stores)), self.target)
 
     def _current(self, x: Tensor) -> tuple[Tensor, Value | None]:
         """The latest form of a value's tensor, and the value if it is not stored yet."""
@@ -206,7 +206,7 @@ def _sources(accesses: Iterable[Load]) -> list[Value]:
 
 
 def _may_overwrite(nest: Nest, source: Value) -> bool:
-    """Whether each element of `source` is read only for the one that would take its place."""
+    """Whether each element of `source` is read only for the one that would overwrite it."""
     (target, *others), own = nest.targets, [load for load in nest.loads if load.source is source]
     reduced = loads(nest.reduce.operands) if nest.reduce else []
     alike = all((x.strides, x.offset, x.shift) == (target.strides, target.offset, None) for x in own)

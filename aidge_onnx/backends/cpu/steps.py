@@ -11,7 +11,7 @@ import numpy as np
 
 from aidge_onnx.backends.cpu.loops.emit import arguments, kernel_text
 from aidge_onnx.backends.cpu.loops.expressions import Load
-from aidge_onnx.backends.cpu.loops.schedule import Schedule
+from aidge_onnx.backends.cpu.loops.tasks import TiledNest
 from aidge_onnx.backends.cpu.loops.weights import Resident, Weights
 from aidge_onnx.backends.cpu.native.jit import Library, assembly, library
 from aidge_onnx.backends.cpu.native.runner import FAILED
@@ -30,7 +30,7 @@ _ABSOLUTE = FAILED + 1
 class Launch:
     """One call of a kernel: a nest, or a recurrence of several."""
 
-    schedules: Sequence[Schedule]
+    tiled_nests: Sequence[TiledNest]
     target: Target
     turns: int | None = None
     detour: tuple[Launch, ...] = ()
@@ -38,20 +38,20 @@ class Launch:
 
     @cached_property
     def arguments(self) -> list[Load]:
-        return list(arguments(self.schedules).values())
+        return list(arguments(self.tiled_nests).values())
 
     @property
     def tasks(self) -> int:
-        return self.schedules[0].tasks if self.turns is None else 1
+        return self.tiled_nests[0].tasks if self.turns is None else 1
 
     @property
     def shared_cycles(self) -> float:
         """The work that is worth sharing among threads."""
-        cycles = self.schedules[0].cycles
+        cycles = self.tiled_nests[0].cycles
         return cycles if self.tasks > 1 and cycles > _CYCLES_WORTH_SHARING else 0
 
     def text(self) -> str:
-        return kernel_text(self.schedules, self.turns, self.target)
+        return kernel_text(self.tiled_nests, self.turns, self.target)
 
     @cached_property
     def library(self) -> Library:

@@ -66,9 +66,9 @@ def split(op: Split, dy: Array, x: Array, lengths: Array | None = None, *, dys: 
     return np.concatenate([zeros if dy is None else dy for zeros, dy in zip(parts, dys, strict=True)], op.axis)
 
 
-def scatter_add(places: Array, dy: Array, size: int) -> Array:
-    """The sum of `dy` at each of `size` places."""
-    return np.bincount(places.ravel(), dy.ravel(), size)
+def scatter_add(indices: Array, dy: Array, size: int) -> Array:
+    """The sum of `dy` at each of `size` indices."""
+    return np.bincount(indices.ravel(), dy.ravel(), size)
 
 
 def traced(op: Operator, dy: Array, x: Array, *settings: Array | None) -> Array:

@@ -13,8 +13,8 @@ from aidge_onnx.ops.pooling import AveragePool, GlobalAveragePool, GlobalMaxPool
 
 @register_backward(MaxPool, "reference")
 def max_pool(op: MaxPool, dy: Array, x: Array, *, y: Array) -> Array:
-    places = max_indices(x, y, pool_window(op, x.shape))
-    return scatter_add(places + 1, dy, x.size + 1)[1:].reshape(x.shape)  # -1 is a window of padding alone
+    indices = max_indices(x, y, pool_window(op, x.shape))
+    return scatter_add(indices + 1, dy, x.size + 1)[1:].reshape(x.shape)  # -1 is a window of padding alone
 
 
 @register_backward(AveragePool, "reference")

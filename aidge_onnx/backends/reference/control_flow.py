@@ -43,9 +43,10 @@ def loop(
 
 @register_forward(Scan, "reference")
 def scan(op: Scan, *inputs: Array, bodies: Mapping[str, Body]) -> tuple[Array, ...]:
-    if len(inputs) - op.batched != len(op.body.inputs):
-        raise ValueError(f"its body takes {len(op.body.inputs)} inputs, but gets {len(inputs) - op.batched}")
-    return _scan_batch(op, bodies["body"], inputs[0], inputs[1:]) if op.batched else _scan(op, bodies["body"], inputs)
+    given = inputs[1:] if op.batched else inputs
+    if len(given) != len(op.body.inputs):
+        raise ValueError(f"its body takes {len(op.body.inputs)} inputs, but gets {len(given)}")
+    return _scan_batch(op, bodies["body"], inputs[0], given) if op.batched else _scan(op, bodies["body"], given)
 
 
 def _scan(op: Scan, body: Body, inputs: Sequence[Array]) -> tuple[Array, ...]:

@@ -92,7 +92,9 @@ def slice_index(x: Array, indices: Array, batch_dims: int = 0) -> Index:
 
 def _within(indices: Array, x: Array, axis: int) -> Array:
     size = x.shape[axis]
-    for index in (indices.min(), indices.max()) if indices.size else ():
+    if not indices.size:
+        return indices
+    for index in indices.min(), indices.max():
         if not -size <= index < size:
             raise ValueError(f"the index {index} is out of range for axis {axis}, of size {size}")
     return indices

@@ -50,10 +50,10 @@ def max_pool(op: MaxPool, x: Array, *, outputs: int = 1) -> Array | tuple[Array,
 def max_indices(x: Array, y: Array, window: Window, column_major: bool = False) -> Array:
     """Where in the flattened `x` each window first holds its maximum `y`; -1 for a window of padding alone."""
     area = math.prod(x.shape[2:])
-    places = np.arange(area).reshape(1, 1, *x.shape[2:], order="F" if column_major else "C")
+    indices = np.arange(area).reshape(1, 1, *x.shape[2:], order="F" if column_major else "C")
     found = np.full(y.shape, -1)
-    for view, place in zip(tap_views(x, window), tap_views(places, window, -1), strict=True):
-        np.copyto(found, place, where=(found < 0) & ((view == y) | (view != view)))
+    for view, index in zip(tap_views(x, window), tap_views(indices, window, -1), strict=True):
+        np.copyto(found, index, where=(found < 0) & ((view == y) | (view != view)))
     planes = np.arange(math.prod(x.shape[:2])).reshape(*x.shape[:2], *[1] * (x.ndim - 2))
     return np.where(found < 0, -1, found + planes * area)
 

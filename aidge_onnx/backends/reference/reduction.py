@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from aidge_onnx import ops
 from aidge_onnx.backends.registry import register_forward
 from aidge_onnx.core.dtypes import BOOL, FLOAT64, FLOATS, INTEGERS, NUMBERS, Array, DType
-from aidge_onnx.ops import reduction
 from aidge_onnx.ops.axes import axis_of, scalar
 from aidge_onnx.ops.reduction import ArgMax, ArgMin, ArgReduction, CumProd, CumSum, Cumulative, LogCumSumExp, Reduction
 
@@ -30,29 +30,29 @@ def _reduces(op_class: type[Reduction], dtypes: frozenset[DType] = NUMBERS) -> C
     return register
 
 
-@_reduces(reduction.ReduceSum)
+@_reduces(ops.ReduceSum)
 def reduce_sum(x: Array, axes: Axes) -> Any:
     # NumPy adds pairwise only along the innermost axis. Along the others, float32 would drift.
     return x.sum(axes, FLOAT64 if x.dtype in FLOATS else None, keepdims=True)
 
 
-@_reduces(reduction.ReduceMean)
+@_reduces(ops.ReduceMean)
 def reduce_mean(x: Array, axes: Axes) -> Any:
     total, count = reduce_sum(x, axes), max(math.prod(x.shape[axis] for axis in axes), 1)
     return (total - np.fmod(total, count)) // count if x.dtype in INTEGERS else total / count
 
 
-@_reduces(reduction.ReduceProd)
+@_reduces(ops.ReduceProd)
 def reduce_prod(x: Array, axes: Axes) -> Any:
     return x.prod(axes, keepdims=True)
 
 
-@_reduces(reduction.ReduceMax, NUMBERS | {BOOL})
+@_reduces(ops.ReduceMax, NUMBERS | {BOOL})
 def reduce_max(x: Array, axes: Axes) -> Any:
     return x.max(axes, keepdims=True, initial=_extremes(x.dtype)[0])
 
 
-@_reduces(reduction.ReduceMin, NUMBERS | {BOOL})
+@_reduces(ops.ReduceMin, NUMBERS | {BOOL})
 def reduce_min(x: Array, axes: Axes) -> Any:
     return x.min(axes, keepdims=True, initial=_extremes(x.dtype)[1])
 
@@ -63,27 +63,27 @@ def _extremes(dtype: DType) -> tuple[float, float]:
     return (False, True) if dtype == BOOL else (-np.inf, np.inf)
 
 
-@_reduces(reduction.ReduceSumSquare)
+@_reduces(ops.ReduceSumSquare)
 def reduce_sum_square(x: Array, axes: Axes) -> Any:
     return reduce_sum(np.square(x), axes)
 
 
-@_reduces(reduction.ReduceL1)
+@_reduces(ops.ReduceL1)
 def reduce_l1(x: Array, axes: Axes) -> Any:
     return reduce_sum(np.abs(x), axes)
 
 
-@_reduces(reduction.ReduceL2)
+@_reduces(ops.ReduceL2)
 def reduce_l2(x: Array, axes: Axes) -> Any:
     return np.sqrt(reduce_sum_square(x.astype(FLOAT64), axes))
 
 
-@_reduces(reduction.ReduceLogSum)
+@_reduces(ops.ReduceLogSum)
 def reduce_log_sum(x: Array, axes: Axes) -> Any:
     return np.log(reduce_sum(x, axes))
 
 
-@_reduces(reduction.ReduceLogSumExp)
+@_reduces(ops.ReduceLogSumExp)
 def reduce_log_sum_exp(x: Array, axes: Axes) -> Any:
     x = x.astype(FLOAT64)
     shift = np.nan_to_num(reduce_max(x, axes), posinf=0, neginf=0)

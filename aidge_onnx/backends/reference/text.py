@@ -116,10 +116,11 @@ def tf_idf_vectorizer(op: TfIdfVectorizer, x: Array) -> Array:
     for n, grams in enumerate(np.split(pool, op.ngram_counts)[1:], 1):
         # A 1-gram has nothing to skip, and a longer one must fit into the row.
         widest = min(op.max_skip_count + 1, (x.shape[-1] - 1) // (n - 1)) if n > 1 else min(x.shape[-1], 1)
-        for stride in range(1, widest + 1) if op.min_gram_length <= n <= op.max_gram_length else ():
-            windows = sliding_window_view(tokens, (n - 1) * stride + 1, 1)[..., ::stride]
-            found = positions(_as_one(grams.reshape(-1, n)), _as_one(windows))
-            np.add.at(counts, (np.nonzero(found >= 0)[0], first + found[found >= 0]), 1)
+        if op.min_gram_length <= n <= op.max_gram_length:
+            for stride in range(1, widest + 1):
+                windows = sliding_window_view(tokens, (n - 1) * stride + 1, 1)[..., ::stride]
+                found = positions(_as_one(grams.reshape(-1, n)), _as_one(windows))
+                np.add.at(counts, (np.nonzero(found >= 0)[0], first + found[found >= 0]), 1)
         first += len(grams) // n
     if op.mode != "TF":
         counts = (np.minimum(counts, 1) if op.mode == "IDF" else counts) * np.array(op.weights or 1, FLOAT32)

@@ -36,5 +36,6 @@ class CountedFromEnd(Change):
             return
         if shape is None:
             raise Inexpressible(f"its {self.name} cannot be negative, and the rank of its input is unknown")
-        counted = np.where(axes < 0, axes + len(shape) + axes.size * self.inserted, axes)
+        rank = len(shape) + axes.size if self.inserted else len(shape)
+        counted = np.where(axes < 0, axes + rank, axes)
         form.attributes[self.name] = tuple(counted.tolist()) if axes.ndim else counted.item()

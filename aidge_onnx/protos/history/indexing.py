@@ -1,3 +1,5 @@
+import numpy as np
+
 from aidge_onnx.core.dtypes import UNSIGNED
 from aidge_onnx.ops.indexing import Compress, Gather, OneHot, ScatterElements, ScatterND, TopK
 from aidge_onnx.protos.changes import Allowed, BecameInput, Change, Form, Inexpressible, history
@@ -12,7 +14,7 @@ class _GainedNegativeIndices(Change):
         size = shape[axis] if shape and -len(shape) <= axis < len(shape) else None
         if not isinstance(size, int) or data.min() < -size:
             raise Inexpressible("its indices cannot be negative, and the size of its axis is unknown")
-        form.set_input(1, form.literal(data + (data < 0) * data.dtype.type(size), "indices"))
+        form.set_input(1, form.literal(np.where(data < 0, data + data.dtype.type(size), data), "indices"))
 
 
 def _never_negative(form: Form) -> bool:

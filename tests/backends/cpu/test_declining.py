@@ -36,7 +36,7 @@ def test_what_a_declining_rule_has_stored_is_taken_back(with_rule):
         raise Declined
 
     def after_storing(b, op, x):
-        home = b.place(x, b.scratch((300, 400), x.dtype).sliced({0: range(3), 1: range(4)}))
+        home = b.write(x, b.scratch((300, 400), x.dtype).sliced({0: range(3), 1: range(4)}))
         b.store([(home, home + 1)])
         raise Declined
 

@@ -2,22 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from aidge_onnx.backends.cpu.loops.weights import Weights
 from aidge_onnx.backends.cpu.native.code import Reg
 from aidge_onnx.core.dtypes import DType
 from aidge_onnx.core.node import Value
-
-if TYPE_CHECKING:
-    from aidge_onnx.backends.cpu.loops.tensor import Tensor
-
-View: TypeAlias = Callable[["Tensor"], "Tensor"]
-Part: TypeAlias = Sequence[tuple[View, "Tensor"]]
-"""Regions of a result that one loop nest computes: the view that selects each, and its content."""
-Parts: TypeAlias = Callable[[], Iterable[Part]]
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -74,10 +66,6 @@ class Deferred:
     dtype: DType
     order: tuple[int, ...]
     """The layout that suits it, from the outermost axis to the innermost."""
-    parts: Parts
-    """Called when the result is stored. What it stores on the way comes before the parts that it gives after."""
-    detour: Parts | None = None
-    """The same result by other loops, which run only if those of `parts` meet data that they cannot take."""
 
 
 Expr: TypeAlias = Load | Apply | Reduce | Deferred
@@ -94,7 +82,9 @@ def walk(roots: Iterable[Expr], *, into_reduce: bool = True) -> list[Expr]:
     found = list(dict.fromkeys(roots))
     seen = set(found)
     for expr in found:
-        for child in children(expr) if into_reduce or not isinstance(expr, Reduce) else ():
+        if isinstance(expr, Reduce) and not into_reduce:
+            continue
+        for child in children(expr):
             if child not in seen:
                 seen.add(child)
                 found.append(child)

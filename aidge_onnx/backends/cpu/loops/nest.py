@@ -63,7 +63,9 @@ def simplified(nest: Nest) -> Nest:
     nest = nest.with_loads(lambda load: _in_loop_order(nest, load))
     kept = len(nest.shape)
     outer, inner = _mergeable(nest, range(kept)), _mergeable(nest, range(kept, len(nest.sizes)))
-    return _regrouped(nest, [[]] * (2 - len(outer)) + outer, inner or [[]] * bool(nest.reduce))
+    if nest.reduce and not inner:
+        inner = [[]]
+    return _regrouped(nest, [[]] * (2 - len(outer)) + outer, inner)
 
 
 def _regrouped(nest: Nest, kept: Sequence[Sequence[int]], reduced: Sequence[Sequence[int]]) -> Nest:

@@ -7,15 +7,29 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import add, mul, sub, truediv
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from aidge_onnx.backends.cpu.loops.expressions import Apply, Deferred, Expr, Load, Parts, loads, rewrite, walk
+from aidge_onnx.backends.cpu.loops.expressions import Apply, Deferred, Expr, Load, loads, rewrite, walk
 from aidge_onnx.backends.cpu.loops.weights import Weights, window
 from aidge_onnx.backends.cpu.native.casts import cast, widen
 from aidge_onnx.backends.cpu.native.code import Reg
 from aidge_onnx.core.dtypes import FLOAT32, HALVES, Array, DType
+
+Part: TypeAlias = Sequence[tuple[Callable[["Tensor"], "Tensor"], "Tensor"]]
+"""Regions of a result that one loop nest computes: the view that selects each, and its content."""
+Parts: TypeAlias = Callable[[], Iterable[Part]]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Pending(Deferred):
+    """A deferred result with its loops."""
+
+    parts: Parts
+    """Called when the result is stored. What it stores on the way comes before the parts that it gives after."""
+    detour: Parts | None = None
+    """The same result by other loops, which run only if those of `parts` meet data that they cannot take."""
 
 
 class Axis(NamedTuple):
@@ -40,7 +54,7 @@ class Tensor:
     def deferred(
         cls, shape: Sequence[int], dtype: DType, order: Iterable[int], parts: Parts, detour: Parts | None = None
     ) -> Tensor:
-        return cls(tuple(shape), Deferred(dtype, tuple(order), parts, detour))
+        return cls(tuple(shape), Pending(dtype, tuple(order), parts, detour))
 
     @property
     def dtype(self) -> DType:
@@ -70,9 +84,9 @@ class Tensor:
         return load.source.then(window, self.shape, load.strides, load.offset, shape=self.shape)
 
     @cached_property
-    def pending(self) -> Deferred | None:
+    def pending(self) -> Pending | None:
         """The result that this is an epilogue of. It must be stored before it is viewed."""
-        return next((expr for expr in walk([self.expr]) if isinstance(expr, Deferred)), None)
+        return next((expr for expr in walk([self.expr]) if isinstance(expr, Pending)), None)
 
     @property
     def order(self) -> tuple[int, ...]:
@@ -209,5 +223,6 @@ def _restride(old: Sequence[int], strides: Sequence[int], new: Sequence[int]) ->
         if left % size:
             return None
         result.append(stride)
-        runs += [[left // size, stride * size]] if left > size else []
+        if left > size:
+            runs.append([left // size, stride * size])
     return tuple(reversed(result))

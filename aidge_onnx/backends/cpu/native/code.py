@@ -135,7 +135,7 @@ def where(condition: Reg, yes: Operand, no: Operand) -> Reg:
 
 
 class Variable:
-    """A place that a loop can change. LLVM keeps it in a register."""
+    """A value that a loop can change. LLVM keeps it in a register."""
 
     def __init__(self, initial: Reg) -> None:
         self.initial, self.slot = initial, initial.code.slot(initial.type)

@@ -9,8 +9,7 @@ from itertools import product
 from typing import NamedTuple
 
 from aidge_onnx.backends.cpu.builder import Builder, Declined
-from aidge_onnx.backends.cpu.loops.expressions import Part
-from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor, filled
+from aidge_onnx.backends.cpu.loops.tensor import Axis, Part, Tensor, filled
 from aidge_onnx.backends.cpu.rulebook import rule
 from aidge_onnx.backends.cpu.rules import winograd
 from aidge_onnx.backends.cpu.rules.matrix import checked_finite, operand

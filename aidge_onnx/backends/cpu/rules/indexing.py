@@ -89,10 +89,10 @@ def scatter_into_slice(b: Builder, op: ops.ScatterND, x: Tensor, indices: Tensor
         or updates.shape != (*grid, *x.shape[depth:])
     ):
         raise Declined
-    places = _from_front(constant(indices), np.array(x.shape[:depth]))
+    targets = _from_front(constant(indices), np.array(x.shape[:depth]))
     start, axes = {}, [Axis(size) for size in grid]
     for axis in range(depth):
-        if (spacing := _spacing(places[..., axis])) is None or np.count_nonzero(spacing[1]) > 1:
+        if (spacing := _spacing(targets[..., axis])) is None or np.count_nonzero(spacing[1]) > 1:
             raise Declined
         start[axis] = spacing[0]
         for position in np.flatnonzero(spacing[1]):

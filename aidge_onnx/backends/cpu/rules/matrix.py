@@ -41,7 +41,7 @@ def _readable(b: Builder, right: Tensor, rows: int) -> Tensor:
     down, across = right.memory.strides[-2:]
     if right.weights or rows < _ROWS_WORTH_A_COPY or (across <= 1 and (down % 128 or rows < 8 * _ROWS_WORTH_A_COPY)):
         return right
-    return b.place(right, b.spaced(right.shape, right.dtype))
+    return b.write(right, b.spaced(right.shape, right.dtype))
 
 
 def product(b: Builder, left: Tensor, right: Tensor) -> Tensor:

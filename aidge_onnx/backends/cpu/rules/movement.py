@@ -40,15 +40,8 @@ def reshape(b: Builder, x: Tensor, shape: Sequence[int]) -> Tensor:
 
     home = b.scratch(shape, x.dtype, sorted(range(len(shape)), key=deepest_source))
     home = home if home.can_reshape(x.shape) else b.scratch(shape, x.dtype)
-    b.place(x, home.reshaped(*x.shape))
+    b.write(x, home.reshaped(*x.shape))
     return home
-
-
-def _result_shape(b: Builder, *settings: Tensor | None) -> tuple[int, ...]:
-    """Inference may know the shape without the settings, but only the registered kernel checks those as it runs."""
-    if not all(given is None or given.weights for given in settings):
-        raise Declined
-    return b.result.dims
 
 
 def _view_shape(b: Builder) -> tuple[int, ...]:
@@ -104,7 +97,10 @@ def split(b: Builder, op: Split, x: Tensor, given: Tensor | None = None) -> tupl
 
 @rule(ops.Tile, dtypes=MOVABLE)
 def tile(b: Builder, op: ops.Tile, x: Tensor, *repeats: Tensor | None) -> Tensor:
-    pairs = enumerate(zip(x.shape, _result_shape(b, *repeats), strict=True))
+    """Inference may know the shape without the repeats, but only the registered kernel checks those as it runs."""
+    if not all(given is None or given.weights for given in repeats):
+        raise Declined
+    pairs = enumerate(zip(x.shape, b.result.dims, strict=True))
     repeated = b.stored(x).view([axis for i, (n, full) in pairs for axis in (Axis(full // n), Axis(n, i))])
     return reshape(b, repeated, b.result.dims)
 
@@ -133,18 +129,18 @@ def concat(b: Builder, op: Concat, *inputs: Tensor) -> Tensor:
     shape, axis, pieces = b.result.dims, axis_of(op.axis, inputs[0].rank), [x for x in inputs if x.size]
     order = max(pieces, key=lambda x: (x.pending is not None, x.size)).order
     ends = accumulate(x.shape[axis] for x in pieces)
-    places = [
+    regions = [
         partial(Tensor.sliced, ranges={axis: range(end - x.shape[axis], end)})
         for x, end in zip(pieces, ends, strict=True)
     ]
     # If all have to be copied, what follows may as well join the copying.
     if len(pieces) <= _MOST_IN_ONE_STEP and not any(x.pending for x in pieces):
         return Tensor.deferred(
-            shape, b.result.dtype, order, lambda: [[part] for part in zip(places, pieces, strict=True)]
+            shape, b.result.dtype, order, lambda: [[part] for part in zip(regions, pieces, strict=True)]
         )
     whole = b.scratch(shape, b.result.dtype, None if b.node.results[0].is_output else order)
-    for place, x in zip(places, pieces, strict=True):
-        b.place(x, place(whole))
+    for region, x in zip(regions, pieces, strict=True):
+        b.write(x, region(whole))
     return whole
 
 
@@ -203,5 +199,5 @@ def _framed(
         [head + size + tail for size, (head, tail) in zip(x.shape, amounts, strict=True)], like.dtype, order
     )
     inside = {axis: range(head, head + x.shape[axis]) for axis, (head, _) in enumerate(amounts)}
-    b.place(x, whole.sliced(inside))
+    b.write(x, whole.sliced(inside))
     return whole, inside

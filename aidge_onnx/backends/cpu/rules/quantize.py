@@ -17,6 +17,7 @@ from aidge_onnx.backends.cpu.rules.matrix import product
 from aidge_onnx.backends.cpu.rules.normalization import per_channel
 from aidge_onnx.backends.cpu.rules.reduction import reduced
 from aidge_onnx.core.dtypes import FLOAT32, INT8, INT16, INT32, INT64, INTEGERS, UINT8, Array, DType
+from aidge_onnx.core.operator import Operator
 from aidge_onnx.ops.axes import axis_of
 from aidge_onnx.ops.convolution import Convolution, conv_window
 
@@ -95,14 +96,18 @@ def _factors(
     return x.cast(dtype) - _spread(b, x_zero).cast(dtype), w
 
 
-def _product(b: Builder, x: Tensor, x_zero: Tensor | None, w: Tensor, w_zero: Tensor | None) -> Tensor:
+@rule(ops.MatMulInteger, dtypes=_BYTES)
+def matmul_integer(
+    b: Builder, op: Operator, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None
+) -> Tensor:
     if w.rank < 2:
         raise Declined
     return _as_int32(product(b, *_factors(b, x, x_zero, w, w_zero, w.rank - 1)))
 
 
-def _convolution(
-    b: Builder, op: Convolution, x: Tensor, x_zero: Tensor | None, w: Tensor, w_zero: Tensor | None
+@rule(ops.ConvInteger, dtypes=_BYTES)
+def conv_integer(
+    b: Builder, op: Convolution, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None
 ) -> Tensor:
     window = conv_window(op, x.shape, w.shape)
     return _as_int32(convolve(b, *_factors(b, x, x_zero, w, w_zero, 0), window, op.group))
@@ -119,24 +124,10 @@ def _rescaled(
     return _requantized(b, sums.cast(FLOAT32) * scale, _spread(b, y_zero), y_zero.dtype)
 
 
-@rule(ops.MatMulInteger, dtypes=_BYTES)
-def matmul_integer(
-    b: Builder, op: ops.MatMulInteger, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None
-) -> Tensor:
-    return _product(b, x, x_zero, w, w_zero)
-
-
-@rule(ops.ConvInteger, dtypes=_BYTES)
-def conv_integer(
-    b: Builder, op: ops.ConvInteger, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None
-) -> Tensor:
-    return _convolution(b, op, x, x_zero, w, w_zero)
-
-
 @rule(ops.QLinearMatMul, dtypes=_BYTES)
 def qlinear_matmul(b: Builder, op: ops.QLinearMatMul, *inputs: Tensor) -> Tensor:
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero = inputs
-    return _rescaled(b, _product(b, x, x_zero, w, w_zero), x_scale, w_scale, -1, y_scale, y_zero)
+    return _rescaled(b, matmul_integer(b, op, x, w, x_zero, w_zero), x_scale, w_scale, -1, y_scale, y_zero)
 
 
 @rule(ops.QLinearConv, dtypes=_BYTES)
@@ -144,6 +135,6 @@ def qlinear_conv(b: Builder, op: ops.QLinearConv, *inputs: Tensor) -> Tensor:
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, *bias = inputs
     if any(bias) and bias[0].dtype != INT32:
         raise Declined
-    sums = _convolution(b, op, x, x_zero, w, w_zero)
+    sums = conv_integer(b, op, x, w, x_zero, w_zero)
     sums = sums + per_channel(b, sums, bias[0]) if any(bias) else sums
     return _rescaled(b, sums, x_scale, w_scale, 1, y_scale, y_zero)

@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from aidge_onnx.backends.cpu.builder import Builder, Declined, Stores, constant
-from aidge_onnx.backends.cpu.loops.expressions import Deferred
-from aidge_onnx.backends.cpu.loops.tensor import Tensor, apply, filled
+from aidge_onnx.backends.cpu.loops.tensor import Pending, Tensor, apply, filled
 from aidge_onnx.backends.cpu.native import maths as m
 from aidge_onnx.backends.cpu.native.code import Reg
 from aidge_onnx.backends.cpu.rulebook import SINGLES, rule
@@ -45,7 +44,7 @@ class _Step:
 
     def recalled(self, state: Tensor, first: int, count: int) -> Tensor:
         sums = product(self.b, state, self.gates(swapped(self.r), first, count)).expr
-        assert isinstance(sums, Deferred)
+        assert isinstance(sums, Pending)
         (((_, content),),) = sums.parts()
         return content + self.gates(self.r_bias, first, count)
 

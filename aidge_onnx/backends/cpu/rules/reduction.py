@@ -72,9 +72,9 @@ def first_extreme(b: Builder, reducer: Reducer, x: Tensor, axis: int, keepdims: 
     x, size = b.stored(x), x.shape[axis]
     if size >= 2**31:
         raise Declined
-    places = Tensor.of(np.arange(size, dtype=INT32).reshape(-1, *[1] * (x.rank - axis - 1)))
+    indices = Tensor.of(np.arange(size, dtype=INT32).reshape(-1, *[1] * (x.rank - axis - 1)))
     extreme = b.stored(reduced(b, reducer, x, [axis]))
-    found = apply(lambda place, x, extreme: where(x.equals(extreme) | m.is_nan(x), place, size), places, x, extreme)
+    found = apply(lambda index, x, extreme: where(x.equals(extreme) | m.is_nan(x), index, size), indices, x, extreme)
     return reduced(b, MINIMUM, found, [axis], keepdims).cast(INT64)
 
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from aidge_onnx.backends.cpu.builder import Builder
-from aidge_onnx.backends.cpu.loops.expressions import Part
 from aidge_onnx.backends.cpu.loops.reducing import dot_last
-from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor, filled
+from aidge_onnx.backends.cpu.loops.tensor import Axis, Part, Tensor, filled
 from aidge_onnx.backends.cpu.rules.movement import Margins, padded
 from aidge_onnx.ops.window import Window
 

@@ -14,9 +14,8 @@ from itertools import product
 import numpy as np
 
 from aidge_onnx.backends.cpu.builder import Builder, constant
-from aidge_onnx.backends.cpu.loops.expressions import Part
 from aidge_onnx.backends.cpu.loops.reducing import dot_last
-from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor, apply
+from aidge_onnx.backends.cpu.loops.tensor import Axis, Part, Tensor, apply
 from aidge_onnx.backends.cpu.native.code import Reg
 from aidge_onnx.backends.cpu.native.maths import finite, multiply_add
 from aidge_onnx.backends.cpu.native.target import Target
@@ -115,11 +114,11 @@ def _planes(room: Tensor, *shape: int) -> Tensor:
 
 
 def _element(
-    tilings: Sequence[Tiling], tiles: Sequence[range], phases: Sequence[range], place: Sequence[int], image: Tensor
+    tilings: Sequence[Tiling], tiles: Sequence[range], phases: Sequence[range], point: Sequence[int], image: Tensor
 ) -> Tensor:
-    """[batch, tile, phase, tile, phase, ..., channel]: the element at `place` in each of these tiles of `image`."""
+    """[batch, tile, phase, tile, phase, ..., channel]: the element at `point` in each of these tiles of `image`."""
     axes, start = [Axis(image.shape[0], 0)], {}
-    for axis, (t, own, interleaved, i) in enumerate(zip(tilings, tiles, phases, place, strict=True), 2):
+    for axis, (t, own, interleaved, i) in enumerate(zip(tilings, tiles, phases, point, strict=True), 2):
         axes += [Axis(len(own), axis, t.span), Axis(len(interleaved), axis)]
         start[axis] = own.start * t.span + interleaved.start + i * t.dilation
     return image.view([*axes, Axis(image.shape[1], 1)], start)
@@ -133,8 +132,8 @@ def _interpolated(
         ranges = {2 * i + 2: range(own.start - band[i].start, own.stop - band[i].start) for i, own in enumerate(tiles)}
         region = products.sliced(ranges | {2 * i + 3: own for i, own in enumerate(phases)})
         grid = _along_axes({p: region.at(0, i) for i, p in enumerate(points)}, tilings, _interpolate)
-        places = product(*map(range, counts))
-        yield [(partial(_element, tilings, tiles, phases, place), apply(finite, grid[place])) for place in places]
+        grid_points = product(*map(range, counts))
+        yield [(partial(_element, tilings, tiles, phases, point), apply(finite, grid[point])) for point in grid_points]
 
 
 def _alike(t: Tiling, tiles: range) -> list[tuple[range, range, int]]:
@@ -153,7 +152,7 @@ def _along_axes(
     grid: Grid, tilings: Sequence[Tiling], transform: Callable[[Tiling, list[Tensor]], list[Tensor]]
 ) -> Grid:
     for axis, t in enumerate(tilings):
-        lines = [(place[:axis], place[axis + 1 :]) for place in grid if place[axis] == 0 and t.points > 1]
+        lines = [(point[:axis], point[axis + 1 :]) for point in grid if point[axis] == 0 and t.points > 1]
         results = {line: transform(t, [grid[*line[0], i, *line[1]] for i in range(t.points)]) for line in lines}
         grid = {(*head, i, *tail): x for (head, tail), line in results.items() for i, x in enumerate(line)} or grid
     return grid

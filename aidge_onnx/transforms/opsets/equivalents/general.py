@@ -67,9 +67,8 @@ def standard_body(op: Operator, node: Node, b: Builder) -> Results | None:
     twins |= {value: b.constant(value.constant) for value in body.values if value.constant is not None}
     for inner in body.nodes:
         if not isinstance(inner.op, Constant):
-            common = (
-                Add() if isinstance(inner.op, Sum) and len(inner.inputs) == 2 else inner.op
-            )  # more runtimes have it
+            # More runtimes have Add than Sum.
+            common = Add() if isinstance(inner.op, Sum) and len(inner.inputs) == 2 else inner.op
             results = b.several(common, [twins[value] for value in inner.inputs], inner.outputs)
             twins |= {old: new for old, new in zip(inner.outputs, results, strict=True) if old}
     outputs = iter(body.outputs)

@@ -10,7 +10,7 @@ from aidge_onnx.backends.cpu.loops.chains import Chains, Sizes
 from aidge_onnx.backends.cpu.loops.cursor import Cell, Cursor
 from aidge_onnx.backends.cpu.loops.expressions import Reduce
 from aidge_onnx.backends.cpu.loops.nest import Nest
-from aidge_onnx.backends.cpu.loops.tiling import Tile
+from aidge_onnx.backends.cpu.loops.tile_cost import Tile
 from aidge_onnx.backends.cpu.native import access
 from aidge_onnx.backends.cpu.native.code import Code, Reg, Variable, where
 from aidge_onnx.backends.cpu.native.maths import multiply_add

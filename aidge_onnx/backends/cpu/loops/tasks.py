@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from aidge_onnx.backends.cpu.loops.expressions import Load, loads
 from aidge_onnx.backends.cpu.loops.nest import Nest, packed, simplified
-from aidge_onnx.backends.cpu.loops.tiling import Tile, best_tile
+from aidge_onnx.backends.cpu.loops.tile_cost import Tile, best_tile
 from aidge_onnx.backends.cpu.native.target import Target
 
 _TASK_CYCLES = 1500
@@ -18,7 +18,9 @@ _L1_BYTES = 1 << 15
 
 
 @dataclass(frozen=True)
-class Schedule:
+class TiledNest:
+    """A nest with its tile, cut into tasks."""
+
     nest: Nest
     tile: Tile
     cycles: float
@@ -35,7 +37,7 @@ class Schedule:
         return math.prod(map(self.count, self.chunks))
 
 
-def schedule(nest: Nest, target: Target) -> Schedule:
+def cut_into_tasks(nest: Nest, target: Target) -> TiledNest:
     nest = simplified(nest)
     tile, cycles = best_tile(nest, target)
     if not tile.horizontal:
@@ -55,7 +57,7 @@ def schedule(nest: Nest, target: Target) -> Schedule:
             order.sort(key=lambda axis: not reused.strides[axis] or axis == lane)
     across = min(across, panels)
     chunks = {row: max(1, tiles // across) * tile.rows, lane: across * tile.width}
-    return Schedule(nest, tile, cycles, {axis: chunks.get(axis, 1) for axis in order}, streamed)
+    return TiledNest(nest, tile, cycles, {axis: chunks.get(axis, 1) for axis in order}, streamed)
 
 
 def _reused(nest: Nest, tile: Tile) -> Load | None:

@@ -15,11 +15,35 @@ from aidge_onnx.backends.cpu.loops.nest import Nest
 from aidge_onnx.backends.cpu.native.access import DENSE_STRIDE
 from aidge_onnx.backends.cpu.native.target import Target
 
+# Cycles
 _LATENCY = 4
+_PER_OPERATION = 0.5
+_PER_LOAD = 0.5
+_PER_LOOKED_UP_LANE = 1.5
+_PER_GATHERED_LANE = 0.9
+_PER_SCATTERED_LANE = 1.3
+_PER_TRANSPOSED_LANE = 0.5
+_PER_PARTIAL_STORE = 2
+_PER_STEP = 0.4
+_PER_REDUCTION = 4
+_PER_FOLD = 8
+# Factors
+_HORIZONTAL_SLOWDOWN = 1.3
+_L2_SLOWDOWN = 1.6
+_EVICTION_SLOWDOWN = 3
+_UNHIDDEN_LOADING = 0.2
+_PER_VARIANT = 0.003
+"""Among tiles that are as fast, the one with less code wins."""
+# Sizes
+_OVERLAPPING_STEPS = 16
+"""A shorter chain overlaps with that of the next tile."""
+_FAR = 1e9
+"""The stride of rows that are looked up, and so share no load."""
+_EVICTING_STRIDE = 512
 _L1_ELEMENTS = 4096
 """A larger panel comes from the second cache, more slowly."""
 _L1_WAYS = 7
-"""More rows than this evict each other if their stride is a multiple of a large power of two."""
+"""More rows than this evict each other if their stride is a multiple of `_EVICTING_STRIDE`."""
 _LONGEST_UNROLL = 7
 
 
@@ -54,10 +78,10 @@ class _Access(NamedTuple):
         """Of loading one vector along `axis`."""
         stride = self.strides[axis]
         if axis in self.shifting:
-            return 1.5 * count
+            return _PER_LOOKED_UP_LANE * count
         if self.packable or stride in (0, 1):
-            return 0.5
-        return min(abs(stride) + 0.5, count) if abs(stride) <= DENSE_STRIDE else 0.9 * count
+            return _PER_LOAD
+        return min(abs(stride) + _PER_LOAD, count) if abs(stride) <= DENSE_STRIDE else _PER_GATHERED_LANE * count
 
 
 @dataclass(frozen=True)
@@ -125,7 +149,9 @@ def _candidates(nest: _Profile) -> Iterator[Tile]:
                 if _registers(nest, tile) > nest.registers:
                     break
                 yield tile
-        for width in {min(size, 4), min(size, 2)} if nest.reduced[-1] >= nest.lanes and not nest.in_order else ():
+        if nest.in_order or nest.reduced[-1] < nest.lanes:
+            continue
+        for width in {min(size, 4), min(size, 2)}:
             vectors = min(8 // width, 4, nest.reduced[-1] // nest.lanes)
             yield Tile(lane_axis, width, 1 << (width - 1).bit_length(), others[0], horizontal=vectors)
 
@@ -140,14 +166,15 @@ def _plain_tiles(nest: _Profile, lane_axis: int, lanes: int, widths: list[int], 
 
 def _registers(nest: _Profile, tile: Tile) -> int:
     if tile.unroll > 1:
-        return (tile.rows + tile.unroll * len(nest.terms)) * tile.vectors + (nest.term_work > 1)
+        return (tile.rows + tile.unroll * len(nest.terms)) * tile.vectors + (1 if nest.term_work > 1 else 0)
     held = min(tile.rows, tile.vectors) if len(nest.terms) > 1 else 0
     return tile.rows * tile.vectors + held + min(nest.term_work, 4)
 
 
 def _cycles(nest: _Profile, tile: Tile) -> float:
     def cuts(size: int, step: int) -> list[tuple[int, int]]:
-        return [(step, size // step)] + [(size % step, 1)] * bool(size % step)
+        whole, rest = divmod(size, step)
+        return [(step, whole), (rest, 1)] if rest else [(step, whole)]
 
     height, length = nest.shape[tile.row_axis], nest.shape[tile.lane_axis]
     variants = list(product(cuts(height, tile.rows), cuts(length, tile.width)))
@@ -155,7 +182,7 @@ def _cycles(nest: _Profile, tile: Tile) -> float:
         down * across * (_reduction(nest, tile, rows, width) + _epilogue(nest, tile, rows, width) + 1)
         for (rows, down), (width, across) in variants
     )
-    return plane * math.prod(nest.shape) / (height * length) * (1 + 0.003 * len(variants))
+    return plane * math.prod(nest.shape) / (height * length) * (1 + _PER_VARIANT * len(variants))
 
 
 def _reduction(nest: _Profile, tile: Tile, rows: int, width: int) -> float:
@@ -164,29 +191,32 @@ def _reduction(nest: _Profile, tile: Tile, rows: int, width: int) -> float:
     steps, last = math.prod(nest.reduced), len(nest.shape) + len(nest.reduced) - 1
     if tile.horizontal:
         loading = sum(x.cost(last, nest.lanes) * (width if x.varies(tile.lane_axis) else 1) for x in nest.terms)
-        step = max(width * nest.term_work / 2, loading, _LATENCY / tile.horizontal)
-        return steps / nest.reduced[-1] * (-(-nest.reduced[-1] // nest.lanes) * step * 1.3 + 1) + 8 * width
+        step = max(width * nest.term_work * _PER_OPERATION, loading, _LATENCY / tile.horizontal)
+        row = -(-nest.reduced[-1] // nest.lanes) * step * _HORIZONTAL_SLOWDOWN + 1
+        return steps / nest.reduced[-1] * row + _PER_FOLD * width
     vectors, loading = -(-width // tile.lanes), 0.0
     for x in nest.terms:
-        down, along = x.strides[tile.row_axis] or (tile.row_axis in x.shifting) * 1e9, x.strides[last]
+        down, along = x.strides[tile.row_axis] or (_FAR if tile.row_axis in x.shifting else 0), x.strides[last]
         distinct = len({row * down + i * along for row in range(rows) for i in range(tile.unroll)})
         cost = x.cost(tile.lane_axis, min(width, tile.lanes))
         if x.varies(tile.lane_axis):
-            cost *= vectors * (1.6 if not down and steps * width > _L1_ELEMENTS else 1)
-        loading += distinct * cost * (3 if rows > _L1_WAYS and down and down % 512 == 0 else 1)
-    computing = rows * vectors * tile.unroll * nest.term_work / 2
-    waiting = _LATENCY * tile.unroll * min(1, steps / 16)  # short chains overlap with those of the next tile
-    return steps / tile.unroll * (max(computing, loading, waiting) + 0.2 * loading + 0.4) + 4
+            cost *= vectors * (_L2_SLOWDOWN if not down and steps * width > _L1_ELEMENTS else 1)
+        evicts = rows > _L1_WAYS and down and down % _EVICTING_STRIDE == 0
+        loading += distinct * cost * (_EVICTION_SLOWDOWN if evicts else 1)
+    computing = rows * vectors * tile.unroll * nest.term_work * _PER_OPERATION
+    waiting = _LATENCY * tile.unroll * min(1, steps / _OVERLAPPING_STEPS)
+    step = max(computing, loading, waiting) + _UNHIDDEN_LOADING * loading + _PER_STEP
+    return steps / tile.unroll * step + _PER_REDUCTION
 
 
 def _epilogue(nest: _Profile, tile: Tile, rows: int, width: int) -> float:
     count, vectors = min(width, tile.lanes), -(-width // tile.lanes)
-    cycles = nest.work / 2 + sum(x.cost(tile.lane_axis, count) * times for x, times in nest.others)
+    cycles = nest.work * _PER_OPERATION + sum(x.cost(tile.lane_axis, count) * times for x, times in nest.others)
     for strides, times in nest.targets:
         if strides[tile.lane_axis] in (0, 1):
-            cycles += times * (1 if count == tile.lanes else 2)
+            cycles += times * (1 if count == tile.lanes else _PER_PARTIAL_STORE)
         elif strides[tile.row_axis] == 1 and rows > 1:
-            cycles += times * (rows if strides[tile.lane_axis] == rows else count * (0.5 + 1 / rows))
+            cycles += times * (rows if strides[tile.lane_axis] == rows else count * (_PER_TRANSPOSED_LANE + 1 / rows))
         else:
-            cycles += times * count * 1.3
+            cycles += times * count * _PER_SCATTERED_LANE
     return rows * vectors * cycles
