@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from aidge_onnx.quantization.quantize import quantize as quantize
     from aidge_onnx.runtime.scheduler import Scheduler as Scheduler
     from aidge_onnx.transforms.renaming import rename as rename
-    from aidge_onnx.transforms.shapes import set_shapes as set_shapes
+    from aidge_onnx.transforms.shapes.setting import set_shapes as set_shapes
     from aidge_onnx.transforms.simplify import simplify as simplify
 
 __version__ = "0.1.0"
@@ -64,7 +64,7 @@ _MODULES = {
     "quantization.quantize": ["quantize"],
     "runtime.scheduler": ["Scheduler"],
     "transforms.renaming": ["rename"],
-    "transforms.shapes": ["set_shapes"],
+    "transforms.shapes.setting": ["set_shapes"],
     "transforms.simplify": ["simplify"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

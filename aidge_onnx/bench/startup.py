@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import json
 import os
-import subprocess
 import sys
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from aidge_onnx.system.plugins import IMPORTED, import_plugin
+from aidge_onnx.errors import AidgeError
 from aidge_onnx.system.scratch import scratch_folder
+from aidge_onnx.system.streams import point_at_nothing
+from aidge_onnx.system.worker import Work
 
 _CALLS = 3
 
@@ -30,36 +30,20 @@ class Startup:
 
 
 def startups(model: str | os.PathLike[str], feeds: Mapping[str, Any], backend: str, threads: int) -> dict[str, Startup]:
-    """Ours with an empty kernel cache ("cold") and with a full one ("cached"), and that of "onnxruntime".
-
-    Nothing is measured for inputs that NumPy cannot store.
-    """
-    if not all(isinstance(x, np.ndarray) and x.dtype.isbuiltin == 1 and x.dtype.kind != "O" for x in feeds.values()):
-        return {}
+    """Ours with an empty kernel cache ("cold") and with a full one ("cached"), and that of "onnxruntime"."""
     found = {}
-    with scratch_folder() as folder:
-        np.savez(Path(folder, "inputs.npz"), *feeds.values())
-        job = {
-            "model": os.fspath(model),
-            "folder": str(folder),
-            "names": list(feeds),
-            "threads": threads,
-            "plugins": IMPORTED,
-        }
-        environment = os.environ | {"AIDGE_ONNX_CACHE": str(folder), "PYTHONPATH": os.pathsep.join(sys.path)}
-        for name in "cold", "cached", "onnxruntime":
-            request = json.dumps(job | {"backend": None if name == "onnxruntime" else backend, "start": time.time()})
-            command = [sys.executable, "-m", __name__]
-            done = subprocess.run(command, input=request, env=environment, capture_output=True, text=True, check=False)
-            if done.returncode == 0:
-                found[name] = Startup(*json.loads(done.stdout.splitlines()[-1]))
+    with scratch_folder() as cache:
+        for name, runtime in {"cold": backend, "cached": backend, "onnxruntime": None}.items():
+            work = Work.of(partial(_measure, os.fspath(model), dict(feeds), runtime, threads, time.time()))
+            variables = work.variables | {"AIDGE_ONNX_CACHE": str(cache)}
+            outcome = replace(work, variables=variables, plugins=work.plugins if runtime else ()).in_worker()
+            with suppress(AidgeError):
+                found[name] = outcome.result()
     return found
 
 
-def _measure(
-    model: str, folder: str, names: list[str], threads: int, plugins: list[str], backend: str | None, start: float
-) -> None:
-    feeds = dict(zip(names, np.load(Path(folder, "inputs.npz")).values(), strict=True))
+def _measure(model: str, feeds: dict[str, Any], backend: str | None, threads: int, start: float) -> Startup:
+    point_at_nothing(2)  # the runtimes have given their warnings already
     if backend is None:
         import onnxruntime as ort
 
@@ -70,15 +54,13 @@ def _measure(
     else:
         from aidge_onnx import Scheduler, load_onnx
 
-        for plugin in plugins:
-            import_plugin(plugin)
         opened = time.time()
         run, arguments = Scheduler(load_onnx(model), backend, threads).forward, [feeds]
     run(*arguments)
     seconds = time.time() - opened
     for _ in range(_CALLS - 1):
         run(*arguments)
-    print(json.dumps([seconds, opened - start, _peak_bytes()]))
+    return Startup(seconds, opened - start, _peak_bytes())
 
 
 def _peak_bytes() -> int | None:
@@ -89,7 +71,3 @@ def _peak_bytes() -> int | None:
 
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return None
-
-
-if __name__ == "__main__":
-    _measure(**json.load(sys.stdin))

@@ -16,7 +16,7 @@ from typing import Any
 
 import click
 
-from aidge_onnx.cli._comparing import timeout_option
+from aidge_onnx.cli._options import timeout_option
 
 _SECONDS_TO_UNWIND = 1.0
 _STOPPING = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]

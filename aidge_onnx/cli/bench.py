@@ -6,17 +6,8 @@ from typing import TYPE_CHECKING
 import click
 
 from aidge_onnx.cli import DISAGREE
-from aidge_onnx.cli._inputs import input_options
-from aidge_onnx.cli._shared import (
-    backend_option,
-    json_option,
-    model_argument,
-    note,
-    plugin_option,
-    print_json,
-    print_table,
-    spare_weights,
-)
+from aidge_onnx.cli._options import backend_option, input_options, json_option, model_argument, plugin_option
+from aidge_onnx.cli._output import note, print_json, print_table, spare_weights, spell_shapes
 from aidge_onnx.cli._stopping import time_limited
 from aidge_onnx.errors import InputError, printable
 
@@ -59,7 +50,7 @@ def command(
       aidge-onnx bench model.onnx --inputs sample.npz --layers --trace trace.json
     """
     from aidge_onnx.bench.benchmark import Disagreement, benchmark
-    from aidge_onnx.onnx_io.files import replacing
+    from aidge_onnx.onnx_io.files import write_bytes
     from aidge_onnx.onnx_io.load import load_onnx
     from aidge_onnx.runtime.scheduler import Scheduler
 
@@ -75,8 +66,7 @@ def command(
         note(str(error))
         return DISAGREE
     if trace:
-        with replacing(trace) as file:
-            file.write(json.dumps(result.profile.chrome_trace()).encode())
+        write_bytes(trace, json.dumps(result.profile.chrome_trace()).encode())
     if as_json:
         print_json(result.as_json())
         return None
@@ -100,17 +90,13 @@ def _print_layers(profile: Profile) -> None:
             f"{step.seconds * 1e6:,.1f}",
             step.backend,
             step.kernel,
-            " ".join(map(_shape, step.shapes)),
+            spell_shapes(step.shapes),
             step.label,
         )
         for number, step in enumerate(profile.steps, 1)
     ]
     print_table(["step", "microseconds", "backend", "kernel", "output", "nodes"], rows, right=["step", "microseconds"])
     click.echo()
-
-
-def _shape(shape: tuple[object, ...] | None) -> str:
-    return "-" if shape is None else f"[{','.join(map(str, shape))}]"
 
 
 def _print_summary(result: Benchmark) -> None:

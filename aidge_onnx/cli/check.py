@@ -13,19 +13,20 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from aidge_onnx.cli import DISAGREE, NOT_DONE
-from aidge_onnx.cli._comparing import atol_option, provider_option, rtol_option, timeout_option
-from aidge_onnx.cli._inputs import input_options
-from aidge_onnx.cli._shared import (
+from aidge_onnx.cli._options import (
+    atol_option,
     backend_option,
+    input_options,
     json_option,
-    note,
     plugin_option,
-    print_json,
-    print_table,
-    spare_weights,
+    provider_option,
+    rtol_option,
+    save_inputs_option,
+    timeout_option,
 )
+from aidge_onnx.cli._output import note, print_json, print_table, spare_weights
 from aidge_onnx.errors import AidgeError, InputError
-from aidge_onnx.onnx_io.files import discard, replacing
+from aidge_onnx.onnx_io.files import discard, write_bytes
 from aidge_onnx.system.plugins import IMPORTED
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ def _make_way(reports: list[str], read: list[str]) -> None:
 @click.command("check", cls=_Check, short_help="Compare models with onnxruntime, node by node.")
 @click.argument("models", metavar="MODEL...", nargs=-1, required=True)
 @input_options
-@click.option("--save-inputs", metavar="FILE.npz", help="Write the inputs that were used.")
+@save_inputs_option
 @backend_option
 @plugin_option
 @click.option("--against", metavar="OTHER.onnx", help="Compare with another file instead, by the names of tensors.")
@@ -144,8 +145,10 @@ def command(
     else:
         click.echo(report.to_text(strict=strict))
     if html:
-        _write(html, report.to_html(strict=strict).encode())
-    return DISAGREE if any(row.is_failure(strict) for row in rows) else NOT_DONE * any(row.is_error for row in rows)
+        write_bytes(html, report.to_html(strict=strict).encode())
+    if any(row.is_failure(strict) for row in rows):
+        return DISAGREE
+    return NOT_DONE if any(row.is_error for row in rows) else 0
 
 
 @contextmanager
@@ -155,7 +158,7 @@ def _recording(rows: list[Row], junit: str | None, strict: bool) -> Iterator[Non
 
     def record() -> None:
         if junit:
-            _write(junit, to_junit(rows, strict=strict))
+            write_bytes(junit, to_junit(rows, strict=strict))
 
     record()
     try:
@@ -203,8 +206,3 @@ def _print_many(rows: list[Row], strict: bool, as_json: bool) -> None:
     print_table(["verdict", "model", "inputs", "seconds", "result"], cells, right=["seconds"])
     failed, undone = sum(row.is_failure(strict) for row in rows), sum(row.is_error for row in rows)
     click.echo(f"\n{len(rows) - failed - undone} passed, {failed} failed, {undone} could not be done.")
-
-
-def _write(path: str, content: bytes) -> None:
-    with replacing(path) as file:
-        file.write(content)

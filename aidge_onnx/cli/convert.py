@@ -8,20 +8,19 @@ from typing import Any
 import click
 
 from aidge_onnx.cli import DISAGREE
-from aidge_onnx.cli._shared import model_argument, note, plugin_option
+from aidge_onnx.cli._options import files_option, model_argument, plugin_option, range_option, shape_option
+from aidge_onnx.cli._output import note
 from aidge_onnx.cli._stopping import time_limited
 from aidge_onnx.errors import printable
+from aidge_onnx.inputs.shapes import split_shape
 
 
 def _shapes(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
     shapes = {}
     for text in texts:
-        name, _, spelled = text.rpartition("=")
-        spelled = spelled.strip("[]() ")
-        parts = re.split("[xX]" if re.fullmatch(r"(\w+[xX])?\d+([xX]\d+)+|\d+[xX]\d+", spelled) else ",", spelled)
-        if name in shapes or not all(map(str.strip, parts)):
+        name, dims = split_shape(text)
+        if name in shapes or not all(dims):
             raise click.BadParameter(f"write each input once, like x=batch,3,224,224, and not {text!r}.")
-        dims = map(str.strip, parts)
         shapes[name] = [None if dim == "?" else int(dim) if re.fullmatch(r"-?\d+", dim) else dim for dim in dims]
     return shapes
 
@@ -42,27 +41,18 @@ def _names(context: click.Context, parameter: click.Parameter, texts: tuple[str,
 @click.option("--freeze-weights", is_flag=True, help="Drop the weights from the inputs, which makes them constants.")
 @click.option("--from", "cut_from", metavar="NAME", multiple=True, help="Cut out the part that starts at these values.")
 @click.option("--to", "cut_to", metavar="NAME", multiple=True, help="Cut out the part that ends at these values.")
-@click.option(
-    "--shape",
-    "shapes",
-    metavar="[NAME=]DIMS",
-    multiple=True,
-    callback=_shapes,
-    help="A new shape for an input (x=batch,3,224,224), or a size for a named dimension (batch=1).",
+@shape_option(
+    callback=_shapes, help="A new shape for an input (x=batch,3,224,224), or a size for a named dimension (batch=1)."
 )
 @click.option("--simplify", is_flag=True, help="Fold constants, shapes and BatchNormalization, and drop dead nodes.")
 @click.option("--rename", metavar="OLD=NEW", multiple=True, callback=_names, help="Rename an input or an output.")
 @click.option("--external-data", is_flag=True, help="Put the weights in OUT.data, as always happens above 2 GB.")
 @click.option("--verify/--no-verify", default=True, help="Whether to compare with the source in onnxruntime.")
 @click.option("--must-verify", is_flag=True, help="Exit with 2 and write nothing if anything could not be verified.")
-@click.option(
-    "--inputs",
-    "files",
-    metavar="[NAME=]PATH",
-    multiple=True,
-    help="The source's inputs to verify on: an .npz, .npy, .pb or .json file, or a folder. By default generated.",
+@files_option(
+    help="The source's inputs to verify on: an .npz, .npy, .pb or .json file, or a folder. By default generated."
 )
-@click.option("--range", "ranges", metavar="[NAME=]LOW,HIGH", multiple=True, help="The bounds of a generated input.")
+@range_option(help="The bounds of a generated input.")
 @plugin_option
 def command(model: str, output: str, files: tuple[str, ...], ranges: tuple[str, ...], **options: Any) -> int:
     """Write a model at another opset or with edits, and prove that it still computes the same.

@@ -6,15 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from aidge_onnx.cli._shared import (
-    backend_option,
-    json_option,
-    model_argument,
-    plugin_option,
-    print_json,
-    print_table,
-    spare_weights,
-)
+from aidge_onnx.cli._options import backend_option, json_option, model_argument, plugin_option, shape_option
+from aidge_onnx.cli._output import first_few, print_json, print_table, spare_weights, spell_shapes
 from aidge_onnx.cli._stopping import time_limited
 from aidge_onnx.errors import printable
 
@@ -27,13 +20,7 @@ if TYPE_CHECKING:
 @time_limited
 @model_argument
 @click.option("--memory", is_flag=True, help="Also show the memory plan: each step, the peak and its lower bound.")
-@click.option(
-    "--shape",
-    "shapes",
-    metavar="[NAME=]DIMS",
-    multiple=True,
-    help="For the plan, the shape of an input (x=1,3,224,224) or the size of a named dimension (batch=4).",
-)
+@shape_option(help="For the plan, the shape of an input (x=1,3,224,224) or the size of a named dimension (batch=4).")
 @click.option("--draw", metavar="FILE.svg", help="Also draw the memory plan.")
 @backend_option
 @json_option
@@ -49,7 +36,7 @@ def command(model: str, memory: bool, shapes: tuple[str, ...], draw: str | None,
       aidge-onnx inspect models/digits_cnn.onnx --memory --shape batch=4 --draw plan.svg
     """
     from aidge_onnx.inputs.source import InputSource
-    from aidge_onnx.onnx_io.files import replacing
+    from aidge_onnx.onnx_io.files import write_bytes
     from aidge_onnx.onnx_io.load import load_onnx
     from aidge_onnx.runtime.reports.drawing import draw_plan
     from aidge_onnx.runtime.reports.summary import summarise
@@ -62,8 +49,7 @@ def command(model: str, memory: bool, shapes: tuple[str, ...], draw: str | None,
         scheduler, feeds = Scheduler(graph, backend), InputSource(shapes=shapes).one(graph)
         plan = scheduler.memory_plan({name: getattr(x, "shape", ()) for name, x in feeds.items()})
     if plan and draw:
-        with replacing(draw) as file:
-            file.write(draw_plan(plan).encode())
+        write_bytes(draw, draw_plan(plan).encode())
     if as_json:
         print_json(summary.to_json() | ({"memory": plan.to_json()} if plan else {}))
         return
@@ -93,21 +79,16 @@ def _print_operators(summary: Summary) -> None:
     print_table(["Operator", "Nodes", "Backend"], rows, right=["Nodes"])
     click.echo("\nUnsupported:" if summary.unsupported else "\nEvery operator is supported.")
     for (name, reason), nodes in summary.unsupported.items():
-        more = f" and {len(nodes) - 3} more" if len(nodes) > 3 else ""
-        click.echo(printable(f"  {name}: {reason}, in {', '.join(nodes[:3])}{more}"))
+        click.echo(printable(f"  {name}: {reason}, in {first_few(nodes)}"))
 
 
 def _print_plan(plan: MemoryPlan) -> None:
     given = ", ".join(f"{name} {list(shape)}" for name, shape in plan.shapes.items())
     click.echo(f"\nMemory plan for {printable(given) or 'no inputs'}:\n")
     rows = [
-        (step.label, step.op_type, " ".join(map(_spell, step.shapes)), step.placement, f"{step.live_bytes:,}")
+        (step.label, step.op_type, spell_shapes(step.shapes), step.placement, f"{step.live_bytes:,}")
         for step in plan.steps
     ]
     print_table(["Step", "Operator", "Output shape", "Memory", "Bytes alive"], rows, right=["Bytes alive"])
     click.echo(f"\nPeak:        {plan.peak_bytes:,} bytes, in one arena, without inputs and weights")
     click.echo(f"Lower bound: {plan.lower_bound_bytes:,} bytes, the most that are alive at one step")
-
-
-def _spell(shape: tuple[object, ...] | None) -> str:
-    return "-" if shape is None else f"[{','.join(map(str, shape))}]"

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Literal
 
 import click
 
-from aidge_onnx.cli._shared import json_option, model_argument, note, plugin_option, print_json, print_table
+from aidge_onnx.cli._options import files_option, json_option, model_argument, plugin_option
+from aidge_onnx.cli._output import first_few, note, print_json, print_table
 from aidge_onnx.cli._stopping import time_limited
 from aidge_onnx.errors import printable
 
@@ -18,13 +19,7 @@ if TYPE_CHECKING:
 @click.command("quantize")
 @time_limited
 @model_argument
-@click.option(
-    "--inputs",
-    "files",
-    metavar="[NAME=]PATH",
-    multiple=True,
-    help="Typical inputs: an .npz, .npy, .pb or .json file, which may stack samples, or a folder. Required.",
-)
+@files_option(help="Typical inputs: an .npz, .npy, .pb or .json file, which may stack samples, or a folder. Required.")
 @click.option("-o", "--output", metavar="OUT", required=True, help="The quantized model to write.")
 @click.option("--bits", type=click.Choice([8, 16]), default=8, show_default=True, help="The width of the integers.")
 @click.option(
@@ -80,5 +75,4 @@ def _print(report: QuantizationReport) -> None:
         groups[node.op_type, node.reason].append(node.label)
     click.echo("\nLeft in float:" if groups else "\nNothing is left in float.")
     for (op_type, reason), nodes in groups.items():
-        more = f" and {len(nodes) - 3} more" if len(nodes) > 3 else ""
-        click.echo(printable(f"  {op_type} ({reason}): {', '.join(nodes[:3])}{more}"))
+        click.echo(printable(f"  {op_type} ({reason}): {first_few(nodes)}"))

@@ -7,9 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from aidge_onnx.cli._comparing import atol_option, provider_option, rtol_option, timeout_option
-from aidge_onnx.cli._inputs import input_options
-from aidge_onnx.cli._shared import backend_option, model_argument, note, plugin_option
+from aidge_onnx.cli._options import (
+    atol_option,
+    backend_option,
+    input_options,
+    model_argument,
+    plugin_option,
+    provider_option,
+    rtol_option,
+    timeout_option,
+)
+from aidge_onnx.cli._output import note
 
 if TYPE_CHECKING:
     from aidge_onnx.inputs.source import InputSource

@@ -5,9 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from aidge_onnx.cli._comparing import timeout_option
-from aidge_onnx.cli._inputs import input_options
-from aidge_onnx.cli._shared import backend_option, model_argument, note, plugin_option, print_table, spare_weights
+from aidge_onnx.cli._options import (
+    backend_option,
+    input_options,
+    model_argument,
+    plugin_option,
+    save_inputs_option,
+    timeout_option,
+)
+from aidge_onnx.cli._output import note, print_table, spare_weights
 
 if TYPE_CHECKING:
     from aidge_onnx.core.dtypes import Array
@@ -19,7 +25,7 @@ _SHOWN, _ROWS = 6, 50
 @click.command("run", short_help="Run a model, and show or save its outputs.")
 @model_argument
 @input_options
-@click.option("--save-inputs", metavar="FILE.npz", help="Write the inputs that were used.")
+@save_inputs_option
 @click.option("-o", "--output", metavar="FILE.npz", help="Write the outputs, by name.")
 @backend_option
 @plugin_option
@@ -60,4 +66,4 @@ def _forward(model: str, inputs: InputSource, backend: str, save_inputs: str | N
 
 def _glimpse(array: Array) -> str:
     items = [f"{x:.5g}" if isinstance(x, float) else f"{x!r:.40}" for x in array.flat[:_SHOWN].tolist()]
-    return ", ".join(items + ["..."] * (array.size > _SHOWN))
+    return ", ".join([*items, "..."] if array.size > _SHOWN else items)

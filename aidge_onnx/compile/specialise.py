@@ -113,7 +113,7 @@ class Specialiser:
                 self._permanent.add(copy)
             else:
                 raise ModelError(f"{value.name!r} is read, but it is no input, no weight and no node's output.")
-            self.stretch.origins[copy], copy.spelling = value, value.spelling
+            self.stretch.origins[copy], copy.numbers = value, value.numbers
             copies[value] = copy
         return copies[value]
 
@@ -170,11 +170,10 @@ class Specialiser:
         return all(value.is_static for value in copy.results) and self.options.is_claimed(copy)
 
     def _fold(self, node: Node, copy: Node, backend: str) -> list[Value] | None:
-        size = sum(value.tensor.nbytes for value in copy.results if value.is_static)
         permanent = all(value in self._permanent for value in copy.reads())
         results = self.known.from_weights.get(node) if permanent else None
-        if results is None and size <= self._budget:
-            results = fold(copy, backend)
+        if results is None:
+            results = fold(copy, backend, self._budget)
         if results is None:
             return None
         if permanent and node.graph is self.outline.graph:

@@ -14,12 +14,12 @@ from aidge_onnx.errors import InputError, UnsupportedError
 from aidge_onnx.inputs.fitting import Note
 from aidge_onnx.inputs.source import InputSource, silent
 from aidge_onnx.onnx_io.export import write_files
-from aidge_onnx.onnx_io.files import staging
+from aidge_onnx.onnx_io.files import publishing
 from aidge_onnx.onnx_io.load import load_onnx
 from aidge_onnx.transforms import renaming, surgery
 from aidge_onnx.transforms import simplify as simplifying
 from aidge_onnx.transforms.opsets.retarget import retarget
-from aidge_onnx.transforms.shapes import set_shapes
+from aidge_onnx.transforms.shapes.setting import set_shapes
 
 
 def convert_onnx(
@@ -56,14 +56,14 @@ def convert_onnx(
     result = retarget(renaming.rename(graph, rename) if rename else graph, opset, ir_version)
     result = _cleaned(result) if simplify and opset is not None else result
     report = Verification.for_graph(original)
-    with staging(output) as staged:
-        write_files(result, staged, Path(output), external_data=external_data)
+    with publishing(output) as pending:
+        write_files(result, pending, Path(output), external_data=external_data)
         if not verify:
             report.gaps.append("the result: that was turned off.")
         else:
-            SideBySide(Path(source), original, reshaped, graph, rename or {}, report).run(staged, inputs, note)
+            SideBySide(Path(source), original, reshaped, graph, rename or {}, report).run(pending, inputs, note)
         if not report.ok:
-            staged.unlink()
+            pending.unlink()
         elif must_verify and report.gaps:
             gaps = "".join(f"Could not verify {gap}\n" for gap in report.gaps)
             raise UnsupportedError(f"{gaps}Nothing was written, since verification is required.")

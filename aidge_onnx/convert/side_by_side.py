@@ -20,7 +20,7 @@ from aidge_onnx.errors import AidgeError, UnsupportedError
 from aidge_onnx.inputs.fitting import Note
 from aidge_onnx.inputs.source import InputSource
 from aidge_onnx.onnx_io.load import read_proto
-from aidge_onnx.transforms.sampling import Change, batches, changes
+from aidge_onnx.transforms.shapes.sampling import Change, batches, changes
 
 Feeds: TypeAlias = dict[str, Data]
 
@@ -80,7 +80,9 @@ class SideBySide:
         frozen = {value.name for value in self.original.inputs if value.constant is not None} - given
         samples = self._samples(inputs, note)
         unlike = self._beside(samples[0], {name: _narrowed(data) for name, data in samples[-1].items()})
-        for sample in (samples[0], unlike, *samples[1:]) if self._batched else samples:
+        if self._batched:
+            samples.insert(1, unlike)
+        for sample in samples:
             feeds = {name: data for name, data in sample.items() if name not in frozen}
             try:
                 seen = feeds | oracle.run(feeds)

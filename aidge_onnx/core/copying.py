@@ -88,7 +88,7 @@ def _fill(
     copy.name, copy.spelling = graph.name, graph.spelling
     for value in values:
         twin = copies[value] = copy.new_value(value.name, value.type)
-        twin.declared, twin.constant = value.declared, value.constant
+        twin.declared, twin.constant, twin.numbers = value.declared, value.constant, value.numbers
         twin.implicit, twin.spelling, twin.exponent = value.implicit, value.spelling, value.exponent
     for node in nodes:
         copy_node(node, copy, copies)

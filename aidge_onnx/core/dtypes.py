@@ -19,6 +19,9 @@ _BY_CODE: dict[int, DType] = {
 }
 _CODES = {dtype: code for code, dtype in _BY_CODE.items()}
 
+_TEXT = "utf-8", "surrogateescape"
+"""Bytes that are not UTF-8 become lone surrogates, and are the same bytes again when they are encoded."""
+
 
 def dtype_name(dtype: DType) -> str:
     return "string" if dtype.kind == "O" else dtype.name
@@ -49,11 +52,19 @@ def onnx_code(dtype: DType) -> int:
     return _CODES[dtype]
 
 
+def decoded(data: bytes) -> str:
+    return data.decode(*_TEXT)
+
+
+def encoded(text: str | bytes) -> bytes:
+    return text if isinstance(text, bytes) else text.encode(*_TEXT)
+
+
 def as_tensor(data: Any, dtype: DType | None = None) -> Array:
     """`data` as an array of an ONNX element type, in the machine's byte order."""
     array = np.asarray(data, dtype)
     if array.dtype.kind == "S":
-        array = np.asarray(np.strings.decode(array, "utf-8"))
+        array = np.asarray(np.strings.decode(array, *_TEXT))
     return array if array.dtype in _CODES else array.astype(as_dtype(array.dtype))
 
 

@@ -235,7 +235,7 @@ class Graph:
                 inputs += [None] * (shorthand.input + 1 - len(inputs))
                 value = inputs[shorthand.input] = self.literal(as_tensor(data, shorthand.input_dtype), shorthand.name)
                 if shorthand.input_dtype is None:
-                    value.spelling = Numbers(data, is_field=True)
+                    value.numbers = Numbers(data, is_field=True)
                     settle(op, inputs)
                 op = op.replace(**{shorthand.name: None})
         for body in op.bodies.values():
@@ -266,7 +266,7 @@ class Graph:
             raise InputError(f"The weight {name!r} is {type_of(value.constant)}, but the data is {type_of(array)}.")
         with _setting_weight:
             before, value.constant = self.model.revision, array
-            value.spelling = None if value.implicit else value.spelling  # a literal's spelling has the old numbers
+            value.numbers = None
             if value.producer:
                 value.producer.op = Constant(value=array)
             self.touch()  # last, so that whoever sees the new revision sees the new data
@@ -349,7 +349,7 @@ class Graph:
         if not is_numbers(data):
             return self.literal(data)
         value = self.literal(as_numbers(data))
-        value.spelling = Numbers(deepcopy(data))
+        value.numbers = Numbers(deepcopy(data))
         return value
 
     def _claim(self, name: str, value: Value) -> None:
@@ -372,7 +372,7 @@ class Graph:
             if graph is self:
                 name = old.name
                 old.name = self.fresh_name(name)
-                new.name = name
+                new.name, new.numbers = name, None
                 new.spelling, old.spelling, new.declared, old.declared = old.spelling, None, old.declared, None
 
     def _discard(self, node: Node) -> None:

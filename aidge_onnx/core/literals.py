@@ -37,14 +37,14 @@ _USUAL = INT64, INT32, UINT8, INT8, FLOAT32
 
 @dataclass(frozen=True)
 class Numbers:
-    """The spelling of a literal that was given as Python numbers. Its dtype follows those of the other operands."""
+    """A literal as it was given, without a dtype."""
 
     content: Any
     is_field: bool = False
-    """It was an operator's shorthand, so it follows the first input, and a float overflows as an attribute does."""
+    """It was an operator's shorthand or an old attribute, so it follows the first input, and a float may overflow."""
 
 
-class _Rule(NamedTuple):
+class _Formal(NamedTuple):
     """What an operator's schema says of one input."""
 
     variable: str | None
@@ -69,14 +69,12 @@ def as_numbers(content: Any) -> Array:
 
 def settle(op: Operator, inputs: Sequence[Value | None]) -> None:
     """Give the numbers among `inputs` the dtype that the others call for, as far as theirs are known yet."""
-    numbers = {
-        position: value
-        for position, value in enumerate(inputs)
-        if value and isinstance(value.spelling, Numbers) and len(value.uses) <= 1  # other readers rely on its dtype
-    }
+    # One that has other readers keeps the dtype that they rely on.
+    numbers = {i: value for i, value in enumerate(inputs) if value and value.numbers and len(value.uses) <= 1}
     typed = {position: value for position, value in enumerate(inputs) if value and position not in numbers}
     for position, value in numbers.items():
-        given: Numbers = value.spelling
+        given = value.numbers
+        assert given
         peers = [0] if given.is_field else _peers(op, position, len(inputs))
         anchor = next((typed[peer] for peer in peers if peer in typed and typed[peer].dtype is not None), None)
         if anchor is None:
@@ -95,19 +93,19 @@ def _unbound(op: Operator, position: int, given: Numbers, others: list[Value], o
     """Where the rules leave a choice, as for Pow: a float operand's dtype, else its own, else the usual one."""
     if given.is_field:
         return None
-    rule, floats = _rule(op, position), [value.tensor.dtype for value in others if value.dtype in FLOATS][:1]
-    if rule is None:  # without a schema, a whole number may be an index
+    formal, floats = _formal(op, position), [value.tensor.dtype for value in others if value.dtype in FLOATS][:1]
+    if formal is None:  # without a schema, a whole number may be an index
         choices = [*floats, own] if own in FLOATS else [own]
     else:
-        names_a_type = position > 0 and rule.is_output_type and INT32 in rule.dtypes  # as that of CastLike does
+        names_a_type = position > 0 and formal.is_output_type and INT32 in formal.dtypes  # as that of CastLike does
         usual = _USUAL if own not in FLOATS else (FLOAT32, *_USUAL)
-        choices = [*(() if names_a_type else floats), own, *usual, *sorted(rule.dtypes, key=dtype_name)]
-        choices = [dtype for dtype in choices if dtype in rule.dtypes]
+        choices = [*(() if names_a_type else floats), own, *usual, *sorted(formal.dtypes, key=dtype_name)]
+        choices = [dtype for dtype in choices if dtype in formal.dtypes]
     for dtype in choices:
         if (array := _held(given, dtype, whole_exactly=True)) is not None:
             return array
-    if rule and choices:
-        names = ", ".join(sorted(map(dtype_name, rule.dtypes)))
+    if formal and choices:
+        names = ", ".join(sorted(map(dtype_name, formal.dtypes)))
         raise InputError(f"Input {position} of {op.op_type} takes {names}, which cannot hold {given.content!r:.60}.")
     return None
 
@@ -129,23 +127,23 @@ def _held(given: Numbers, dtype: DType, *, whole_exactly: bool = False) -> Array
 
 def _peers(op: Operator, position: int, count: int) -> list[int]:
     """The inputs that must have the dtype of this one."""
-    rule = _rule(op, position)
-    return [other for other in range(count) if _rule(op, other) == rule] if rule and rule.variable else []
+    formal = _formal(op, position)
+    return [other for other in range(count) if _formal(op, other) == formal] if formal and formal.variable else []
 
 
-def _rule(op: Operator, position: int) -> _Rule | None:
-    rules = _rules(op.domain, op.op_type)
-    return rules[min(position, len(rules) - 1)] if rules else None
+def _formal(op: Operator, position: int) -> _Formal | None:
+    formals = _formals(op.domain, op.op_type)
+    return formals[min(position, len(formals) - 1)] if formals else None
 
 
 @cache
-def _rules(domain: str, name: str) -> list[_Rule]:
+def _formals(domain: str, name: str) -> list[_Formal]:
     if not onnx.defs.has(name, domain):
         return []
     schema: Any = onnx.defs.get_schema(name, domain)  # its stubs are incomplete
     variables, results = {c.type_param_str for c in schema.type_constraints}, {f.type_str for f in schema.outputs}
     return [
-        _Rule(
+        _Formal(
             formal.type_str if formal.is_homogeneous and formal.type_str in variables else None,
             frozenset(as_dtype(type[len("tensor(") : -1]) for type in formal.types if type.startswith("tensor(")),
             formal.type_str in results,

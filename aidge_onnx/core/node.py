@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from aidge_onnx.core.builtin import Constant
@@ -14,16 +13,10 @@ from aidge_onnx.errors import AidgeError, printable
 
 if TYPE_CHECKING:
     from aidge_onnx.core.graph import Graph
+    from aidge_onnx.core.literals import Numbers
 
 LINKS = "producer", "_uses", "_returned_by"
 """The attributes that lead from a value on to the rest of the graph."""
-
-
-@dataclass(frozen=True)
-class LikeFirstInput:
-    """The spelling of a literal whose dtype is settled once that of its node's first input is known."""
-
-    content: Any
 
 
 class Value:
@@ -41,6 +34,8 @@ class Value:
         self.is_input = False
         self.implicit = False
         """A constant that stands for an attribute or a literal. It is exported only where a node needs it."""
+        self.numbers: Numbers | None = None
+        """What a literal was given as, if its dtype follows those of the other operands."""
         self.spelling: Any = None
         self._exponent: int | None = None
         self._uses: dict[tuple[Node, int], None] = {}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from aidge_onnx.backends.registry import FORWARD, REFERENCE, key_of
@@ -25,10 +27,12 @@ def known_inputs(node: Node) -> list[Data] | None:
     return inputs
 
 
-def fold(node: Node, backend: str = REFERENCE) -> list[Array | None] | None:
-    """The node's results, if they are tensors that its constant inputs decide. Its outputs must be typed already."""
+def fold(node: Node, backend: str = REFERENCE, budget: float = math.inf) -> list[Array | None] | None:
+    """The results of a typed node, if they are tensors that its constant inputs decide, within `budget` bytes."""
     inputs = known_inputs(node)
     if inputs is None or not all(isinstance(value.type, TensorType) for value in node.results):
+        return None
+    if sum(value.tensor.nbytes for value in node.results if value.is_static) > budget:
         return None
     kernel = FORWARD.lookup(node.op, backend, key_of(node))
     if kernel is None:

@@ -74,6 +74,14 @@ class Inference:
                 results = zip(node.outputs, fold(probe) or (), strict=False)
                 self.folded.update((value, data) for value, data in results if value and data is not None)
 
+    def data(self, value: Value | None) -> Array | None:
+        """What a value holds on every call, if that is known."""
+        return self.folded.get(value, value.fixed) if value else None
+
+    def small(self, value: Value | None) -> Array | None:
+        """The same, if it is small enough to bear on a shape."""
+        return data if (data := self.data(value)) is not None and data.size <= SMALL else None
+
     def formal_type(self, node: Node, position: int, formal: Value, given: Type | None) -> Type | None:
         """The type of a subgraph's input, which need not be declared. Its node hands it `given`."""
         return formal.type or given
@@ -89,7 +97,7 @@ class Inference:
 
         def twin(value: Value) -> Value:
             copy = Value(scratch, value.name, value.type)
-            copy.constant, copy.spelling = self.folded.get(value, value.fixed), value.spelling
+            copy.constant, copy.numbers = self.data(value), value.numbers
             return copy
 
         inputs, outputs = ([value and twin(value) for value in values] for values in (node.inputs, node.outputs))
@@ -99,8 +107,7 @@ class Inference:
         affordable = depth < _FUNCTION_DEPTH and self.function_nodes < _FUNCTION_NODES
         if not affordable or node.op.bodies or not all(value.type for value in node.reads()):
             return None
-        known = (self.folded.get(value, value.fixed) if value else None for value in node.inputs)
-        constants = tuple(comparable(x) if x is not None and x.size <= SMALL else None for x in known)
+        constants = tuple(comparable(self.small(value)) for value in node.inputs)
         key = node.op, tuple(value and value.type for value in node.inputs), constants, *map(bool, node.outputs), depth
         if key not in self._calls:
             self._calls[key] = self._body_types(node, depth)
@@ -112,7 +119,7 @@ class Inference:
         self.function_nodes += len(body.nodes)
         for formal, actual in zip(body.inputs, node.reads(), strict=True):
             formal.type = actual.type
-            if (data := self.folded.get(actual, actual.fixed)) is not None:
+            if (data := self.data(actual)) is not None:
                 self.folded[formal] = data
         self.graph(body, depth + 1)
         results = iter(body.outputs)

@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto
 
 from aidge_onnx.core.builtin import GenericOperator
-from aidge_onnx.core.dtypes import FLOAT32, STRING, Array, frozen
+from aidge_onnx.core.dtypes import FLOAT32, Array
 from aidge_onnx.core.fields import comparable
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.literals import settle
-from aidge_onnx.core.node import LikeFirstInput, Node, NodeError, Value
-from aidge_onnx.core.types import TensorType, Type, type_of
+from aidge_onnx.core.node import Node, NodeError, Value
+from aidge_onnx.core.types import TensorType, Type
 from aidge_onnx.errors import MALFORMED, AidgeError
 from aidge_onnx.ops.fixed_point import FixedPoint
 from aidge_onnx.protos.attributes import write_plain
@@ -35,7 +34,6 @@ def infer_node(node: Node) -> list[Type | None]:
     """A type for each output, from the types and constants of the inputs. Raises NodeError if they cannot be taken."""
     schema = newest_schema(node.op.domain, node.op_type)
     try:
-        _settle_literals(node)
         settle(node.op, node.inputs)
         if missing := schema and schema.missing(node.inputs):
             raise ValueError(f"its input {missing!r} is missing")
@@ -70,25 +68,18 @@ def cause_of(error: Exception) -> str:
     return str(error).replace("[ShapeInferenceError] ", "").replace("[TypeInferenceError] ", "")
 
 
-def _settle_literals(node: Node) -> None:
-    first = node.inputs[0] if node.inputs else None
-    for value in node.inputs[1:] if first and first.dtype is not None and first.dtype != STRING else ():
-        if first and value and isinstance(value.spelling, LikeFirstInput) and value.dtype != first.dtype:
-            with np.errstate(all="ignore"):
-                value.constant = frozen(np.asarray(value.spelling.content).astype(first.tensor.dtype))
-            value.type = type_of(value.constant)
-
-
 def _check_as_onnx_would(node: Node, schema: Schema | None, types: Sequence[Type | None]) -> None:
     """What an operator's own `infer` need not look for."""
     shapes = (type.shape or () for type in types if isinstance(type, TensorType))
     if any(isinstance(dim, int) and not 0 <= dim < 1 << 63 for shape in shapes for dim in shape):
         raise ValueError("a dimension of an output would be negative or too large")
-    for position, name in schema.integer_inputs.items() if schema else ():
+    if schema is None:
+        return
+    for position, name in schema.integer_inputs.items():
         value = node.inputs[position] if position < len(node.inputs) else None
         if value and value.dtype is not None and value.dtype.kind not in "iu" and not _once_took_floats(node, position):
             raise ValueError(f"its input {name!r} must be integers")
-    for positions in schema.like_typed if schema else ():
+    for positions in schema.like_typed:
         if len({value.dtype for i, value in enumerate(node.inputs) if value and i in positions} - {None}) > 1:
             raise ValueError(f"its inputs {', '.join(map(str, positions))} must have one dtype")
 

@@ -58,7 +58,7 @@ def _read_float(text: str) -> float:
     return number
 
 
-def read_alone(path: Path, value: Value) -> Any:
+def read_one_input(path: Path, value: Value) -> Any:
     """The data for one input, from a file that holds nothing else or that has it by name."""
     sample = read_file(path, value)
     if len(sample) != 1 and value.name not in sample:

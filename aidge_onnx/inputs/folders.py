@@ -13,7 +13,7 @@ from typing import Any
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.types import OptionalType
 from aidge_onnx.errors import InputError
-from aidge_onnx.inputs.files import SUFFIXES, Sample, read_alone, read_file
+from aidge_onnx.inputs.files import SUFFIXES, Sample, read_file, read_one_input
 from aidge_onnx.inputs.fitting import Note
 
 _NUMBERED, _EXPECTED = re.compile(r"input_(\d+)\.pb"), re.compile(r"output_\d+\.pb")
@@ -76,7 +76,7 @@ def _contents(file: Path, graph: Graph) -> Iterator[tuple[str | int, Any]]:
     elif file.stem in (content := read_file(file, inputs[file.stem])):
         yield from ((name, data) for name, data in content.items() if name in inputs and name is not None)
     else:
-        yield file.stem, content[None] if None in content else read_alone(file, inputs[file.stem])
+        yield file.stem, content[None] if None in content else read_one_input(file, inputs[file.stem])
 
 
 def _input_files(folder: Path, graph: Graph) -> list[Path]:

@@ -14,10 +14,11 @@ from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.types import Data
 from aidge_onnx.errors import InputError
-from aidge_onnx.inputs.files import Sample, read_alone, read_file, read_number
+from aidge_onnx.inputs.files import Sample, read_file, read_number, read_one_input
 from aidge_onnx.inputs.fitting import Note, find_input, fit
 from aidge_onnx.inputs.folders import find_samples, note_unread, read_folder
 from aidge_onnx.inputs.generating import generate
+from aidge_onnx.inputs.shapes import split_shape
 from aidge_onnx.inputs.usage import Range
 from aidge_onnx.runtime.feeds import check_feeds
 
@@ -89,8 +90,8 @@ class InputSource:
         symbols = {dim for value in graph.inputs for dim in value.shape or ()} - {v.name for v in graph.inputs}
         shapes, sizes = {}, {}
         for text in self.shapes:
-            name, _, numbers = text.rpartition("=")
-            parts = [part for part in re.split(r"[,xX\s]+", numbers.strip("[]() ")) if part]
+            name, dims = split_shape(text)
+            parts = [size for dim in dims if (size := dim.strip("xX "))]  # a stray separator does no harm
             if not all(part.isdecimal() for part in parts):
                 raise InputError(f"Cannot read the shape {text!r}. Write it like x=1,3,224,224 or 1x3x224x224.")
             if name in symbols and len(parts) == 1:
@@ -113,7 +114,7 @@ def _read(graph: Graph, file: str) -> Sample:
         return read_file(Path(file), graph.required_inputs[0] if len(graph.required_inputs) == 1 else None)
     names = [value.name for value in graph.inputs if file.startswith(f"{value.name}=")]
     value = find_input(graph, max(names, key=len, default=file.partition("=")[0]))
-    return {value.name: read_alone(Path(file[len(value.name) + 1 :]), value)}
+    return {value.name: read_one_input(Path(file[len(value.name) + 1 :]), value)}
 
 
 def _range(graph: Graph, text: str) -> tuple[Value, Range]:

@@ -60,8 +60,8 @@ def _uses(value: Value) -> Iterator[tuple[Node, int]]:
 
 
 def _table_size(node: Node, position: int) -> int | None:
-    place = _TABLES.get((node.op_type, position), len(node.inputs))
-    if place >= len(node.inputs) or (table := node.inputs[place]) is None:
+    operand = _TABLES.get((node.op_type, position), len(node.inputs))
+    if operand >= len(node.inputs) or (table := node.inputs[operand]) is None:
         return None
     shape, axis = table.shape, None if node.op_type.endswith("ND") else getattr(node.op, "axis", 0)
     sizes = (shape or [None]) if axis is None or not shape else [shape[axis % len(shape)]]

@@ -12,7 +12,7 @@ from onnx import ModelProto
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.errors import InputError, UnsupportedError
 from aidge_onnx.onnx_io.external import DataWriter
-from aidge_onnx.onnx_io.files import staging
+from aidge_onnx.onnx_io.files import publishing
 from aidge_onnx.onnx_io.formats import LARGEST, serialize
 from aidge_onnx.protos.tensors import stored_bits
 from aidge_onnx.protos.writer import write_model
@@ -36,27 +36,27 @@ def export_onnx(
         raise InputError(f"Expected a Graph, as load_onnx returns, but got {type(graph).__name__}.")
     graph = retarget(graph, opset, ir_version)
     if path is not None:
-        with staging(path) as staged:
-            return write_files(graph, staged, Path(path), external_data=external_data)
+        with publishing(path) as pending:
+            return write_files(graph, pending, Path(path), external_data=external_data)
     if external_data or _is_large(graph):
         reason = "External data is asked for" if external_data else "The model is over 2 GB"
         raise UnsupportedError(f"{reason}, so its weights need a file of their own. Give export_onnx a path.")
     return write_model(graph)
 
 
-def write_files(graph: Graph, staged: Path, destination: Path, *, external_data: bool) -> ModelProto:
-    """Write a retargeted graph to `staged`, from where it will move to `destination`."""
+def write_files(graph: Graph, pending: Path, destination: Path, *, external_data: bool) -> ModelProto:
+    """Write a retargeted graph to `pending`, from where it will move to `destination`."""
     if destination.resolve() in graph.model.data_paths:
         raise InputError(f"Cannot write {str(destination)!r}: it holds the source's weights. Give another name.")
     if external_data or _is_large(graph):
-        data = staged.with_name(_data_name(graph, destination))
+        data = pending.with_name(_data_name(graph, destination))
         with data.open("wb") as file:
             model = write_model(graph, DataWriter(file, data.name))
         if not data.stat().st_size:
             data.unlink()
     else:
         model = write_model(graph)
-    staged.write_bytes(serialize(model, staged))
+    pending.write_bytes(serialize(model, pending))
     return model
 
 

@@ -13,7 +13,7 @@ from onnx import StringStringEntryProto, TensorProto
 
 from aidge_onnx.core.dtypes import STRING, Array, as_dtype
 from aidge_onnx.errors import ModelError
-from aidge_onnx.protos.tensors import read_tensor, stored_bits, to_bytes
+from aidge_onnx.protos.tensors import read_tensor, stored_bits, tensors_in, to_bytes
 from aidge_onnx.system.memory import release_pages
 
 _MAPPED_FILES = 128
@@ -77,8 +77,8 @@ class DataReader:
             if path not in self.files:
                 mapped = available and len(self.files) < _MAPPED_FILES
                 self.files[path] = np.asarray(np.memmap(path, np.uint8, "r")) if mapped else None
-            whole = self.files[path]
-            return np.fromfile(path, np.uint8, size, offset=offset) if whole is None else whole[offset : offset + size]
+            pages = self.files[path]
+            return np.fromfile(path, np.uint8, size, offset=offset) if pages is None else pages[offset : offset + size]
         except OSError as error:
             raise ModelError(f"Cannot read {str(path)!r}, the data of {name!r}: {error.strerror}.") from error
 
@@ -106,10 +106,4 @@ class DataWriter:
 
 def locations(message: Message) -> Iterator[StringStringEntryProto]:
     """For every tensor in a message that has external data, the entry that names its file."""
-    if isinstance(message, TensorProto):
-        yield from (entry for entry in message.external_data if entry.key == "location")
-        return
-    for field, content in message.ListFields():
-        if field.message_type:
-            for part in [content] if isinstance(content, Message) else content:
-                yield from locations(part)
+    return (entry for tensor in tensors_in(message) for entry in tensor.external_data if entry.key == "location")

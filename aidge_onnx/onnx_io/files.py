@@ -32,8 +32,13 @@ class _Move(NamedTuple):
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A file, other than a model, that takes the place of `path` once it is complete."""
     _check_is_no_model(Path(path))
-    with staging(path) as staged, staged.open("wb") as file:
+    with publishing(path) as pending, pending.open("wb") as file:
         yield file
+
+
+def write_bytes(path: str | os.PathLike[str], content: bytes) -> None:
+    with replacing(path) as file:
+        file.write(content)
 
 
 def discard(path: str | os.PathLike[str]) -> None:
@@ -46,7 +51,7 @@ def discard(path: str | os.PathLike[str]) -> None:
 
 
 @contextmanager
-def staging(path: str | os.PathLike[str]) -> Iterator[Path]:
+def publishing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """A path of the same name in a private folder. A model there may have its external data beside it.
 
     If the block ends well, the files in that folder take their places beside `path`: all of them, or none. Old files
@@ -56,9 +61,9 @@ def staging(path: str | os.PathLike[str]) -> Iterator[Path]:
         _check_replaceable(path)
         with scratch_folder(path.parent) as private:
             (private / "new").mkdir()
-            yield (staged := private / "new" / path.name)
-            if staged.exists():
-                _publish(staged, path, private)
+            yield (pending := private / "new" / path.name)
+            if pending.exists():
+                _publish(pending, path, private)
 
 
 @contextmanager
@@ -81,14 +86,14 @@ def _check_replaceable(path: Path) -> None:
         raise InputError(f"Cannot write {str(path)!r}: it is {what}. Give the name of a file.")
 
 
-def _publish(staged: Path, path: Path, private: Path) -> None:
-    data = [file for file in staged.parent.iterdir() if file != staged]
-    for file in (*data, staged):
+def _publish(pending: Path, path: Path, private: Path) -> None:
+    data = [file for file in pending.parent.iterdir() if file != pending]
+    for file in (*data, pending):
         _check_replaceable(target := path.with_name(file.name))
         if target.exists():
             shutil.copymode(target, file)
     (old := private / "old").mkdir()
-    moves = _bridge(staged, data, path, private) if data and path.exists() else []
+    moves = _bridge(pending, data, path, private) if data and path.exists() else []
     spares = [move.target for move in moves[:-1]]
     for file in data:
         if os.path.lexists(target := path.with_name(file.name)):
@@ -98,16 +103,16 @@ def _publish(staged: Path, path: Path, private: Path) -> None:
         try:
             for move in moves:
                 move.source.replace(move.target)
-            staged.replace(path)
+            pending.replace(path)
         finally:
-            if staged.exists():  # it failed, so go back the way that it came
+            if pending.exists():  # it failed, so go back the way that it came
                 for move in reversed(moves):
                     move.undo()
             for spare in spares:
                 spare.unlink(missing_ok=True)
 
 
-def _bridge(staged: Path, data: Sequence[Path], path: Path, private: Path) -> list[_Move]:
+def _bridge(pending: Path, data: Sequence[Path], path: Path, private: Path) -> list[_Move]:
     """The moves after which `path` is the new model, but reads spare copies of its data.
 
     Two files cannot be replaced at once, and the old model must never meet the new data. Hard links would save the
@@ -120,9 +125,9 @@ def _bridge(staged: Path, data: Sequence[Path], path: Path, private: Path) -> li
     names = {file.name: f"{path.name:.40}.{os.urandom(4).hex()}.data" for file in data}
     for file in data:
         shutil.copy(file, private / names[file.name])
-    for entry in locations(model := read_file(staged)):
+    for entry in locations(model := read_file(pending)):
         entry.value = names.get(entry.value, entry.value)
-    (bridge := private / "bridge").write_bytes(serialize(model, staged))
-    shutil.copymode(staged, bridge)
+    (bridge := private / "bridge").write_bytes(serialize(model, pending))
+    shutil.copymode(pending, bridge)
     shutil.copy2(path, backup := private / "backup", follow_symlinks=False)
     return [*(_Move(private / name, path.with_name(name)) for name in names.values()), _Move(bridge, path, backup)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import re
 from itertools import accumulate
 from pathlib import Path
@@ -12,6 +12,7 @@ from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
+from aidge_onnx.core.dtypes import decoded
 from aidge_onnx.errors import InputError, ModelError, did_you_mean
 from aidge_onnx.onnx_io.impostors import HEAD, diagnose, recognise
 
@@ -70,7 +71,7 @@ def parse(data: bytes, subject: str) -> ModelProto:
 
 
 def _parse_text(data: bytes, subject: str) -> ModelProto | None:
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    encoding = json.detect_encoding(data)
     start = re.sub(r"(?m)^\s*#.*", "", data[:HEAD].decode(encoding, "replace")).lstrip()
     format = next((name for name, pattern in _TEXTS.items() if re.match(pattern, start, re.DOTALL)), None)
     if format is None:
@@ -83,7 +84,7 @@ def _parse_text(data: bytes, subject: str) -> ModelProto | None:
             return onnx.parser.parse_model(text)
         return json_format.Parse(text, ModelProto()) if format == "json" else text_format.Parse(text, ModelProto())
     except (*_ERRORS, RuntimeError, IndexError) as error:
-        cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
+        cause = decoded(error.args[0]) if isinstance(error.args[0], bytes) else str(error)
         raise ModelError(f"{subject} is not valid in ONNX's {format} format: {cause:.400}") from error
 
 

@@ -48,29 +48,7 @@ def diagnose(data: bytes) -> str:
     """The words that follow the name of a file that did not parse as a model."""
     if re.match(_TENSORFLOW, data[:HEAD], re.DOTALL):
         return f"is a TensorFlow model, not an ONNX model. {_TF2ONNX}"
-    if data.startswith(b"\x08") and (promised := _promised_size(data)) > len(data):
-        return f"is cut short: it has {len(data):,} bytes of at least {promised:,}. Download or copy it again."
-    return "is not an ONNX model, or is damaged or cut short: no graph can be read from it. Export or fetch it again."
-
-
-def _promised_size(data: bytes) -> int:
-    """Where the model's own fields say that it ends, or 0 if they make no sense."""
-    position = 0
-    for _ in range(HEAD):
-        if position >= len(data):
-            return position
-        tag, position = _varint(data, position)
-        number, position = _varint(data, position)
-        if tag & 7 not in (0, 2) or not 0 < tag >> 3 < 32:
-            break
-        position += number if tag & 7 == 2 else 0
-    return 0
-
-
-def _varint(data: bytes, position: int) -> tuple[int, int]:
-    number = 0
-    for index, byte in enumerate(data[position : position + 10]):
-        number |= (byte & 0x7F) << 7 * index
-        if byte < 0x80:
-            return number, position + index + 1
-    return number, max(position, min(position + 10, len(data))) + 1
+    return (
+        f"is not an ONNX model, or is damaged or cut short: it has {len(data):,} bytes, and no graph can be read from "
+        "them. Export or fetch it again."
+    )

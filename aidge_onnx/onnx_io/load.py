@@ -14,7 +14,6 @@ from aidge_onnx.inference.graph import infer_types
 from aidge_onnx.onnx_io.external import DataReader
 from aidge_onnx.onnx_io.formats import parse, read_file
 from aidge_onnx.protos.reader import read_model
-from aidge_onnx.protos.spelling import ValueSpelling
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
 
@@ -41,6 +40,6 @@ def load_onnx(source: Source, *, base_dir: str | os.PathLike[str] | None = None)
     infer_types(graph)
     for part in graph.graphs():
         for value in part.values:
-            if isinstance(value.spelling, ValueSpelling):
+            if value.spelling:
                 value.spelling.type = value.type
     return graph

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto
 
-from aidge_onnx.core.dtypes import onnx_code
+from aidge_onnx.core.dtypes import decoded, encoded, onnx_code
 from aidge_onnx.core.types import SparseTensor, Type
 from aidge_onnx.errors import ModelError, UnsupportedError
 from aidge_onnx.protos.spelling import AttributeSpelling, TensorSpelling, residue
@@ -69,15 +69,15 @@ def read_plain(proto: AttributeProto, fetch: Fetch | None = None) -> Any:
     if kind == _A.UNDEFINED and not proto.ref_attr_name:
         raise ModelError(f"The attribute {proto.name!r} has neither a type nor a value.")
     if proto.ref_attr_name or kind not in _FIELDS:
-        whole = AttributeProto.FromString(proto.SerializeToString())
-        embed(whole, fetch)
-        return Verbatim(whole.SerializeToString())
+        copy = AttributeProto.FromString(proto.SerializeToString())
+        embed(copy, fetch)
+        return Verbatim(copy.SerializeToString())
     content = getattr(proto, _FIELDS[kind])
     match kind:
         case _A.STRING:
-            return _text(content)
+            return decoded(content)
         case _A.STRINGS:
-            return tuple(map(_text, content))
+            return tuple(map(decoded, content))
         case _A.INTS | _A.FLOATS:
             return tuple(content)
         case _A.TENSOR:
@@ -123,13 +123,13 @@ def write_plain(
         case _A.INT:
             proto.i = onnx_code(value) if isinstance(value, np.dtype) else int(value)
         case _A.STRING:
-            proto.s = _bytes(value)
+            proto.s = encoded(value)
         case _A.FLOATS:
             proto.floats.extend(map(float, value))
         case _A.INTS:
             proto.ints.extend(map(int, value))
         case _A.STRINGS:
-            proto.strings.extend(map(_bytes, value))
+            proto.strings.extend(map(encoded, value))
         case _A.TENSOR:
             write_tensor(proto.t, value, tensors[0] if len(tensors) == 1 else None, store)
         case _A.SPARSE_TENSOR:
@@ -148,11 +148,3 @@ def _kind_for(name: str, value: Any, spelled: int) -> int:
         if many and plural and all(isinstance(item, classes) for item in value):
             return plural
     raise UnsupportedError(f"ONNX cannot store the attribute {name}={value!r:.80}.")
-
-
-def _text(data: bytes) -> str:
-    return data.decode("utf-8", "surrogateescape")
-
-
-def _bytes(text: str) -> bytes:
-    return text.encode("utf-8", "surrogateescape")

@@ -47,8 +47,9 @@ def _typed(op_class: type[Operator], opset: int, form: Form) -> Operator:
     if "consumed_inputs" in form.attributes:
         form.ignored["consumed_inputs"] = form.attributes.pop("consumed_inputs")
     for version, changes in HISTORY.get(op_class, {}).items():
-        for change in changes if version > opset else ():
-            change.up(form)
+        if version > opset:
+            for change in changes:
+                change.up(form)
     fields = {field.onnx: field for field in fields_of(op_class) if field.input is None}
     if unknown := form.attributes.keys() - fields.keys():
         raise ValueError(f"its attribute {min(unknown)!r} is not known")
@@ -130,10 +131,10 @@ def _fit_values(form: Form, schema: Schema, *, check_dtypes: bool) -> None:
     ):
         what = "output" if output else "input"
         if any(values[most:]):
-            raise Inexpressible(f"it has at most {most} {what}{'s' * (most != 1)}")
+            raise Inexpressible(f"it has at most {most} {what if most == 1 else what + 's'}")
         del values[most:]
-        for position, value in enumerate(values if check_dtypes else ()):
-            if value and value.type and not schema.takes(value.type, position, output=output):
+        for position, value in enumerate(values):
+            if check_dtypes and value and value.type and not schema.takes(value.type, position, output=output):
                 kind = value.type if value.dtype is None else dtype_name(value.dtype)
                 raise Inexpressible(f"its {what} {position} cannot be {kind}")
     if check_dtypes and (missing := schema.missing(form.inputs)):

@@ -16,7 +16,7 @@ from aidge_onnx.core.types import Type
 
 
 def text(field: str | bytes) -> str:
-    """Protobuf gives a string field as bytes where it is not UTF-8."""
+    """Protobuf gives a name as bytes where it is not UTF-8, and would not take back what `decoded` makes of that."""
     return field if isinstance(field, str) else field.decode(errors="backslashreplace")
 
 

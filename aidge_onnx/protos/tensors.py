@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -23,6 +23,8 @@ from aidge_onnx.core.dtypes import (
     Array,
     DType,
     as_dtype,
+    decoded,
+    encoded,
     onnx_code,
     sealed,
 )
@@ -47,8 +49,7 @@ def read_tensor(proto: TensorProto, fetch: Fetch | None = None) -> Array:
                 raise ModelError(f"The tensor {proto.name!r} is stored in another file, which cannot be reached here.")
             return sealed(fetch(proto))
         if as_dtype(proto.data_type) == STRING:  # onnx's own reader drops trailing NULs
-            texts = [text.decode("utf-8", "surrogateescape") for text in proto.string_data]
-            return sealed(np.array(texts, STRING).reshape(proto.dims))
+            return sealed(np.array(list(map(decoded, proto.string_data)), STRING).reshape(proto.dims))
         return sealed(numpy_helper.to_array(proto))
     except (ValueError, TypeError, KeyError, OverflowError, InputError) as error:
         raise ModelError(
@@ -77,9 +78,7 @@ def write_tensor(
     proto.dims.extend(array.shape)
     proto.data_type = onnx_code(array.dtype)
     if array.dtype == STRING:
-        proto.string_data.extend(
-            text if isinstance(text, bytes) else text.encode("utf-8", "surrogateescape") for text in array.flat
-        )
+        proto.string_data.extend(map(encoded, array.flat))
     elif store is None or not store(proto, array):
         if not spelling.raw and _survives_a_list(array):
             field = getattr(proto, helper.tensor_dtype_to_field(proto.data_type))
@@ -108,16 +107,23 @@ def to_bytes(array: Array) -> bytes:
     return numpy_helper.from_array(array).raw_data if stored_bits(array.dtype) < 8 else array.tobytes()
 
 
-def embed(message: Message, fetch: Fetch | None) -> None:
-    """Bring in the external data of every tensor in a message that is kept whole, such as a function."""
+def tensors_in(message: Message) -> Iterator[TensorProto]:
     if isinstance(message, TensorProto):
-        if message.data_location == TensorProto.EXTERNAL:
-            message.CopyFrom(write_tensor(TensorProto(), read_tensor(message, fetch), tensor_spelling(message)))
+        yield message
         return
     for descriptor, content in message.ListFields():
-        if descriptor.message_type:
-            for part in [content] if isinstance(content, Message) else content:
-                embed(part, fetch)
+        if isinstance(content, Message):
+            yield from tensors_in(content)
+        elif descriptor.message_type:
+            for part in content:
+                yield from tensors_in(part)
+
+
+def embed(message: Message, fetch: Fetch | None) -> None:
+    """Bring in the external data of every tensor in a message that is kept as it is, such as a function."""
+    for tensor in tensors_in(message):
+        if tensor.data_location == TensorProto.EXTERNAL:
+            tensor.CopyFrom(write_tensor(TensorProto(), read_tensor(tensor, fetch), tensor_spelling(tensor)))
 
 
 def read_sparse(proto: SparseTensorProto, fetch: Fetch | None = None) -> SparseTensor:

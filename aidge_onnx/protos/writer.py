@@ -142,7 +142,7 @@ class Writer:
 
     def _weight(self, proto: GraphProto, value: Value, name: str) -> None:
         assert value.constant is not None
-        spelling = value.spelling if isinstance(value.spelling, ValueSpelling) else ValueSpelling()
+        spelling: ValueSpelling = value.spelling or ValueSpelling()
         if spelling.sparse and spelling.sparse[1] is value.constant:
             sparse = proto.sparse_initializer.add()
             sparse.MergeFromString(spelling.sparse[0])
@@ -176,18 +176,18 @@ class Writer:
 def _update_sharding(proto: NodeProto, node: Node) -> None:
     """Each specification follows the tensor in its place, and goes if there is none or the node was rewritten."""
     groups = zip(node.spelling.sharded, (node.inputs, node.outputs), strict=True)
-    places = {old: new for names, values in groups for old, new in zip_longest(names, values)}
+    successors = {old: new for names, values in groups for old, new in zip_longest(names, values)}
     written = {*proto.input, *proto.output}
     for specs in (configuration.sharding_spec for configuration in proto.device_configurations):
-        for position in reversed([i for i, spec in enumerate(specs) if spec.tensor_name in places]):
-            if spelling_of(node) and (value := places[specs[position].tensor_name]) and value.name in written:
+        for position in reversed([i for i, spec in enumerate(specs) if spec.tensor_name in successors]):
+            if spelling_of(node) and (value := successors[specs[position].tensor_name]) and value.name in written:
                 specs[position].tensor_name = value.name
             else:
                 del specs[position]
 
 
 def _declare(proto: ValueInfoProto, value: Value, role: str, *, required: bool = False) -> None:
-    spelling = value.spelling if isinstance(value.spelling, ValueSpelling) else ValueSpelling()
+    spelling: ValueSpelling = value.spelling or ValueSpelling()
     proto.MergeFromString(spelling.infos.get(role, b""))
     proto.name = value.name
     if role in spelling.infos and value.type == spelling.type:
@@ -217,5 +217,5 @@ def _describe(proto: GraphProto, graph: Graph, spelling: GraphSpelling) -> None:
 
 def _described(graph: Graph) -> Iterator[Value]:
     for value in graph.values:
-        if isinstance(value.spelling, ValueSpelling) and "value_info" in value.spelling.infos and not value.implicit:
+        if value.spelling and "value_info" in value.spelling.infos and not value.implicit:
             yield value

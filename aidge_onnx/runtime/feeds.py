@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from aidge_onnx.core.dtypes import STRING, Array, as_tensor, dtype_name, read_only
+from aidge_onnx.core.dtypes import STRING, Array, as_tensor, decoded, dtype_name, read_only
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.types import Data, MapType, OptionalType, SequenceType, TensorType, Type
 from aidge_onnx.errors import InputError, did_you_mean
@@ -62,7 +62,7 @@ def _array(data: Any, name: str) -> Array:
     if array.dtype == STRING and not all(isinstance(item, str) for item in array.flat):
         if not all(isinstance(item, bytes) for item in array.flat):
             raise InputError(f"The input {name!r} must be an array of numbers or of strings, not of other objects.")
-        array = np.array([item.decode("utf-8", "surrogateescape") for item in array.flat], STRING).reshape(array.shape)
+        array = np.array(list(map(decoded, array.flat)), STRING).reshape(array.shape)
     return read_only(array)
 
 

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from aidge_onnx import ops
 from aidge_onnx.core.builtin import Identity
-from aidge_onnx.core.dtypes import INT64, Array
+from aidge_onnx.core.dtypes import INT64
 from aidge_onnx.core.node import Node, Value
-from aidge_onnx.ops.cast import Cast
-from aidge_onnx.ops.indexing import Gather
-from aidge_onnx.ops.movement import Concat, Reshape, Shape, Slice, Squeeze, Unsqueeze, slices
+from aidge_onnx.inference.graph import Inference
+from aidge_onnx.ops.movement import slices
 
 _LONGEST = 32
 _DEEPEST = 32
@@ -30,8 +30,8 @@ class _Opaque:
 class Dims:
     """An element is a number, or else a token. Equal tokens stand for equal numbers, if the types are proven."""
 
-    def __init__(self, folded: Mapping[Value, Array]) -> None:
-        self.folded = folded
+    def __init__(self, inference: Inference) -> None:
+        self.inference = inference
         self._known: dict[Value, list[Hashable] | None] = {}
 
     def of(self, value: Value) -> list[Hashable] | None:
@@ -49,7 +49,7 @@ class Dims:
             return None
         if value not in self._known:
             found = None
-            if (data := self._data(value)) is not None:
+            if (data := self.inference.data(value)) is not None:
                 found = data.ravel().tolist() if data.ndim <= 1 and data.size <= _LONGEST else None
             elif value.is_static and len(value.tensor.dims) <= 1 and value.tensor.size <= _LONGEST:
                 found = self._computed(value.producer, depth + 1) if value.producer and depth < _DEEPEST else None
@@ -58,27 +58,24 @@ class Dims:
             self._known[value] = found
         return self._known[value]
 
-    def _data(self, value: Value | None) -> Array | None:
-        return self.folded.get(value, value.fixed) if value else None
-
     def _computed(self, node: Node, depth: int) -> list[Hashable] | None:
         op, (source, *others) = node.op, node.inputs or [None]
-        if isinstance(op, Shape) and source:
+        if isinstance(op, ops.Shape) and source:
             return (dims := self.of(source)) and dims[op.start : op.end]
-        if isinstance(op, Concat):
+        if isinstance(op, ops.Concat):
             parts = [self.elements(value, depth) for value in node.inputs]
             return None if None in parts else [element for part in parts for element in part or ()]
         if (elements := self.elements(source, depth)) is None:
             return None
-        if isinstance(op, Identity | Cast | Squeeze | Unsqueeze | Reshape):
+        if isinstance(op, Identity | ops.Cast | ops.Squeeze | ops.Unsqueeze | ops.Reshape):
             return elements
-        settings: list[Any] = [self._data(value) for value in others]
+        settings: list[Any] = [self.inference.data(value) for value in others]
         if not settings or any(value and data is None for value, data in zip(others, settings, strict=True)):
             return None
         try:
-            if isinstance(op, Gather):
+            if isinstance(op, ops.Gather):
                 return [elements[index] for index in np.ravel(settings[0]).tolist()]
-            if isinstance(op, Slice):
+            if isinstance(op, ops.Slice):
                 return elements[slices([len(elements)], *settings)[0]]
         except (IndexError, ValueError, TypeError):
             pass

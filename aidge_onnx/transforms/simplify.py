@@ -6,6 +6,7 @@ from contextlib import nullcontext, suppress
 
 import numpy as np
 
+from aidge_onnx import ops
 from aidge_onnx.core.builtin import Constant, Identity
 from aidge_onnx.core.copying import copy_node
 from aidge_onnx.core.dtypes import FLOAT64, INT64, NARROW_FLOATS, Array
@@ -18,20 +19,13 @@ from aidge_onnx.inference.graph import infer_types
 from aidge_onnx.inference.node import SMALL
 from aidge_onnx.inference.proven import Named, Proven, proven_types
 from aidge_onnx.ops.axes import operands
-from aidge_onnx.ops.cast import Cast, CastLike
-from aidge_onnx.ops.control_flow import If
-from aidge_onnx.ops.convolution import Conv, ConvTranspose
-from aidge_onnx.ops.movement import Reshape
-from aidge_onnx.ops.normalization import BatchNormalization
-from aidge_onnx.ops.quantize import DequantizeLinear, DynamicQuantizeLinear, QuantizeLinear
-from aidge_onnx.protos.spelling import ValueSpelling
 from aidge_onnx.protos.tensors import stored_bits
 from aidge_onnx.transforms.dims import Dims
 from aidge_onnx.transforms.surgery import substitute, weights_as_constants
 
 _GROWTH = 1 << 20
 """By how many bytes folding a node may enlarge the file."""
-_KEPT = QuantizeLinear, DequantizeLinear, DynamicQuantizeLinear
+_KEPT = ops.QuantizeLinear, ops.DequantizeLinear, ops.DynamicQuantizeLinear
 """Runtimes recognise a quantized layer by these."""
 
 
@@ -60,17 +54,19 @@ class _Simplifier(Named):
 
     def __init__(self, proof: Proven) -> None:
         super().__init__(proof.root, proof.states)
-        self.model, self.dims, self.budget = proof.root.model, Dims(self.folded), FOLDED_BYTES.value
+        self.model, self.dims, self.budget = proof.root.model, Dims(self), FOLDED_BYTES.value
 
     def graph(self, graph: Graph, depth: int = 0) -> None:
-        for node in graph.nodes if graph.model is self.model else ():
-            if isinstance(node.op, Constant) and node.op.sparse_value is None and not node.results[0].is_output:
+        for node in graph.nodes:
+            if graph.model is not self.model or not isinstance(node.op, Constant):
+                continue
+            if node.op.sparse_value is None and not node.results[0].is_output:
                 _become_weights(node, [node.op.array])
         super().graph(graph, depth)
 
     def node(self, node: Node, depth: int = 0) -> None:
         is_own = node.graph.model is self.model  # a function's body is only being typed
-        if is_own and isinstance(node.op, CastLike):
+        if is_own and isinstance(node.op, ops.CastLike):
             _settle_dtype(node, node.op)
         super().node(node, depth)
         if not is_own:
@@ -79,11 +75,11 @@ class _Simplifier(Named):
             _bypass(node)
         elif constants := self._constants(node):
             _become_weights(node, constants)
-        elif isinstance(node.op, Reshape):
+        elif isinstance(node.op, ops.Reshape):
             self._fix_target(node)
-        elif isinstance(node.op, BatchNormalization):
+        elif isinstance(node.op, ops.BatchNormalization):
             _fold_into_convolution(node, node.op)
-        elif isinstance(node.op, If):
+        elif isinstance(node.op, ops.If):
             _take_branch(node, node.op)
 
     def _constants(self, node: Node) -> list[Array | None] | None:
@@ -93,11 +89,9 @@ class _Simplifier(Named):
             elements = self.dims.elements(result)
             if elements is not None and all(isinstance(element, int) for element in elements):
                 return [np.array(elements, INT64).reshape(result.tensor.dims)]
-        size = sum(value.tensor.nbytes for value in node.results)
-        if size <= self.budget and _is_worth_folding(node):
-            with suppress(AidgeError):
-                constants = fold(node)
-                self.budget -= size if constants else 0
+        with suppress(AidgeError):
+            if _is_worth_folding(node) and (constants := fold(node, budget=self.budget)):
+                self.budget -= sum(value.tensor.nbytes for value in node.results)
                 return constants
         return None
 
@@ -114,19 +108,19 @@ class _Simplifier(Named):
         # A dimension that stays may be empty, and then no -1 can be worked out.
         is_decided = fixed.count(-1) == target.count(-1) or (fixed.count(-1) == 1 and 0 not in fixed)
         if is_sized and is_decided:
-            node.graph.replace(node, Reshape(), [x, np.array(fixed, INT64)])
+            node.graph.replace(node, ops.Reshape(), [x, np.array(fixed, INT64)])
 
 
-def _settle_dtype(node: Node, op: CastLike) -> None:
+def _settle_dtype(node: Node, op: ops.CastLike) -> None:
     x, like = operands(node.inputs, 2)
     if like and like.dtype is not None:
-        node.graph.replace(node, Cast(like.dtype, **op.settings()), [x])
+        node.graph.replace(node, ops.Cast(like.dtype, **op.settings()), [x])
 
 
 def _changes_nothing(node: Node) -> bool:
     if len(node.inputs) != 1 or not (x := node.inputs[0]) or not node.results:
         return False
-    if isinstance(node.op, Cast):  # it may saturate a narrow float
+    if isinstance(node.op, ops.Cast):  # it may saturate a narrow float
         return x.dtype is not None and x.dtype == node.op.to and x.dtype not in NARROW_FLOATS
     return isinstance(node.op, Identity)
 
@@ -165,7 +159,7 @@ def _is_still_needed(weight: Value, node: Node) -> bool:
 
 
 def _stored_bytes(value: Value) -> int:
-    if isinstance(value.spelling, ValueSpelling) and value.spelling.sparse:
+    if value.spelling and value.spelling.sparse:
         return len(value.spelling.sparse[0])
     return value.tensor.size * stored_bits(value.tensor.dtype) // 8
 
@@ -175,10 +169,10 @@ def _become_weights(node: Node, constants: list[Array | None]) -> None:
     substitute(node, weights, set(filter(None, weights)))
 
 
-def _fold_into_convolution(node: Node, op: BatchNormalization) -> None:
+def _fold_into_convolution(node: Node, op: ops.BatchNormalization) -> None:
     x, *statistics = node.inputs
     conv = x.producer if x and x.graph is node.graph else None
-    if not (x and conv and isinstance(conv.op, Conv | ConvTranspose)):
+    if not (x and conv and isinstance(conv.op, ops.Conv | ops.ConvTranspose)):
         return
     source, weight, bias = operands(conv.inputs, 3)
     given = [value.fixed for value in (weight, *statistics, bias) if value]
@@ -189,7 +183,7 @@ def _fold_into_convolution(node: Node, op: BatchNormalization) -> None:
     if not weight.tensor.size or _is_still_needed(weight, conv):
         return
     kernel, scale, shift, mean, variance, *old_bias = wide
-    groups, transposed = conv.op.group, isinstance(conv.op, ConvTranspose)
+    groups, transposed = conv.op.group, isinstance(conv.op, ops.ConvTranspose)
     if any(data.shape != (kernel.shape[1] * groups if transposed else len(kernel),) for data in wide[1:]):
         return
     with np.errstate(all="ignore"):
@@ -208,8 +202,8 @@ def _fold_into_convolution(node: Node, op: BatchNormalization) -> None:
         substitute(node, [x, *node.outputs[1:]], {x})
 
 
-def _take_branch(node: Node, op: If) -> None:
-    """Put the nodes of the branch in the place of an If whose condition is known."""
+def _take_branch(node: Node, op: ops.If) -> None:
+    """Replace an If whose condition is known with the nodes of its branch."""
     condition, graph = node.inputs[0].fixed if node.inputs and node.inputs[0] else None, node.graph
     if condition is None or condition.size != 1:
         return

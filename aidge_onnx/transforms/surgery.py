@@ -9,11 +9,10 @@ from aidge_onnx.core.builtin import Identity
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.types import type_of
-from aidge_onnx.protos.spelling import ValueSpelling
 
 
 def substitute(node: Node, results: Sequence[Value | None], fresh: Container[Value] = ()) -> None:
-    """Put `results` in the place of a node's outputs, and drop it. Those that are `fresh` inherit name and metadata."""
+    """Replace a node's outputs with `results`, and drop it. Those that are `fresh` inherit name and metadata."""
     graph = node.graph
     heirs: dict[Value, Value] = {}
     for old, new in zip(node.outputs, results, strict=True):
@@ -31,7 +30,7 @@ def substitute(node: Node, results: Sequence[Value | None], fresh: Container[Val
     graph.remove(node)
     for new, old in heirs.items():
         new.name, new.implicit, new.declared = old.name, False, old.declared
-        new.spelling = old.spelling if isinstance(old.spelling, ValueSpelling) else None
+        new.spelling, new.numbers = old.spelling, None
         new.type = new.type if new.constant is not None else old.type or new.type
 
 
@@ -67,7 +66,8 @@ def weights_as_constants(graph: Graph) -> Iterator[None]:
 
 def freeze_weights(graph: Graph) -> None:
     """Drop the weights from the inputs, so that they are constants that no caller can override. That needs IR 4."""
-    for part in graph.graphs() if (graph.model.ir_version or 4) < 4 else [graph]:
+    parts = list(graph.graphs()) if (graph.model.ir_version or 4) < 4 else [graph]
+    for part in parts:
         for value in part.inputs:
             if value.constant is not None:
                 value.type = type_of(value.constant)

@@ -6,7 +6,7 @@ import aidge_onnx as ax
 from aidge_onnx import cli
 from aidge_onnx.convert.verification import Verification
 from aidge_onnx.ops.normalization import Softmax
-from aidge_onnx.transforms.opsets.rewrites import RULES
+from aidge_onnx.transforms.opsets.rewrites import REWRITES
 from tests.support.models import parse, run_ort
 
 MODEL = """g (float[1, 3, 4] x) => (float[1, 12] y) {
@@ -56,7 +56,7 @@ def test_frozen_weights_leave_the_inputs(convert):
 
 
 def test_a_wrong_conversion_exits_1_and_leaves_the_earlier_file(convert, tmp_path, monkeypatch):
-    monkeypatch.setitem(RULES, Softmax, [lambda op, node, b: b(Softmax(axis=1, flatten=True), *node.inputs)])
+    monkeypatch.setitem(REWRITES, Softmax, [lambda op, node, b: b(Softmax(axis=1, flatten=True), *node.inputs)])
     assert "disagree" in convert("--opset 11 --external-data", status=1)
     assert [path.name for path in tmp_path.iterdir()] == ["in.onnx"]
     (tmp_path / "out.onnx").write_text("earlier")

@@ -16,6 +16,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, helper
 
 from aidge_onnx.check.oracle.session import Oracle, OrtCannotLoad, OrtOptions
+from aidge_onnx.core.dtypes import decoded
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.operator import Operator
@@ -120,7 +121,7 @@ class Evaluation:
 
     def attribute(self, name: str, default: Any = None) -> Any:
         found = next((helper.get_attribute_value(a) for a in self.proto.attribute if a.name == name), default)
-        return found.decode(errors="replace") if isinstance(found, bytes) else found
+        return decoded(found) if isinstance(found, bytes) else found
 
     def rerun(self, changed: Mapping[str, Data], proto: NodeProto | None = None) -> dict[str, Data]:
         return self.original.run(self.node, {**self.inputs, **changed}, proto)

@@ -14,21 +14,19 @@ from aidge_onnx.core.limits import check_nesting
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.types import TensorType
 from aidge_onnx.inference.graph import Inference
-from aidge_onnx.inference.node import SMALL
 from aidge_onnx.inference.proven import Named, nameless, proven_types
 from aidge_onnx.ops.control_flow import Scan
 from aidge_onnx.protos.changes import Inexpressible
 from aidge_onnx.protos.functions import called_function, function_body
 from aidge_onnx.protos.operators import spell
-from aidge_onnx.protos.spelling import ValueSpelling
 from aidge_onnx.protos.writer import write_function
 from aidge_onnx.transforms.opsets.functions import Functions, fits
-from aidge_onnx.transforms.opsets.rewrites import Builder
+from aidge_onnx.transforms.opsets.rewrites import Draft
 from aidge_onnx.transforms.opsets.validity import spell_validly
 from aidge_onnx.transforms.surgery import drop_orphans, substitute
 
 
-class Lowering:
+class Respelling:
     """Edits graphs in place. `blockers` lists the nodes that have no equivalent, each with the reason."""
 
     def __init__(self, opsets: Mapping[str, int], inference: Inference, functions: Functions | None) -> None:
@@ -61,25 +59,25 @@ class Lowering:
             _hide(absorbed)
 
     def _spellable(self, node: Node) -> Sequence[Node]:
-        """The node, or those that have taken its place."""
+        """The node, or those that have replaced it."""
         try:
             spell_validly(node, self.opsets[node.op.domain], self.inference)
             return [node]
         except Inexpressible as reason:
-            builder = Builder(node, self.opsets, self.inference)
-            results = builder.equivalent(node, reason)
+            draft = Draft(node, self.opsets, self.inference)
+            results = draft.equivalent(node, reason)
         constants = {value for value in results if value and value.implicit and not value.is_used}
-        substitute(node, results, constants | {value for new in builder.nodes for value in new.results})
-        if (heir := next((value.producer for value in results if value), None)) in builder.nodes and heir:
+        substitute(node, results, constants | {value for new in draft.nodes for value in new.results})
+        if (heir := next((value.producer for value in results if value), None)) in draft.nodes and heir:
             heir.name = node.name
             heir.spelling = node.spelling and dataclasses.replace(node.spelling, operator=("", ""))
-        return builder.nodes
+        return draft.nodes
 
     def _call(self, node: Node, depth: int) -> None:
         if self.functions is None:
             return
         check_nesting(depth, "The nesting of functions, which may not call themselves,")
-        constants = [self._small(value) for value in node.inputs]
+        constants = [self.inference.small(value) for value in node.inputs]
         types = tuple((value and nameless(value.type)) or bool(value) for value in node.inputs)
         key = node.op, types, comparable(tuple(constants)), tuple(map(bool, node.outputs))
         if key not in self._calls:
@@ -95,7 +93,9 @@ class Lowering:
         template, body = called_function(call), function_body(call, prune=False)
         assert template and body
         actuals = dict(zip(body.inputs, filter(None, call.inputs), strict=True))
-        known = {formal: data for formal, actual in actuals.items() if (data := self._small(actual)) is not None}
+        known = {
+            formal: data for formal, actual in actuals.items() if (data := self.inference.small(actual)) is not None
+        }
         for formal, actual in actuals.items():
             formal.type = nameless(actual.type)
         usual = Inference()
@@ -115,17 +115,13 @@ class Lowering:
             return functions.add(template), False
         return functions.add(template, after), True
 
-    def _small(self, value: Value | None) -> Any:
-        data = self.inference.folded.get(value, value.fixed) if value else None
-        return data if data is not None and data.size <= SMALL else None
-
 
 def _state_shapes(node: Node, opsets: Mapping[str, int]) -> None:
     """onnxruntime needs the ranks of a Scan's results, and ONNX infers less at older opsets."""
     if isinstance(node.op, Scan) and opsets[""] < node.graph.model.opsets.get("", 0):
         for value in node.op.body.outputs:
             is_stated = isinstance(value.declared, TensorType) and value.declared.shape is not None
-            if isinstance(value.spelling, ValueSpelling) and not is_stated:
+            if value.spelling and not is_stated:
                 value.spelling = dataclasses.replace(value.spelling, type=None)
 
 

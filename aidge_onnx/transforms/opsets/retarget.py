@@ -11,7 +11,7 @@ from aidge_onnx.inference.node import infer_node
 from aidge_onnx.inference.proven import proven_types
 from aidge_onnx.transforms.opsets import versions
 from aidge_onnx.transforms.opsets.functions import Functions, key_of
-from aidge_onnx.transforms.opsets.respelling import Lowering
+from aidge_onnx.transforms.opsets.respelling import Respelling
 from aidge_onnx.transforms.opsets.rewrites import DEFINITIONS
 from aidge_onnx.transforms.opsets.validity import Checked
 from aidge_onnx.transforms.surgery import freeze_weights
@@ -51,10 +51,10 @@ def _attempt(source: Graph, opset: int | None, ir_version: int | None) -> tuple[
         opsets = versions.choose_opsets(graph, opset)
         moved = opsets.get("") != model.opsets.get("")
         functions = Functions(model, opsets[""]) if moved and model.functions else None
-        lowering = Lowering({"": versions.DEFAULT_OPSET} | opsets, inference, functions)
-        lowering.graph(graph)
+        respelling = Respelling({"": versions.DEFAULT_OPSET} | opsets, inference, functions)
+        respelling.graph(graph)
     if moved and any(info.algorithm.node for info in ModelProto.FromString(model.spelling or b"").training_info):
-        lowering.blockers.append("the model's training algorithm: it is kept as it is, and cannot be converted")
+        respelling.blockers.append("the model's training algorithm: it is kept as it is, and cannot be converted")
     model.opsets = opsets
     model.opsets = versions.choose_opsets(graph, None)  # an equivalent may bring in the default domain
     if functions:
@@ -64,7 +64,7 @@ def _attempt(source: Graph, opset: int | None, ir_version: int | None) -> tuple[
         if moved or key_of(function) not in model.functions:
             model.functions[key_of(function)] = function
     model.ir_version = ir_version or _ir_version(source, graph)
-    return graph, lowering.blockers
+    return graph, respelling.blockers
 
 
 def _natural_ir_version(source: Graph, opset: int | None) -> int:

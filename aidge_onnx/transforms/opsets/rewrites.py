@@ -10,7 +10,7 @@ import numpy as np
 from onnx import FunctionProto
 
 from aidge_onnx import ops
-from aidge_onnx.core.dtypes import INT64, STRING, Array, DType
+from aidge_onnx.core.dtypes import INT64, STRING, DType
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import Shape
@@ -23,11 +23,11 @@ from aidge_onnx.protos.schemas import newest_schema
 from aidge_onnx.transforms.opsets.validity import spell_validly
 
 Results: TypeAlias = Sequence[Value | None]
-Rule: TypeAlias = Callable[[Any, Node, "Builder"], Value | Results | None]
+Rewrite: TypeAlias = Callable[[Any, Node, "Draft"], Value | Results | None]
 Definition: TypeAlias = Callable[[int], FunctionProto]
-_Rule = TypeVar("_Rule", bound=Rule)
+_Rewrite = TypeVar("_Rewrite", bound=Rewrite)
 
-RULES: defaultdict[type[Operator], list[Rule]] = defaultdict(list)
+REWRITES: defaultdict[type[Operator], list[Rewrite]] = defaultdict(list)
 DEFINITIONS: dict[type[Operator], Definition] = {}
 
 END = 2**63 - 1
@@ -35,17 +35,17 @@ END = 2**63 - 1
 _DEEPEST = 8
 
 
-def rewrite(*op_classes: type[Operator]) -> Callable[[_Rule], _Rule]:
-    """Register `rule(op, node, builder)`, which builds the results of a node anew.
+def rewrite(*op_classes: type[Operator]) -> Callable[[_Rewrite], _Rewrite]:
+    """Register `function(op, node, draft)`, which builds the results of a node anew.
 
-    Rules are tried in order, only on nodes that cannot be spelled, and those for `Operator` come last. One declines by
+    They are tried in order, only on nodes that cannot be spelled, and those for `Operator` come last. One declines by
     returning None or raising Inexpressible.
     """
 
-    def register(rule: _Rule) -> _Rule:
+    def register(function: _Rewrite) -> _Rewrite:
         for op_class in op_classes:
-            RULES[op_class].append(rule)
-        return rule
+            REWRITES[op_class].append(function)
+        return function
 
     return register
 
@@ -55,12 +55,12 @@ def definition(op_class: type[Operator]) -> Callable[[Definition], Definition]:
     return lambda define: DEFINITIONS.setdefault(op_class, define)
 
 
-class Builder:
+class Draft:
     """Adds the nodes that stand for `origin`. One that cannot be spelled either is rewritten in its turn."""
 
     def __init__(self, origin: Node, opsets: Mapping[str, int], inference: Inference) -> None:
         self.origin, self.graph, self.opsets, self.inference = origin, origin.graph, opsets, inference
-        self.opset = opsets[""]
+        self.opset, self.data = opsets[""], inference.data
         self.nodes: list[Node] = []
         self._stem = origin.name or next((value.name for value in origin.results), "")
         self._depth = 0
@@ -93,15 +93,16 @@ class Builder:
         return results
 
     def equivalent(self, node: Node, reason: Inexpressible) -> Results:
-        """The results of the first rule that succeeds. If none does, all is as before and `reason` is raised."""
-        if (schema := newest_schema(node.op.domain, node.op_type)) and schema.missing(node.inputs):
+        """The results of the first rewrite that succeeds. If none does, all is as before and `reason` is raised."""
+        schema = newest_schema(node.op.domain, node.op_type)
+        if self._depth + 1 >= _DEEPEST or (schema and schema.missing(node.inputs)):
             raise reason
         kept = len(self.nodes)
         self._depth += 1
         try:
-            for rule in (*RULES[type(node.op)], *RULES[Operator]) if self._depth < _DEEPEST else ():
+            for function in (*REWRITES[type(node.op)], *REWRITES[Operator]):
                 try:
-                    if (results := rule(node.op, node, self)) is not None:
+                    if (results := function(node.op, node, self)) is not None:
                         results = [results] if isinstance(results, Value) else results
                         if not any(value and value.is_used for value in node.outputs[len(results) :]) and (
                             node is self.origin or not any(node.outputs[len(results) :])
@@ -136,10 +137,6 @@ class Builder:
         if dtype == STRING:
             raise Inexpressible("strings are no numbers")
         return self.graph.literal(np.asarray(data, dtype), f"{self._stem}/Constant")
-
-    def data(self, value: Value | None) -> Array | None:
-        """What a value holds on every call, if that is known."""
-        return None if value is None else self.inference.folded.get(value, value.fixed)
 
     def settings(self, values: Sequence[Value | None]) -> list[Any]:
         """The data of inputs that must be known, with None for those that are left out."""

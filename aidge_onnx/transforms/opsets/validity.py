@@ -37,7 +37,7 @@ class Checked(Named):
         super().node(node, depth)
         self._callers.pop()
         if node in self.failures and all(map(called_function, self._callers)) and self._is_rejected(node):
-            within = "".join(f" That is in the function of {call.describe()}." for call in self._callers[:1])
+            within = f" That is in the function of {self._callers[0].describe()}." if self._callers else ""
             self.faults.append(NodeError(f"{self.failures[node]}{within}", (*self._callers, node)[0]))
 
     def _is_rejected(self, node: Node) -> bool:

@@ -17,7 +17,6 @@ from aidge_onnx.protos.changes import Inexpressible
 from aidge_onnx.protos.functions import called_function, function_body
 from aidge_onnx.protos.operators import spell
 from aidge_onnx.protos.schemas import NEWEST_OPSET, newest_schema
-from aidge_onnx.protos.spelling import ValueSpelling
 
 OPSETS = range(7, NEWEST_OPSET + 1)
 IR_VERSIONS = range(3, IR_VERSION + 1)
@@ -81,7 +80,7 @@ def ir_needs(graph: Graph) -> Iterator[tuple[int, str]]:
     for function in graph.model.functions.values():
         yield 10 if function.overload else 9 if function.attribute_proto else 8, f"the function {function.name!r}"
     for value in (value for part in graph.graphs() for value in part.values if value.is_used or not value.implicit):
-        if isinstance(value.spelling, ValueSpelling) and value.spelling.sparse:
+        if value.spelling and value.spelling.sparse:
             yield 6, f"the sparse initializer {value.name!r}"
         type = value.type
         while type is not None and not isinstance(type, TensorType):

@@ -2,11 +2,11 @@ from __future__ import annotations
 
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.ops.cast import Cast, CastLike, Convert
-from aidge_onnx.transforms.opsets.rewrites import Builder, dtype_of, rewrite
+from aidge_onnx.transforms.opsets.rewrites import Draft, dtype_of, rewrite
 
 
 @rewrite(Convert)
-def convert(op: Convert, node: Node, b: Builder) -> Value:
+def convert(op: Convert, node: Node, b: Draft) -> Value:
     (x,) = node.reads()
     if op.to is not None and op.to != x.dtype:
         return b(Cast(op.to), x)
@@ -16,6 +16,6 @@ def convert(op: Convert, node: Node, b: Builder) -> Value:
 
 
 @rewrite(CastLike)
-def cast_like(op: CastLike, node: Node, b: Builder) -> Value:
+def cast_like(op: CastLike, node: Node, b: Draft) -> Value:
     x, like = node.inputs
     return b(Cast(dtype_of(like), **op.settings()), x)

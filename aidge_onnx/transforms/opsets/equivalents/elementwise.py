@@ -42,13 +42,13 @@ from aidge_onnx.ops.elementwise import (
     Xor,
 )
 from aidge_onnx.ops.movement import Unsqueeze
-from aidge_onnx.transforms.opsets.rewrites import Builder, Results, dtype_of, rewrite, shape_of
+from aidge_onnx.transforms.opsets.rewrites import Draft, Results, dtype_of, rewrite, shape_of
 
 NARROW = {dtype for dtype in INTEGERS if dtype.itemsize <= 2}
 
 
 @rewrite(*Binary.__subclasses__(), Equal, Less, Greater, And, Or, Xor)
-def broadcast_at_an_axis(op: Binary, node: Node, b: Builder) -> Results | None:
+def broadcast_at_an_axis(op: Binary, node: Node, b: Draft) -> Results | None:
     if op.axis is None:
         return None
     x, y = node.inputs
@@ -58,12 +58,12 @@ def broadcast_at_an_axis(op: Binary, node: Node, b: Builder) -> Results | None:
 
 
 @rewrite(Sum)
-def pairwise_sum(op: Sum, node: Node, b: Builder) -> Value | None:
+def pairwise_sum(op: Sum, node: Node, b: Draft) -> Value | None:
     return reduce(lambda total, x: b(Add(), total, x), node.inputs)
 
 
 @rewrite(Pow)
-def exponent_like_base(op: Pow, node: Node, b: Builder) -> Results | None:
+def exponent_like_base(op: Pow, node: Node, b: Draft) -> Results | None:
     x, exponent = node.inputs
     dtype, data = dtype_of(x), b.data(exponent)
     if dtype not in FLOATS or dtype_of(exponent) == dtype:
@@ -75,7 +75,7 @@ def exponent_like_base(op: Pow, node: Node, b: Builder) -> Results | None:
     return [b.cast(b(op, *wide), dtype)]
 
 
-def in_wider(node: Node, b: Builder, wide: DType, inputs: int | None = None) -> Results:
+def in_wider(node: Node, b: Draft, wide: DType, inputs: int | None = None) -> Results:
     """The node on its first `inputs` cast to `wide`, with the first result cast back unless it has its own dtype."""
     widened = [value and b.cast(value, wide) for value in node.inputs[:inputs]]
     first, *rest = b.several(node.op, [*widened, *node.inputs[len(widened) :]], node.outputs)
@@ -83,23 +83,23 @@ def in_wider(node: Node, b: Builder, wide: DType, inputs: int | None = None) -> 
 
 
 @rewrite(Add, Sub, Mul, Div)
-def narrow_arithmetic(op: Operator, node: Node, b: Builder) -> Results | None:
+def narrow_arithmetic(op: Operator, node: Node, b: Draft) -> Results | None:
     """The cast back wraps around as the arithmetic does."""
     return in_wider(node, b, INT32) if dtype_of(node.inputs[0]) in NARROW else None
 
 
 @rewrite(ReLU, Clip, Max, Min, Equal, Less, Greater, IsInf, IsNaN)
-def narrow_selection(op: Operator, node: Node, b: Builder) -> Results | None:
+def narrow_selection(op: Operator, node: Node, b: Draft) -> Results | None:
     return in_wider(node, b, FLOAT32) if dtype_of(node.inputs[0]) in NARROW | HALVES else None
 
 
 @rewrite(ReLU)
-def integer_relu(op: ReLU, node: Node, b: Builder) -> Value:
+def integer_relu(op: ReLU, node: Node, b: Draft) -> Value:
     return b(Max(), node.inputs[0], 0)
 
 
 @rewrite(Clip)
-def clip_by_max_and_min(op: Clip, node: Node, b: Builder) -> Value:
+def clip_by_max_and_min(op: Clip, node: Node, b: Draft) -> Value:
     x, low, high = operands(node.inputs, 3)
     if dtype_of(x) in FLOATS:
         largest = float(np.finfo(dtype_of(x)).max) if dtype_of(x).kind == "f" else np.inf
@@ -109,7 +109,7 @@ def clip_by_max_and_min(op: Clip, node: Node, b: Builder) -> Value:
 
 
 @rewrite(Max, Min)
-def integer_extremes(op: Operator, node: Node, b: Builder) -> Value | None:
+def integer_extremes(op: Operator, node: Node, b: Draft) -> Value | None:
     beats = Greater() if isinstance(op, Max) else Less()
     if dtype_of(node.inputs[0]) not in {INT32, INT64}:
         return None
@@ -117,7 +117,7 @@ def integer_extremes(op: Operator, node: Node, b: Builder) -> Value | None:
 
 
 @rewrite(Mish, Celu)
-def by_older_activations(op: Mish | Celu, node: Node, b: Builder) -> Value | None:
+def by_older_activations(op: Mish | Celu, node: Node, b: Draft) -> Value | None:
     """ONNX's own bodies for these take a dozen nodes."""
     (x,) = node.inputs
     if isinstance(op, Mish):
@@ -126,7 +126,7 @@ def by_older_activations(op: Mish | Celu, node: Node, b: Builder) -> Value | Non
 
 
 @rewrite(Expm1)
-def expm1(op: Expm1, node: Node, b: Builder) -> Value:
+def expm1(op: Expm1, node: Node, b: Draft) -> Value:
     """Near 0 it is 2t / (1 - t), where t is tanh(x / 2)."""
     (x,) = node.inputs
     t = b(Tanh(), b(Mul(), x, 0.5))
@@ -135,7 +135,7 @@ def expm1(op: Expm1, node: Node, b: Builder) -> Value:
 
 
 @rewrite(Log1p)
-def log1p(op: Log1p, node: Node, b: Builder) -> Value:
+def log1p(op: Log1p, node: Node, b: Draft) -> Value:
     """Near 0, a factor of x / ((1 + x) - 1) undoes the rounding of 1 + x."""
     (x,) = node.inputs
     total = b(Add(), x, 1)

@@ -7,11 +7,11 @@ from aidge_onnx.core.operator import Operator
 from aidge_onnx.ops.elementwise import Add, Mul, Softplus, Tanh
 from aidge_onnx.ops.experimental import Affine, Crop, DynamicSlice, ImageScaler, ParametricSoftplus, Scale, ScaledTanh
 from aidge_onnx.ops.movement import Slice
-from aidge_onnx.transforms.opsets.rewrites import END, Builder, dtype_of, rewrite
+from aidge_onnx.transforms.opsets.rewrites import END, Draft, dtype_of, rewrite
 
 
 @rewrite(Affine, Scale, ImageScaler, ScaledTanh, ParametricSoftplus)
-def by_formula(op: Operator, node: Node, b: Builder) -> Value | None:
+def by_formula(op: Operator, node: Node, b: Draft) -> Value | None:
     (x,) = node.inputs
     match op:
         case Affine(alpha, beta):
@@ -28,12 +28,12 @@ def by_formula(op: Operator, node: Node, b: Builder) -> Value | None:
 
 
 @rewrite(Crop)
-def crop(op: Crop, node: Node, b: Builder) -> Value:
+def crop(op: Crop, node: Node, b: Draft) -> Value:
     left, top, right, bottom = op.border
     ends = [top + op.scale[0], left + op.scale[1]] if op.scale else [-bottom or END, -right or END]
     return b(Slice(), *node.inputs, [top, left], ends, [2, 3])
 
 
 @rewrite(DynamicSlice)
-def dynamic_slice(op: DynamicSlice, node: Node, b: Builder) -> Value:
+def dynamic_slice(op: DynamicSlice, node: Node, b: Draft) -> Value:
     return b(Slice(), *node.inputs)

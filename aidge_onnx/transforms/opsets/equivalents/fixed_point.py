@@ -11,7 +11,7 @@ from aidge_onnx.core.types import TensorType
 from aidge_onnx.errors import UnsupportedError
 from aidge_onnx.ops.fixed_point import WIDEST_SHIFT, FixedPoint, QuantizedLeakyReLU, scale_and_zero
 from aidge_onnx.ops.quantize import DequantizeLinear, QuantizeLinear
-from aidge_onnx.transforms.opsets.rewrites import Builder, definition, dtype_of, rewrite
+from aidge_onnx.transforms.opsets.rewrites import Draft, definition, dtype_of, rewrite
 
 _CAST_LIKE = 15
 
@@ -68,14 +68,14 @@ def quantized_leaky_relu(opset: int) -> FunctionProto:
 
 
 @rewrite(*FixedPoint.__subclasses__())
-def in_float(op: FixedPoint, node: Node, b: Builder) -> Value:
+def in_float(op: FixedPoint, node: Node, b: Draft) -> Value:
     inputs = list(node.reads())
     floats = [_dequantized(b, x, exponent) for x, exponent in zip(inputs, op.exponents, strict=True)]
     return b(QuantizeLinear(), b(op.inner, *floats), *scale_and_zero(op.exponent, dtype_of(inputs[0])))
 
 
-def _dequantized(b: Builder, x: Value, exponent: int) -> Value:
-    """Added past the builder, which would fold a small weight back into floats."""
+def _dequantized(b: Draft, x: Value, exponent: int) -> Value:
+    """Added past the draft, which would fold a small weight back into floats."""
     name = b.graph.fresh_name(f"{x.name}_dequantized")
     node = b.graph.add_node(DequantizeLinear(), [x, *scale_and_zero(exponent, dtype_of(x))], [name], name=name)
     b.nodes.append(node)

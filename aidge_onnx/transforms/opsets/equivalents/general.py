@@ -1,4 +1,4 @@
-"""Rules for any operator, which are tried after its own."""
+"""Rewrites for any operator, which are tried after its own."""
 
 from aidge_onnx.core.builtin import Constant, Identity
 from aidge_onnx.core.dtypes import FLOAT32, HALVES
@@ -9,36 +9,36 @@ from aidge_onnx.ops.elementwise import Add, Sum
 from aidge_onnx.protos.functions import function_body, has_standard_body
 from aidge_onnx.protos.operators import attributes_of
 from aidge_onnx.protos.schemas import newest_schema, schema_at
-from aidge_onnx.transforms.opsets.rewrites import Builder, Results, dtype_of, rewrite
+from aidge_onnx.transforms.opsets.rewrites import Draft, Results, dtype_of, rewrite
 
 
 @rewrite(Constant)
-def plain_constant(op: Constant, node: Node, b: Builder) -> Value | Results:
+def plain_constant(op: Constant, node: Node, b: Draft) -> Value | Results:
     data = b.data(node.outputs[0])
     return b.again(node, op=Constant(value=data)) or b.constant(data)
 
 
 @rewrite(Identity)
-def nothing(op: Identity, node: Node, b: Builder) -> Value | None:
+def nothing(op: Identity, node: Node, b: Draft) -> Value | None:
     """An output would need an Identity again, to have a name of its own."""
     return None if node.results[0].is_output else node.inputs[0]
 
 
 @rewrite(Operator)
-def known_results(op: Operator, node: Node, b: Builder) -> Results | None:
+def known_results(op: Operator, node: Node, b: Draft) -> Results | None:
     if all(value in b.inference.folded for value in node.results):
         return [value and b.constant(b.data(value)) for value in node.outputs]
     return None
 
 
 @rewrite(Operator)
-def known_inputs(op: Operator, node: Node, b: Builder) -> Results | None:
+def known_inputs(op: Operator, node: Node, b: Draft) -> Results | None:
     """An attribute can take the place of an input that is computed from constants."""
     return b.again(node, [b.inference.folded.get(value, value) if value else None for value in node.inputs])
 
 
 @rewrite(Operator)
-def halves_in_float32(op: Operator, node: Node, b: Builder) -> Results | None:
+def halves_in_float32(op: Operator, node: Node, b: Draft) -> Results | None:
     """Arithmetic on 16-bit floats is done in float32 and rounded once."""
     exists = schema_at(op.domain, op.op_type, b.opsets[op.domain]) is not None
     if not exists or op.exact or op.bodies or not any(value.dtype in HALVES for value in node.reads()):
@@ -49,7 +49,7 @@ def halves_in_float32(op: Operator, node: Node, b: Builder) -> Results | None:
 
 
 @rewrite(Operator)
-def standard_body(op: Operator, node: Node, b: Builder) -> Results | None:
+def standard_body(op: Operator, node: Node, b: Draft) -> Results | None:
     """ONNX defines many operators by a function of others."""
     schema = newest_schema(op.domain, op.op_type)
     if not schema or not has_standard_body(op) or op.bodies or not all(v.type for v in node.reads()):

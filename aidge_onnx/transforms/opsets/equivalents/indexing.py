@@ -3,16 +3,16 @@ from aidge_onnx.core.node import Node, Value
 from aidge_onnx.ops.elementwise import Add, Less, Where
 from aidge_onnx.ops.indexing import OneHot, Scatter, ScatterElements
 from aidge_onnx.ops.movement import Reshape
-from aidge_onnx.transforms.opsets.rewrites import Builder, Results, dtype_of, rewrite
+from aidge_onnx.transforms.opsets.rewrites import Draft, Results, dtype_of, rewrite
 
 
 @rewrite(Scatter)
-def new_name(op: Scatter, node: Node, b: Builder) -> Value | None:
+def new_name(op: Scatter, node: Node, b: Draft) -> Value | None:
     return b(ScatterElements(op.axis), *node.inputs) if b.opset >= 11 else None
 
 
 @rewrite(ScatterElements)
-def old_name(op: ScatterElements, node: Node, b: Builder) -> Value | None:
+def old_name(op: ScatterElements, node: Node, b: Draft) -> Value | None:
     x, indices, updates = node.inputs
     if b.opset >= 11 or op.reduction != "none":
         return None
@@ -20,7 +20,7 @@ def old_name(op: ScatterElements, node: Node, b: Builder) -> Value | None:
 
 
 @rewrite(OneHot)
-def negative_indices(op: OneHot, node: Node, b: Builder) -> Results | None:
+def negative_indices(op: OneHot, node: Node, b: Draft) -> Results | None:
     """Make negative indices count from the front, or make them too large to select anything."""
     indices, depth, values = node.inputs
     if op.negative_indices == (b.opset >= 11):
@@ -31,5 +31,5 @@ def negative_indices(op: OneHot, node: Node, b: Builder) -> Results | None:
     return b.again(node, [b.cast(given, dtype_of(indices)), depth, values], negative_indices=not op.negative_indices)
 
 
-def _from_the_front(b: Builder, indices: Value | None, size: Value) -> Value:
+def _from_the_front(b: Draft, indices: Value | None, size: Value) -> Value:
     return b(Where(), b(Less(), indices, 0), b(Add(), indices, b.cast(size, dtype_of(indices))), indices)

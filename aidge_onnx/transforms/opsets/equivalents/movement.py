@@ -37,11 +37,11 @@ from aidge_onnx.ops.movement import (
 )
 from aidge_onnx.transforms.dims import Dims
 from aidge_onnx.transforms.opsets.equivalents.elementwise import NARROW
-from aidge_onnx.transforms.opsets.rewrites import END, Builder, Results, dtype_of, rewrite, shape_of
+from aidge_onnx.transforms.opsets.rewrites import END, Draft, Results, dtype_of, rewrite, shape_of
 
 
 @rewrite(Pad)
-def pad_booleans(op: Pad, node: Node, b: Builder) -> Value | None:
+def pad_booleans(op: Pad, node: Node, b: Draft) -> Value | None:
     x, pads, fill, axes = operands(node.inputs, 4)
     if dtype_of(x) not in NARROW | {BOOL}:
         return None
@@ -49,17 +49,17 @@ def pad_booleans(op: Pad, node: Node, b: Builder) -> Value | None:
 
 
 @rewrite(Shape)
-def part_of_a_shape(op: Shape, node: Node, b: Builder) -> Value | None:
+def part_of_a_shape(op: Shape, node: Node, b: Draft) -> Value | None:
     if op == Shape():
         return None
     return b(Slice(), b(Shape(), *node.inputs), [op.start], [END if op.end is None else op.end])
 
 
 @rewrite(Reshape)
-def no_zero_to_allow(op: Reshape, node: Node, b: Builder) -> Results | None:
+def no_zero_to_allow(op: Reshape, node: Node, b: Draft) -> Results | None:
     """A 0 cannot occur if there are elements or a -1, and it does no harm where the input's dimension is 0 too."""
     x, shape = node.inputs
-    dims = Dims(b.inference.folded)
+    dims = Dims(b.inference)
     own, target = (x and dims.of(x)) or [], dims.elements(shape)
     has_elements = x and x.is_static and x.tensor.size
     if has_elements or (
@@ -71,7 +71,7 @@ def no_zero_to_allow(op: Reshape, node: Node, b: Builder) -> Results | None:
 
 
 @rewrite(Reshape)
-def zeros_to_copy(op: Reshape, node: Node, b: Builder) -> Value | None:
+def zeros_to_copy(op: Reshape, node: Node, b: Draft) -> Value | None:
     """Give the input a dimension of 0 wherever the shape has one, so that copying it is right."""
     x, shape = node.inputs
     if not op.allowzero or not isinstance(rank := shape_of(shape)[0], int):
@@ -82,7 +82,7 @@ def zeros_to_copy(op: Reshape, node: Node, b: Builder) -> Value | None:
 
 
 @rewrite(Split)
-def shorter_last_part(op: Split, node: Node, b: Builder) -> Results | None:
+def shorter_last_part(op: Split, node: Node, b: Draft) -> Results | None:
     x, count = node.inputs[0], op.num_outputs
     if count is None:
         return None
@@ -95,7 +95,7 @@ def shorter_last_part(op: Split, node: Node, b: Builder) -> Results | None:
 
 
 @rewrite(Split)
-def split_by_slices(op: Split, node: Node, b: Builder) -> Results | None:
+def split_by_slices(op: Split, node: Node, b: Draft) -> Results | None:
     x, lengths = operands(node.inputs, 2)
     if lengths is None or b.data(lengths) is not None:
         return None
@@ -106,7 +106,7 @@ def split_by_slices(op: Split, node: Node, b: Builder) -> Results | None:
 
 
 @rewrite(Slice)
-def steps_by_gathering(op: Slice, node: Node, b: Builder) -> Value | None:
+def steps_by_gathering(op: Slice, node: Node, b: Draft) -> Value | None:
     x, *bounds = node.inputs
     if not (x and x.is_static):
         return None
@@ -119,7 +119,7 @@ def steps_by_gathering(op: Slice, node: Node, b: Builder) -> Value | None:
 
 
 @rewrite(Pad)
-def wrap_by_gathering(op: Pad, node: Node, b: Builder) -> Value | None:
+def wrap_by_gathering(op: Pad, node: Node, b: Draft) -> Value | None:
     x, pads, _, axes = operands(node.inputs, 4)
     if op.mode != "wrap":
         return None
@@ -134,7 +134,7 @@ def wrap_by_gathering(op: Pad, node: Node, b: Builder) -> Value | None:
 
 
 @rewrite(Pad)
-def pads_for_every_axis(op: Pad, node: Node, b: Builder) -> Results | None:
+def pads_for_every_axis(op: Pad, node: Node, b: Draft) -> Results | None:
     x, pads, fill, axes = operands(node.inputs, 4)
     if (chosen := b.data(axes)) is None:
         return None
@@ -143,7 +143,7 @@ def pads_for_every_axis(op: Pad, node: Node, b: Builder) -> Results | None:
 
 
 @rewrite(DepthToSpace, SpaceToDepth)
-def other_channel_order(op: DepthToSpace | SpaceToDepth, node: Node, b: Builder) -> Value | None:
+def other_channel_order(op: DepthToSpace | SpaceToDepth, node: Node, b: Draft) -> Value | None:
     (x,), block = node.inputs, op.blocksize**2
     if op.mode == "DCR" or not isinstance(channels := shape_of(x)[1], int):
         return None
@@ -157,7 +157,7 @@ def other_channel_order(op: DepthToSpace | SpaceToDepth, node: Node, b: Builder)
 
 
 @rewrite(Trilu)
-def triangle_by_mask(op: Trilu, node: Node, b: Builder) -> Value:
+def triangle_by_mask(op: Trilu, node: Node, b: Draft) -> Value:
     x, k = operands(node.inputs, 2)
     rows, columns = (b(Range(), 0, b(Squeeze(), b.dim(x, axis), [0]), 1) for axis in (-2, -1))
     diagonals = b(Sub(), columns, b(Unsqueeze(), rows, [1]))

@@ -16,7 +16,7 @@ from aidge_onnx.ops.normalization import (
     RowWise,
 )
 from aidge_onnx.ops.reduction import ReduceMean
-from aidge_onnx.transforms.opsets.rewrites import Builder, Results, dtype_of, rewrite, shape_of
+from aidge_onnx.transforms.opsets.rewrites import Draft, Results, dtype_of, rewrite, shape_of
 
 
 def _working_dtype(x: Value | None, stash_type: DType) -> DType:
@@ -29,7 +29,7 @@ def _axes_from(axis: int, x: Value | None) -> list[int]:
     return list(range(axis if axis < 0 else axis - len(shape_of(x)), 0))
 
 
-def _standardise(b: Builder, x: Value, axes: list[int], epsilon: float) -> tuple[Value, Value, Value]:
+def _standardise(b: Draft, x: Value, axes: list[int], epsilon: float) -> tuple[Value, Value, Value]:
     """`x` at mean 0 and variance 1, its mean and its deviation, in the pattern that runtimes fuse again."""
     mean = b(ReduceMean(), x, axes)
     centred = b(Sub(), x, mean)
@@ -39,7 +39,7 @@ def _standardise(b: Builder, x: Value, axes: list[int], epsilon: float) -> tuple
 
 
 @rewrite(LayerNormalization)
-def layer_normalization(op: LayerNormalization, node: Node, b: Builder) -> Results:
+def layer_normalization(op: LayerNormalization, node: Node, b: Draft) -> Results:
     (x, scale, bias), (_, wants_mean, wants_inverse) = operands(node.inputs, 3), operands(node.outputs, 3)
     y, mean, deviation = _standardise(
         b, b.cast(x, _working_dtype(x, op.stash_type)), _axes_from(op.axis, x), op.epsilon
@@ -53,7 +53,7 @@ def layer_normalization(op: LayerNormalization, node: Node, b: Builder) -> Resul
 
 
 @rewrite(RMSNormalization, SimplifiedLayerNormalization)
-def rms_normalization(op: RMSNormalization | SimplifiedLayerNormalization, node: Node, b: Builder) -> Results:
+def rms_normalization(op: RMSNormalization | SimplifiedLayerNormalization, node: Node, b: Draft) -> Results:
     (x, scale), (_, wants_inverse) = node.inputs, operands(node.outputs, 2)
     wide = b.cast(x, _working_dtype(x, op.stash_type))
     mean_square = b(ReduceMean(), b(Pow(), wide, 2), _axes_from(op.axis, x))
@@ -63,7 +63,7 @@ def rms_normalization(op: RMSNormalization | SimplifiedLayerNormalization, node:
 
 
 @rewrite(GroupNormalization)
-def group_normalization(op: GroupNormalization, node: Node, b: Builder) -> Value:
+def group_normalization(op: GroupNormalization, node: Node, b: Draft) -> Value:
     x, scale, bias = node.inputs
     groups = b(Reshape(), b.cast(x, _working_dtype(x, op.stash_type)), [0, op.num_groups, -1])
     y = b.cast(_standardise(b, groups, [-1], op.epsilon)[0], dtype_of(x))
@@ -74,7 +74,7 @@ def group_normalization(op: GroupNormalization, node: Node, b: Builder) -> Value
 
 
 @rewrite(MeanVarianceNormalization)
-def mean_variance_normalization(op: MeanVarianceNormalization, node: Node, b: Builder) -> Value:
+def mean_variance_normalization(op: MeanVarianceNormalization, node: Node, b: Draft) -> Value:
     x, axes = b.cast(node.inputs[0], _working_dtype(node.inputs[0], FLOAT32)), op.axes or None
     centred = b(Sub(), x, b(ReduceMean(), x, axes))
     deviation = b(Sqrt(), b(ReduceMean(), b(Pow(), centred, 2), axes))
@@ -82,7 +82,7 @@ def mean_variance_normalization(op: MeanVarianceNormalization, node: Node, b: Bu
 
 
 @rewrite(BatchNormalization)
-def statistics_per_element(op: BatchNormalization, node: Node, b: Builder) -> Results | Value | None:
+def statistics_per_element(op: BatchNormalization, node: Node, b: Draft) -> Results | Value | None:
     x, scale, bias, mean, variance = node.inputs
     if op.spatial or op.training_mode:
         return None
@@ -94,7 +94,7 @@ def statistics_per_element(op: BatchNormalization, node: Node, b: Builder) -> Re
 
 # Before opset 13 a row spanned all the axes from `axis` on, and since then it spans one.
 @rewrite(*RowWise.__subclasses__())
-def rows_of_a_matrix(op: RowWise, node: Node, b: Builder) -> Value | None:
+def rows_of_a_matrix(op: RowWise, node: Node, b: Draft) -> Value | None:
     (x,) = node.inputs
     if not op.flatten:
         return None
@@ -103,7 +103,7 @@ def rows_of_a_matrix(op: RowWise, node: Node, b: Builder) -> Value | None:
 
 
 @rewrite(*RowWise.__subclasses__())
-def axis_moved_to_the_end(op: RowWise, node: Node, b: Builder) -> Value | None:
+def axis_moved_to_the_end(op: RowWise, node: Node, b: Draft) -> Value | None:
     (x,) = node.inputs
     order = list(range(len(shape_of(x))))
     if op.flatten or op.axis in (-1, len(order) - 1) or not -len(order) <= op.axis < len(order):

@@ -6,16 +6,16 @@ from aidge_onnx.core.operator import Operator
 from aidge_onnx.ops.indexing import TopK
 from aidge_onnx.ops.pooling import AveragePool, MaxPool, Pool, pool_window
 from aidge_onnx.transforms.opsets.equivalents.elementwise import NARROW, in_wider
-from aidge_onnx.transforms.opsets.rewrites import Builder, Results, dtype_of, rewrite, shape_of
+from aidge_onnx.transforms.opsets.rewrites import Draft, Results, dtype_of, rewrite, shape_of
 
 
 @rewrite(MaxPool, TopK)
-def narrow_search(op: Operator, node: Node, b: Builder) -> Results | None:
+def narrow_search(op: Operator, node: Node, b: Draft) -> Results | None:
     return in_wider(node, b, FLOAT32, 1) if dtype_of(node.inputs[0]) in NARROW else None
 
 
 @rewrite(*Pool.__subclasses__())
-def padding_for_ceil_mode(op: Pool, node: Node, b: Builder) -> Results | None:
+def padding_for_ceil_mode(op: Pool, node: Node, b: Draft) -> Results | None:
     """Pad the end by as much as the last window reaches."""
     sizes = [size for size in shape_of(node.inputs[0])[2:] if isinstance(size, int)]
     if not op.ceil_mode or len(sizes) != len(op.kernel_shape):

@@ -8,10 +8,10 @@ from aidge_onnx.ops.axes import operands
 from aidge_onnx.ops.elementwise import Add, Clip, Div, Mul, Round, Sub
 from aidge_onnx.ops.movement import Reshape
 from aidge_onnx.ops.quantize import DequantizeLinear, QuantizeLinear
-from aidge_onnx.transforms.opsets.rewrites import Builder, Results, dtype_of, rewrite, shape_of
+from aidge_onnx.transforms.opsets.rewrites import Draft, Results, dtype_of, rewrite, shape_of
 
 
-def _along_its_axis(op: QuantizeLinear | DequantizeLinear, node: Node, b: Builder) -> list[Value | None] | None:
+def _along_its_axis(op: QuantizeLinear | DequantizeLinear, node: Node, b: Draft) -> list[Value | None] | None:
     """The float32 scale and zero point of a node that has one for each index of an axis, shaped to broadcast."""
     x, scale, zero_point = operands(node.inputs, 3)
     if op.block_size or b.opset >= 13 or dtype_of(scale) != FLOAT32 or len(shape_of(scale)) > 1:
@@ -21,7 +21,7 @@ def _along_its_axis(op: QuantizeLinear | DequantizeLinear, node: Node, b: Builde
 
 
 @rewrite(DequantizeLinear)
-def dequantize_by_formula(op: DequantizeLinear, node: Node, b: Builder) -> Value | None:
+def dequantize_by_formula(op: DequantizeLinear, node: Node, b: Draft) -> Value | None:
     x = node.inputs[0]
     if dtype_of(x) not in {INT8, UINT8, INT32} or dtype_of(node.outputs[0]) != FLOAT32:
         return None
@@ -32,7 +32,7 @@ def dequantize_by_formula(op: DequantizeLinear, node: Node, b: Builder) -> Value
 
 
 @rewrite(QuantizeLinear)
-def dtype_by_zero_point(op: QuantizeLinear, node: Node, b: Builder) -> Results | None:
+def dtype_by_zero_point(op: QuantizeLinear, node: Node, b: Draft) -> Results | None:
     x, scale, zero_point = operands(node.inputs, 3)
     if op.output_dtype is None or zero_point or not (scale and scale.is_static):
         return None
@@ -40,7 +40,7 @@ def dtype_by_zero_point(op: QuantizeLinear, node: Node, b: Builder) -> Results |
 
 
 @rewrite(QuantizeLinear)
-def quantize_by_formula(op: QuantizeLinear, node: Node, b: Builder) -> Value | None:
+def quantize_by_formula(op: QuantizeLinear, node: Node, b: Draft) -> Value | None:
     x, dtype = node.inputs[0], dtype_of(node.outputs[0])
     if dtype not in {INT8, UINT8} or dtype_of(x) != FLOAT32 or op.precision not in {None, FLOAT32}:
         return None

@@ -8,17 +8,17 @@ from aidge_onnx.ops.elementwise import (
 )
 from aidge_onnx.ops.movement import Slice, Squeeze, Unsqueeze
 from aidge_onnx.ops.reduction import ArgMax, ArgMin, ArgReduction, ReduceMax, ReduceMin, Reduction
-from aidge_onnx.transforms.opsets.rewrites import END, Builder, Results, dtype_of, rewrite
+from aidge_onnx.transforms.opsets.rewrites import END, Draft, Results, dtype_of, rewrite
 
 
 @rewrite(ReduceMax, ReduceMin)
-def any_and_all(op: Operator, node: Node, b: Builder) -> Value | None:
+def any_and_all(op: Operator, node: Node, b: Draft) -> Value | None:
     x, axes = operands(node.inputs, 2)
     return b(Greater(), b(op, b.cast(x, FLOAT32), axes), 0) if dtype_of(x) == BOOL else None
 
 
 @rewrite(*Reduction.__subclasses__())
-def no_axes(op: Reduction, node: Node, b: Builder) -> Results | None:
+def no_axes(op: Reduction, node: Node, b: Draft) -> Results | None:
     """Reducing no axis is reducing a new one of size 1."""
     x, axes = operands(node.inputs, 2)
     if axes and axes.shape != (0,):
@@ -29,7 +29,7 @@ def no_axes(op: Reduction, node: Node, b: Builder) -> Results | None:
 
 
 @rewrite(ArgMax, ArgMin)
-def last_index(op: ArgReduction, node: Node, b: Builder) -> Value | None:
+def last_index(op: ArgReduction, node: Node, b: Draft) -> Value | None:
     (x,) = node.inputs
     if not op.select_last_index:
         return None

@@ -5,11 +5,11 @@ from aidge_onnx.ops.axes import operands
 from aidge_onnx.ops.elementwise import Max, Min
 from aidge_onnx.ops.indexing import Gather
 from aidge_onnx.ops.resize import Resize, Upsample, samplings
-from aidge_onnx.transforms.opsets.rewrites import Builder, rewrite
+from aidge_onnx.transforms.opsets.rewrites import Draft, rewrite
 
 
 @rewrite(Upsample)
-def upsample_as_resize(op: Upsample, node: Node, b: Builder) -> Value | None:
+def upsample_as_resize(op: Upsample, node: Node, b: Draft) -> Value | None:
     x, scales = node.inputs
     if b.opset < 10:
         return None
@@ -18,7 +18,7 @@ def upsample_as_resize(op: Upsample, node: Node, b: Builder) -> Value | None:
 
 
 @rewrite(Resize)
-def resize_as_upsample(op: Resize, node: Node, b: Builder) -> Value | None:
+def resize_as_upsample(op: Resize, node: Node, b: Draft) -> Value | None:
     x, _, scales = operands(node.inputs, 3)
     data = b.data(scales)
     if b.opset >= 10 or op.mode == "cubic" or op.axes or data is None or not data.size or (data < 1).any():
@@ -28,7 +28,7 @@ def resize_as_upsample(op: Resize, node: Node, b: Builder) -> Value | None:
 
 
 @rewrite(Resize)
-def shrink_then_enlarge(op: Resize, node: Node, b: Builder) -> Value | None:
+def shrink_then_enlarge(op: Resize, node: Node, b: Draft) -> Value | None:
     x, _, scales = operands(node.inputs, 3)
     if not op.ceil_when_shrinking or b.opset <= 10:
         return None
@@ -41,7 +41,7 @@ def shrink_then_enlarge(op: Resize, node: Node, b: Builder) -> Value | None:
 
 
 @rewrite(Resize)
-def nearest_by_gathering(op: Resize, node: Node, b: Builder) -> Value | None:
+def nearest_by_gathering(op: Resize, node: Node, b: Draft) -> Value | None:
     x, *settings = operands(node.inputs, 4)
     shape = x and x.shape
     if op.mode != "nearest" or not shape:

@@ -2,11 +2,11 @@ from aidge_onnx.core.node import Node
 from aidge_onnx.ops.axes import operands
 from aidge_onnx.ops.movement import Expand, Shape
 from aidge_onnx.ops.training import Dropout
-from aidge_onnx.transforms.opsets.rewrites import Builder, Results, dtype_of, rewrite
+from aidge_onnx.transforms.opsets.rewrites import Draft, Results, dtype_of, rewrite
 
 
 @rewrite(Dropout)
-def dropout_that_drops_nothing(op: Dropout, node: Node, b: Builder) -> Results | None:
+def dropout_that_drops_nothing(op: Dropout, node: Node, b: Draft) -> Results | None:
     (x, ratio), (_, mask) = operands(node.inputs, 2), operands(node.outputs, 2)
     if op.is_random(node.inputs):
         return None

@@ -1,29 +1,26 @@
 """Making a graph fit other sizes of its inputs.
 
 The graph is typed with sample sizes, first for the old shapes and then for the new. Each node that reads something
-which differs between the two is put to its rule in `hard_coded`.
+which differs between the two is put to its remedy in `hard_coded`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any
 
-import numpy as np
-
+from aidge_onnx import ops
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.fields import comparable
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.limits import check_nesting
 from aidge_onnx.core.node import Node, NodeError, Value
-from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import Shape, Type
 from aidge_onnx.errors import UnsupportedError
 from aidge_onnx.inference.proven import Proven, prove
-from aidge_onnx.ops.control_flow import Loop
 from aidge_onnx.protos.functions import called_function, function_body
-from aidge_onnx.transforms import hard_coded
-from aidge_onnx.transforms.sampling import Samples, Shapes, Typed, batches, changes, set_sizes, with_changes
+from aidge_onnx.transforms.shapes.hard_coded import apply_remedy
+from aidge_onnx.transforms.shapes.resizing import Resizing
+from aidge_onnx.transforms.shapes.sampling import Samples, Shapes, Typed, batches, changes, set_sizes, with_changes
 from aidge_onnx.transforms.surgery import drop_orphans
 
 
@@ -34,7 +31,7 @@ def mend(graph: Graph, new: Shapes) -> dict[Value, Shape]:
     new = {value: new.get(value, shape) for value, shape in old.items()}
     samples, batch = Samples(old, new), batches(graph, old, new)
     every = {change for value in old for change in changes(old[value], new[value]).values()}
-    # A batch of one comes first and alone, or a -1 in a shape would seem to stand for it and the other sizes too.
+    # A batch of one has its own turn, or a -1 in a shape would seem to stand for it and the other sizes too.
     first = batch if batch == every or all(size == 1 for size, _ in batch) else set()
     shapes: Shapes = old
     for chosen in filter(None, (first, every - first)):
@@ -63,26 +60,18 @@ def mend(graph: Graph, new: Shapes) -> dict[Value, Shape]:
     }
 
 
-class Mender(Proven):
-    """`earlier` has the old sizes, and `other` too but with other samples, if any dimension was open already."""
+class Mender(Resizing):
+    """Puts each node to its remedy just before it is typed."""
 
     def __init__(self, graph: Graph, earlier: Typed, other: Typed | None, is_batch: bool, sizes: set[int]) -> None:
-        super().__init__(graph)
-        self.earlier, self.other = earlier, other or earlier
-        self.is_batch = is_batch
-        """What changes is a batch, so each sample must get its own result."""
-        self.sizes = sizes
-        """The old sizes of the inputs' dimensions that change."""
+        super().__init__(graph, earlier, other, is_batch, sizes)
         self.replaced: list[Value | None] = []
-        self.lost: set[Value] = set()
-        """Values that follow what changes, but whose sizes are not all known."""
         self.may_edit = True
-        self._from_weights: set[Value] = set()
         self._checked: set[Hashable] = set()
 
     def formal_type(self, node: Node, position: int, formal: Value, given: Type | None) -> Type | None:
         """A Loop's state that kept its shape is taken to keep the new one."""
-        is_state = isinstance(node.op, Loop) and 2 <= position < len(node.inputs)
+        is_state = isinstance(node.op, ops.Loop) and 2 <= position < len(node.inputs)
         initial = node.inputs[position] if is_state else None
         if initial and self.earlier.types.get(formal) != self.earlier.types.get(initial):
             return given
@@ -94,7 +83,7 @@ class Mender(Proven):
         was_sound = node not in self.earlier.failures and all(map(self.earlier.types.get, node.results))
         if follows and was_sound and node.results and node.inputs and (x := node.inputs[0]):
             op, inputs = node.op, node.inputs
-            hard_coded.mend(self, node, x)
+            apply_remedy(self, node, x)
             if (op, inputs) != (node.op, node.inputs):
                 self.replaced += inputs
                 if not self.may_edit:
@@ -104,13 +93,13 @@ class Mender(Proven):
         if is_touched and was_sound and node in self.failures:
             raise self.failures[node]
         if follows and was_sound:
-            hard_coded.check_results(self, node)
+            _check_results(self, node)
         if follows:
             self.lost.update(value for value in node.results if not value.is_static)
             if called_function(node):
                 self._call(node, depth)
         if all(map(self.is_weight, node.reads())) and not node.op.is_random(node.inputs):
-            self._from_weights.update(node.results)
+            self.from_weights.update(node.results)
 
     def _call(self, call: Node, depth: int) -> None:
         """A function serves all its callers, so what it hard-codes is only named."""
@@ -133,36 +122,40 @@ class Mender(Proven):
         inner.may_edit, inner._checked, inner.folded = False, self._checked, hand(seen[2])
         pairs = list(zip(body.inputs, actuals, strict=True))
         inner.lost.update(formal for formal, actual in pairs if actual in self.lost)
-        inner._from_weights.update(formal for formal, actual in pairs if self.is_weight(actual))
+        inner.from_weights.update(formal for formal, actual in pairs if self.is_weight(actual))
         try:
             inner.graph(body, depth + 1)
         except NodeError as error:
             raise NodeError(f"In the function of {call.describe()}: {error}", call) from error
 
-    def old(self, value: Value) -> Shape:
-        return self.earlier.shapes.get(value) or ()
 
-    def is_weight(self, value: Value) -> bool:
-        return value.fixed is not None or value in self._from_weights or self.constant(value) is not None
+def _check_results(m: Resizing, node: Node) -> None:
+    """Name a node, once it is typed, that keeps an old size or shares one draw of noise among the samples."""
+    stays = not any(map(m.earlier.changed_axes, node.results)) and all(value.is_static for value in node.results)
+    changes = [(value, *change) for value in filter(None, node.inputs) for change in m.changed(value).items()]
+    for x, axis, (old, new) in changes:
+        back = axis - len(m.old(x))
+        is_broadcast = new == 1 and any(m.old(y)[back:][:1] == (old,) for y in node.results)
+        has_partner = isinstance(node.op, ops.Expand) or any(m.old(y)[back:][:1] == (old,) for y in _others(node, x))
+        is_sized = isinstance(node.op, ops.AffineGrid | ops.Col2Im | ops.ConvTranspose | ops.MaxUnpool)
+        is_cut = isinstance(node.op, ops.DFT) and m.old(node.results[0])[axis : axis + 1] in ((old,), (old // 2 + 1,))
+        if stays and (is_sized or is_cut or (is_broadcast and has_partner)):
+            m.refuse(node, x, axis, "the shape of its result")
+        for source in filter(None, map(_noise, _others(node, x))):
+            if m.is_batch and len(m.old(source.results[0])) == len(m.old(x)):
+                m.refuse(source, x, axis, "its shape")
 
-    def data(self, value: Value | None) -> Array | None:
-        """What a value holds at the new sizes, if that is known."""
-        return self.folded.get(value, value.fixed) if value else None
 
-    def constant(self, value: Value | None) -> Array | None:
-        """What a value holds whatever the sizes, if that is known."""
-        return self.data(value) if (mask := self.is_constant(value)) is not None and mask.all() else None
+def _others(node: Node, x: Value) -> list[Value]:
+    return [value for value in node.inputs if value and value is not x]
 
-    def is_constant(self, value: Value | None) -> Array | None:
-        """The same for each element of a value that is known at the new sizes."""
-        if value is None or (data := self.data(value)) is None:
-            return None
-        others: list[Any] = [view.folded.get(value, value.fixed) for view in (self.earlier, self.other)]
-        if value.fixed is not None or any(other is None or other.shape != data.shape for other in others):
-            return np.broadcast_to(value.fixed is not None, data.shape)
-        return np.asarray((others[0] == data) & (others[1] == data))
 
-    def add(self, node: Node, op: Operator, *inputs: Any) -> Value:
-        added = node.graph.add_node(op, inputs)
-        super().node(added)
-        return added.results[0]
+def _noise(value: Value) -> Node | None:
+    """The node that draws noise of a constant shape, of which `value` is a function."""
+    while node := value.producer:
+        if isinstance(node.op, ops.RandomNormal | ops.RandomUniform):
+            return node
+        if len(sources := [source for source in node.reads() if source.fixed is None]) != 1:
+            break
+        (value,) = sources
+    return None

@@ -16,9 +16,8 @@ from aidge_onnx.core.types import Dim, Shape, TensorType
 from aidge_onnx.errors import InputError, UnsupportedError, did_you_mean
 from aidge_onnx.inference.graph import infer_types
 from aidge_onnx.inference.node import infer_node
-from aidge_onnx.protos.spelling import ValueSpelling
 from aidge_onnx.protos.types import write_type
-from aidge_onnx.transforms.mending import mend
+from aidge_onnx.transforms.shapes.mending import mend
 from aidge_onnx.transforms.surgery import weights_as_constants
 
 
@@ -62,7 +61,7 @@ def set_shapes(graph: Graph, shapes: Mapping[str, Sequence[Dim] | Dim]) -> Graph
             _declare(value, _merged(value.shape, probed.get(value), kept))
     infer_types(graph)
     for value in _values(graph):
-        if isinstance(value.spelling, ValueSpelling) and (value in stated or value in new):
+        if value.spelling and (value in stated or value in new):
             value.spelling = dataclasses.replace(value.spelling, type=value.type)
     return graph
 
@@ -139,7 +138,7 @@ def _declare(value: Value, shape: Shape | None) -> None:
     """State a shape wherever the file describes this value."""
     declared = value.declared if isinstance(value.declared, TensorType) else value.tensor
     value.declared = TensorType(declared.dtype, shape)
-    if isinstance(value.spelling, ValueSpelling) and shape is not None:
+    if value.spelling and shape is not None:
         infos = {role: ValueInfoProto.FromString(info) for role, info in value.spelling.infos.items()}
         for info in infos.values():
             info.type.tensor_type.shape.CopyFrom(write_type(value.declared).tensor_type.shape)

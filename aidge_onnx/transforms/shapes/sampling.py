@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import count
 from typing import TypeAlias
 
+from aidge_onnx import ops
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.fields import Ints
 from aidge_onnx.core.graph import Graph
@@ -14,14 +15,10 @@ from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.types import Dim, Shape, TensorType
 from aidge_onnx.inference.node import small_constant
 from aidge_onnx.inference.proven import Proven, prove
-from aidge_onnx.ops.attention import Attention
-from aidge_onnx.ops.control_flow import Scan
 from aidge_onnx.ops.convolution import Convolution
-from aidge_onnx.ops.movement import ReverseSequence
 from aidge_onnx.ops.pooling import Pool
 from aidge_onnx.ops.recurrent import Recurrent
 from aidge_onnx.ops.reduction import Cumulative
-from aidge_onnx.ops.signal import DFT, STFT
 
 Shapes: TypeAlias = Mapping[Value, Shape]
 Sizes: TypeAlias = dict[Value, Ints]
@@ -71,9 +68,10 @@ class Typed:
     """What a graph's values are for some sizes of its inputs."""
 
     def __init__(self, inference: Proven, values: Iterable[Value] | None = None) -> None:
-        every = (value for part in inference.root.graphs() for value in part.values)
+        if values is None:
+            values = (value for part in inference.root.graphs() for value in part.values)
         self.folded, self.failures = inference.folded, inference.failures
-        self.types = {value: value.type for value in (every if values is None else values)}
+        self.types = {value: value.type for value in values}
         self.shapes = {v: type.shape for v, type in self.types.items() if isinstance(type, TensorType)}
 
     @classmethod
@@ -110,10 +108,10 @@ def batches(graph: Graph, old: Shapes, new: Shapes) -> set[Change]:
 
     The name `batch` decides, then how the graph reads it, then the name of a length, then whether it is first.
     """
-    places: dict[Change, set[int]] = {}
+    axes: dict[Change, set[int]] = {}
     for value in old:
         for axis, change in changes(old[value], new[value]).items():
-            places.setdefault(change, set()).add(axis)
+            axes.setdefault(change, set()).add(axis)
 
     def is_batch(change: Change) -> bool:
         name = change[1] if isinstance(change[1], str) else ""
@@ -121,9 +119,9 @@ def batches(graph: Graph, old: Shapes, new: Shapes) -> set[Change]:
             return True
         if roles := set(_roles(graph, old, new, change)) - {""}:
             return "time" not in roles
-        return not _TIME.search(name) and 0 in places[change]
+        return not _TIME.search(name) and 0 in axes[change]
 
-    return set(filter(is_batch, places))
+    return set(filter(is_batch, axes))
 
 
 def _roles(graph: Graph, old: Shapes, new: Shapes, change: Change) -> Iterator[str]:
@@ -143,15 +141,14 @@ def _roles(graph: Graph, old: Shapes, new: Shapes, change: Change) -> Iterator[s
 
 def _role(node: Node, position: int, axis: int, rank: int) -> str:
     op = node.op
-    if isinstance(op, Scan) and not op.batched and 0 <= (scanned := position - op.num_states) < op.num_scan_inputs:
+    if isinstance(op, ops.Scan) and not op.batched and 0 <= (scanned := position - op.num_states) < op.num_scan_inputs:
         return "time" if axis == op.input_axes[scanned] % rank else ""
-    if position == 0 and isinstance(op, Recurrent | ReverseSequence):
+    if position == 0 and isinstance(op, Recurrent | ops.ReverseSequence):
         time = op.layout if isinstance(op, Recurrent) else op.time_axis
         return {time: "time", 1 - time: "batch"}.get(axis, "")
     if position == 0 and isinstance(op, Cumulative):
         along = node.inputs[1].fixed if node.inputs[1:] and node.inputs[1] else None
         return "time" if along is not None and along.size == 1 and along.item() in (axis, axis - rank) else ""
-    if position == axis == 0 and isinstance(op, Convolution | Pool):
-        return "batch"
-    first_length = 2 if isinstance(op, Convolution | Pool) else 1 if isinstance(op, Attention | STFT | DFT) else rank
-    return "time" if position == 0 and axis >= first_length else ""
+    if position == 0 and isinstance(op, Convolution | Pool):
+        return {0: "batch", 1: ""}.get(axis, "time")
+    return "time" if position == 0 and axis >= 1 and isinstance(op, ops.Attention | ops.STFT | ops.DFT) else ""

@@ -1,4 +1,4 @@
-"""Options and output that the commands share.
+"""How the commands print and write.
 
 Commands import the library inside their functions, so that --help answers at once.
 """
@@ -14,25 +14,6 @@ from typing import Any
 import click
 
 from aidge_onnx.errors import AidgeError, InputError, printable
-from aidge_onnx.system.plugins import import_plugin
-
-
-def _import_plugins(context: click.Context, parameter: click.Parameter, plugins: tuple[str, ...]) -> None:
-    for plugin in () if context.resilient_parsing else plugins:
-        import_plugin(plugin)
-
-
-model_argument = click.argument("model", metavar="MODEL")
-plugin_option = click.option(
-    "--plugin",
-    metavar="MODULE_OR_FILE",
-    multiple=True,
-    expose_value=False,
-    callback=_import_plugins,
-    help="Import this first, for its operators and kernels. May be repeated.",
-)
-backend_option = click.option("--backend", default="cpu", show_default=True, help="Whose kernels run the model.")
-json_option = click.option("--json", "as_json", is_flag=True, help="Print everything as JSON.")
 
 
 def spare_weights(models: Iterable[str], *outputs: str | None) -> None:
@@ -77,3 +58,11 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, rig
         console.width = console.width if console.is_terminal else 200
         console.print(table)
     click.echo("\n".join(line.rstrip() for line in capture.get().splitlines()))
+
+
+def spell_shapes(shapes: Iterable[Sequence[object] | None]) -> str:
+    return " ".join("-" if shape is None else f"[{','.join(map(str, shape))}]" for shape in shapes)
+
+
+def first_few(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

@@ -1,0 +1,67 @@
+"""The options that the commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any
+
+import click
+
+from aidge_onnx.system.plugins import import_plugin
+
+
+def _import_plugins(context: click.Context, parameter: click.Parameter, plugins: tuple[str, ...]) -> None:
+    if not context.resilient_parsing:
+        for plugin in plugins:
+            import_plugin(plugin)
+
+
+model_argument = click.argument("model", metavar="MODEL")
+plugin_option = click.option(
+    "--plugin",
+    metavar="MODULE_OR_FILE",
+    multiple=True,
+    expose_value=False,
+    callback=_import_plugins,
+    help="Import this first, for its operators and kernels. May be repeated.",
+)
+backend_option = click.option("--backend", default="cpu", show_default=True, help="Whose kernels run the model.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print everything as JSON.")
+rtol_option = click.option("--rtol", type=float, metavar="R", help="Allow floats R times their size, plus --atol.")
+atol_option = click.option(
+    "--atol", type=float, metavar="A", help="Either replaces the tolerances from the arithmetic."
+)
+provider_option = click.option(
+    "--provider", default="CPUExecutionProvider", metavar="NAME", help="onnxruntime's execution provider."
+)
+timeout_option = click.option(
+    "--timeout",
+    type=click.FloatRange(0, 1e9, min_open=True),
+    metavar="SECONDS",
+    help="Run in a worker process, and give up after this long.",
+)
+save_inputs_option = click.option("--save-inputs", metavar="FILE.npz", help="Write the inputs that were used.")
+
+# Each command says in its own help what these are for.
+files_option = partial(click.option, "--inputs", "files", metavar="[NAME=]PATH", multiple=True)
+shape_option = partial(click.option, "--shape", "shapes", metavar="[NAME=]DIMS", multiple=True)
+range_option = partial(click.option, "--range", "ranges", metavar="[NAME=]LOW,HIGH", multiple=True)
+
+
+def input_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds --inputs, --shape, --range and --seed, which reach the command as one InputSource named `inputs`."""
+
+    @files_option(help="An .npz, .npy, .pb or .json file, or a folder of samples. Without it, inputs are generated.")
+    @shape_option(help="The shape of a generated input (x=1,3,224,224), or the size of a named dimension (batch=4).")
+    @range_option(help="The least and greatest numbers of a generated input (x=0,255), or its only one (rate=16000).")
+    @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="The seed of generated inputs.")
+    @wraps(command)
+    def with_inputs(
+        *, files: tuple[str, ...], shapes: tuple[str, ...], ranges: tuple[str, ...], seed: int, **options: Any
+    ) -> Any:
+        from aidge_onnx.inputs.source import InputSource
+
+        return command(inputs=InputSource(files, shapes, ranges, seed), **options)
+
+    return with_inputs
