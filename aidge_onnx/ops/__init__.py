@@ -14,9 +14,7 @@ if TYPE_CHECKING:
     from aidge_onnx.ops.cast import *
     from aidge_onnx.ops.control_flow import *
     from aidge_onnx.ops.convolution import *
-    from aidge_onnx.ops.detection import *
     from aidge_onnx.ops.elementwise import *
-    from aidge_onnx.ops.estimators import *
     from aidge_onnx.ops.experimental import *
     from aidge_onnx.ops.fixed_point import *
     from aidge_onnx.ops.fused import *
@@ -30,9 +28,7 @@ if TYPE_CHECKING:
     from aidge_onnx.ops.packed import *
     from aidge_onnx.ops.pooling import *
     from aidge_onnx.ops.qlinear import *
-    from aidge_onnx.ops.qmatmul import *
     from aidge_onnx.ops.quantize import *
-    from aidge_onnx.ops.random import *
     from aidge_onnx.ops.recurrent import *
     from aidge_onnx.ops.reduction import *
     from aidge_onnx.ops.resize import *

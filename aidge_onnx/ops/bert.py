@@ -33,7 +33,7 @@ from aidge_onnx.ops.indexing import Gather
 from aidge_onnx.ops.matrix import MatMul
 from aidge_onnx.ops.movement import Concat, Reshape, Shape, Slice, Split, Transpose, Unsqueeze
 from aidge_onnx.ops.normalization import LayerNormalization, Softmax
-from aidge_onnx.ops.qmatmul import MatMulIntegerToFloat
+from aidge_onnx.ops.qlinear import MatMulIntegerToFloat
 from aidge_onnx.ops.quantize import DequantizeLinear
 from aidge_onnx.ops.reduction import ReduceSum
 

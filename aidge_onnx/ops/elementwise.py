@@ -555,3 +555,27 @@ class SwiGLU(Operator):
     """Swish(a) * b, for two tensors of one shape."""
 
     alpha: float = 1.0
+
+
+@operator()
+class Dropout(Operator):
+    """The input. In training mode, a `ratio` of it is zeroed at random and the rest scaled up. Also what was kept."""
+
+    accuracy = EXACT
+    seed: int | None = None
+    float_mask: bool = False
+    """The mask has the dtype of the data, as it did before opset 10."""
+    ratio: float | None = constant_input(1, dtype="float32", default=None)
+    training_mode: bool | None = constant_input(2, dtype="bool", default=None)
+
+    def is_random(self, inputs: Sequence[Value | None]) -> bool:
+        _, ratio, training = operands(inputs, 3)
+        return training is not None and not any(
+            v and v.fixed is not None and not v.fixed.any() for v in (ratio, training)
+        )
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> Sequence[Type] | None:
+        x = inputs[0]
+        if not x or x.dtype is None:
+            return None
+        return [x.tensor, x.tensor if self.float_mask else TensorType(BOOL, x.shape)]

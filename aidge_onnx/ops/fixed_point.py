@@ -1,7 +1,5 @@
 """Operators on int8 and int16 tensors whose elements stand for themselves times a power of two."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

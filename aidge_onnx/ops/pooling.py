@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -56,8 +57,8 @@ class AveragePool(Pool):
     count_include_pad: bool = False
 
 
-def average_counts(op: AveragePool, x: Sequence[int]) -> list[Array]:
-    """For each spatial axis, how many taps count at each position. A mean is divided by their product.
+def average_counts(op: AveragePool, x: Sequence[int]) -> Array:
+    """How many taps count at each position, which is what its sum is divided by.
 
     The specification's text does not say whether what `ceil_mode` adds beyond the pads is padding. It is not for
     PyTorch and onnxruntime, and so not here, except in a dilated window: there ONNX's conformance data count it.
@@ -71,7 +72,7 @@ def average_counts(op: AveragePool, x: Sequence[int]) -> list[Array]:
         starts = np.arange(window.output[axis]) * window.strides[axis]
         first, stop = np.clip(-((starts - [[low], [high]]) // dilation), 0, window.kernel[axis])
         counts.append(np.maximum(stop - first, 1))
-    return counts
+    return np.asarray(reduce(np.multiply.outer, counts))
 
 
 @operator()

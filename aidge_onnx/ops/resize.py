@@ -1,7 +1,5 @@
 """Resize and Upsample with the tables by which they sample each axis, and sampling at coordinates that are data."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -12,8 +12,7 @@ from aidge_onnx.core.fields import Floats, Ints, Strings
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import Operator, operator
 from aidge_onnx.core.types import TensorType, Type
-from aidge_onnx.ops.estimators import PostTransform, classifier_types, samples
-from aidge_onnx.ops.ml import ML, one_of
+from aidge_onnx.ops.ml import ML, PostTransform, classifier_types, one_of, samples
 
 Aggregate = Literal["AVERAGE", "SUM", "MIN", "MAX"]
 MODES = ("BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ", "BRANCH_MEMBER", "LEAF")

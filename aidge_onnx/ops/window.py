@@ -1,7 +1,5 @@
 """The geometry of a sliding window, which convolutions and pools share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product

@@ -1,7 +1,5 @@
 """Choosing exponents from what a graph computes on samples."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from typing import Literal, TypeAlias

@@ -1,13 +1,12 @@
 """Rewriting a float graph to compute in fixed point."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any, get_args
 
 import numpy as np
 
+from aidge_onnx import ops
 from aidge_onnx.backends.reference.fixed_point import as_multiplier, to_fixed
 from aidge_onnx.core.dtypes import FLOAT32, INT8, INT16, INT32, DType
 from aidge_onnx.core.graph import Graph
@@ -15,12 +14,7 @@ from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.errors import InputError, UnsupportedError
 from aidge_onnx.inference.graph import infer_types
-from aidge_onnx.ops.cast import Cast
-from aidge_onnx.ops.convolution import Conv
-from aidge_onnx.ops.elementwise import LeakyReLU
 from aidge_onnx.ops.fixed_point import scale_and_zero
-from aidge_onnx.ops.matrix import Gemm
-from aidge_onnx.ops.quantize import DequantizeLinear, QuantizeLinear
 from aidge_onnx.quantization.calibration import Method, calibrate, covering_exponent
 from aidge_onnx.quantization.samples import checked_samples
 from aidge_onnx.quantization.selection import LAYERS, REARRANGING, operands, select
@@ -83,7 +77,7 @@ class _Rewriter:
     def make_integer(self, node: Node) -> None:
         """Its results become integers and keep their names. Their readers get floats, until it is their turn."""
         floats = operands(node)
-        bias = floats[2] if isinstance(node.op, Conv | Gemm) and len(floats) > 2 else None
+        bias = floats[2] if isinstance(node.op, ops.Conv | ops.Gemm) and len(floats) > 2 else None
         wide = bias if bias and bias.constant is not None else None
         inputs = [self._integer(value) for value in (floats[:2] if wide else floats)]
         if wide:
@@ -104,9 +98,9 @@ class _Rewriter:
             if value.constant is not None:
                 self._integers[value] = self._weight(value, exponent, self.dtype)
             else:
-                single = value if value.dtype == FLOAT32 else self.graph.add(Cast(FLOAT32), value)
+                single = value if value.dtype == FLOAT32 else self.graph.add(ops.Cast(FLOAT32), value)
                 name, settings = self.graph.fresh_name(f"{value.name}_quantized"), scale_and_zero(exponent, self.dtype)
-                self._integers[value] = self.graph.add(QuantizeLinear(), single, *settings, name=name, output=name)
+                self._integers[value] = self.graph.add(ops.QuantizeLinear(), single, *settings, name=name, output=name)
                 self._integers[value].exponent = exponent
         return self._integers[value]
 
@@ -124,9 +118,11 @@ class _Rewriter:
 
     def _dequantize(self, value: Value, exponent: int) -> None:
         graph, dtype, name = self.graph, value.tensor.dtype, self.graph.fresh_name(f"{value.name}_dequantized")
-        (result,) = graph.insert(value, DequantizeLinear(), *scale_and_zero(exponent, self.dtype), name=name).results
+        (result,) = graph.insert(
+            value, ops.DequantizeLinear(), *scale_and_zero(exponent, self.dtype), name=name
+        ).results
         if dtype != FLOAT32:
-            (result,) = graph.insert(result, Cast(dtype)).results
+            (result,) = graph.insert(result, ops.Cast(dtype)).results
         result.type, value.exponent, value.declared = value.type, exponent, None
         self._integers[result] = value
 
@@ -138,4 +134,4 @@ def _exponent(value: Value) -> int:
 
 def _representable(op: Operator) -> Operator:
     """With the slope that the integer kernel uses, so that the export says the same."""
-    return LeakyReLU(math.ldexp(*as_multiplier(op.negative_slope))) if isinstance(op, LeakyReLU) else op
+    return ops.LeakyReLU(math.ldexp(*as_multiplier(op.negative_slope))) if isinstance(op, ops.LeakyReLU) else op

@@ -1,7 +1,5 @@
 """What quantizing has cost, layer by layer."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
@@ -9,15 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from aidge_onnx import ops
 from aidge_onnx.backends.reference.fixed_point import ROUNDING, to_float
 from aidge_onnx.core.dtypes import FLOATS
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.printing import labels
 from aidge_onnx.inference.graph import infer_types
-from aidge_onnx.ops.cast import Cast
 from aidge_onnx.ops.fixed_point import FixedPoint
-from aidge_onnx.ops.quantize import DequantizeLinear
 from aidge_onnx.quantization.calibration import as_read, observe
 from aidge_onnx.quantization.samples import checked_samples
 from aidge_onnx.quantization.selection import obstacle, operands
@@ -91,7 +88,7 @@ def _source(value: Value, original: Graph) -> tuple[Node, Value]:
     while True:
         assert value.producer is not None
         node = value.producer
-        if not isinstance(node.op, Cast | DequantizeLinear) or (before := next(node.reads())).name in original:
+        if not isinstance(node.op, ops.Cast | ops.DequantizeLinear) or (before := next(node.reads())).name in original:
             return node, value
         if before.producer is None:
             return node, value

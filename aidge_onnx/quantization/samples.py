@@ -1,7 +1,5 @@
 """The typical inputs from which ranges are learnt."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 

@@ -1,35 +1,28 @@
 """Which nodes become integer."""
 
-from __future__ import annotations
-
 import math
 
-from aidge_onnx.core.builtin import Identity
+from aidge_onnx import ops
 from aidge_onnx.core.dtypes import FLOATS
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.ops import fixed_point
-from aidge_onnx.ops.convolution import Conv
-from aidge_onnx.ops.elementwise import Add, LeakyReLU, ReLU
-from aidge_onnx.ops.matrix import Gemm, MatMul
-from aidge_onnx.ops.movement import Concat, Flatten, Reshape, Slice, Split, Squeeze, Transpose, Unsqueeze
-from aidge_onnx.ops.pooling import AveragePool, GlobalAveragePool, GlobalMaxPool, MaxPool
 
 LAYERS: dict[type[Operator], type[fixed_point.FixedPoint]] = {
-    Conv: fixed_point.FixedPointConv,
-    Gemm: fixed_point.FixedPointMatMul,
-    MatMul: fixed_point.FixedPointMatMul,
-    Add: fixed_point.FixedPointAdd,
-    Concat: fixed_point.FixedPointConcat,
-    AveragePool: fixed_point.FixedPointAveragePool,
-    GlobalAveragePool: fixed_point.FixedPointAveragePool,
-    MaxPool: fixed_point.FixedPointMaxPool,
-    GlobalMaxPool: fixed_point.FixedPointMaxPool,
-    ReLU: fixed_point.FixedPointReLU,
-    LeakyReLU: fixed_point.FixedPointLeakyReLU,
+    ops.Conv: fixed_point.FixedPointConv,
+    ops.Gemm: fixed_point.FixedPointMatMul,
+    ops.MatMul: fixed_point.FixedPointMatMul,
+    ops.Add: fixed_point.FixedPointAdd,
+    ops.Concat: fixed_point.FixedPointConcat,
+    ops.AveragePool: fixed_point.FixedPointAveragePool,
+    ops.GlobalAveragePool: fixed_point.FixedPointAveragePool,
+    ops.MaxPool: fixed_point.FixedPointMaxPool,
+    ops.GlobalMaxPool: fixed_point.FixedPointMaxPool,
+    ops.ReLU: fixed_point.FixedPointReLU,
+    ops.LeakyReLU: fixed_point.FixedPointLeakyReLU,
 }
-REARRANGING = Slice, Split, Reshape, Flatten, Squeeze, Unsqueeze, Transpose, Identity
+REARRANGING = ops.Slice, ops.Split, ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze, ops.Transpose, ops.Identity
 """These run on integers as they are."""
 
 
@@ -45,11 +38,11 @@ def obstacle(node: Node) -> str | None:
         return "no integer kernel"
     if not all(value.dtype in FLOATS for value in operands(node)):
         return "its inputs are not known to be floats"
-    if isinstance(op, Gemm) and (op.alpha != 1 or (op.beta != 1 and len(operands(node)) > 2)):
+    if isinstance(op, ops.Gemm) and (op.alpha != 1 or (op.beta != 1 and len(operands(node)) > 2)):
         return "alpha or beta is not 1"
-    if isinstance(op, MaxPool) and len(node.outputs) > 1:
+    if isinstance(op, ops.MaxPool) and len(node.outputs) > 1:
         return "it also gives indices"
-    if isinstance(op, LeakyReLU) and not math.isfinite(op.negative_slope):
+    if isinstance(op, ops.LeakyReLU) and not math.isfinite(op.negative_slope):
         return "its slope is not finite"
     return None
 
@@ -60,7 +53,7 @@ def select(graph: Graph) -> list[Node]:
     A cheap node between two float nodes stays as it is: rounding there would add noise and save nothing.
     """
     able = [node for node in graph.nodes if obstacle(node) is None]
-    chosen = {node for node in able if isinstance(node.op, Conv | Gemm | MatMul)}
+    chosen = {node for node in able if isinstance(node.op, ops.Conv | ops.Gemm | ops.MatMul)}
     for node in reversed(able):
         readers = [reader for value in node.results for reader, _ in value.uses]
         if readers and chosen.issuperset(readers):

@@ -1,7 +1,5 @@
 """The walk over a graph: which nodes get generated code, and which values are ever stored."""
 
-from __future__ import annotations
-
 from aidge_onnx.backends.cpu import rules  # noqa: F401
 from aidge_onnx.backends.cpu.builder import Builder, Declined
 from aidge_onnx.backends.cpu.loops.tensor import Tensor

@@ -8,40 +8,24 @@ import numpy as np
 
 from aidge_onnx import ops
 from aidge_onnx.backends.backward import register_backward, summed_to
-from aidge_onnx.backends.reference.elementwise import aligned
-from aidge_onnx.backends.reference.erf import erf
+from aidge_onnx.backends.reference.elementwise import aligned, erf
+from aidge_onnx.backends.reference.elementwise import dropout as forward_dropout
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.operator import Operator
-from aidge_onnx.ops.elementwise import (
-    Add,
-    Binary,
-    Clip,
-    Div,
-    Gelu,
-    Max,
-    Mean,
-    Min,
-    Mul,
-    Pow,
-    PRelu,
-    ReLU,
-    Sub,
-    Sum,
-    Where,
-)
+from aidge_onnx.ops.elementwise import Binary
 
 # The slopes of y along a and along b.
 _BINARY_SLOPES: dict[type[Binary], Callable[[Array, Array, Array], tuple[Any, Any]]] = {
-    Add: lambda a, b, y: (1, 1),
-    Sub: lambda a, b, y: (1, -1),
-    Mul: lambda a, b, y: (b, a),
-    Div: lambda a, b, y: (1 / b, -y / b),
-    Pow: lambda a, b, y: (np.where(b == 0, 0, b * a ** (b - 1.0)), np.where(a > 0, y * np.log(a), 0)),
-    PRelu: lambda a, b, y: (np.where(a > 0, 1, b), np.minimum(a, 0)),
+    ops.Add: lambda a, b, y: (1, 1),
+    ops.Sub: lambda a, b, y: (1, -1),
+    ops.Mul: lambda a, b, y: (b, a),
+    ops.Div: lambda a, b, y: (1 / b, -y / b),
+    ops.Pow: lambda a, b, y: (np.where(b == 0, 0, b * a ** (b - 1.0)), np.where(a > 0, y * np.log(a), 0)),
+    ops.PRelu: lambda a, b, y: (np.where(a > 0, 1, b), np.minimum(a, 0)),
 }
 
 
-def _gelu(op: Gelu, x: Array, y: Array) -> Any:
+def _gelu(op: ops.Gelu, x: Array, y: Array) -> Any:
     if op.approximate != "tanh":
         return 0.5 * (1 + erf(x * math.sqrt(0.5))) + x * np.exp(-x * x / 2) / math.sqrt(2 * math.pi)
     factor = math.sqrt(2 / math.pi)
@@ -76,13 +60,13 @@ for _op_class in _SLOPES:
     register_backward(_op_class, "reference")(times_slope)
 
 
-@register_backward(ReLU, "reference")
-def relu(op: ReLU, dy: Array, x: Array) -> Array:
+@register_backward(ops.ReLU, "reference")
+def relu(op: ops.ReLU, dy: Array, x: Array) -> Array:
     return np.where(x > 0, dy, 0)
 
 
-@register_backward(Clip, "reference")
-def clip(op: Clip, dy: Array, x: Array, low: Array | None = None, high: Array | None = None) -> tuple[Array, ...]:
+@register_backward(ops.Clip, "reference")
+def clip(op: ops.Clip, dy: Array, x: Array, low: Array | None = None, high: Array | None = None) -> tuple[Array, ...]:
     lowest, highest = -np.inf if low is None else low.item(), np.inf if high is None else high.item()
     above = np.maximum(x, lowest) > highest
     below = (x <= lowest) & ~above
@@ -99,21 +83,33 @@ for _binary_class in _BINARY_SLOPES:
     register_backward(_binary_class, "reference")(binary)
 
 
-@register_backward(Sum, "reference")
-@register_backward(Mean, "reference")
-def total(op: Sum | Mean, dy: Array, *inputs: Array) -> tuple[Array, ...]:
-    return (dy / len(inputs) if isinstance(op, Mean) else dy,) * len(inputs)
+@register_backward(ops.Sum, "reference")
+@register_backward(ops.Mean, "reference")
+def total(op: ops.Sum | ops.Mean, dy: Array, *inputs: Array) -> tuple[Array, ...]:
+    return (dy / len(inputs) if isinstance(op, ops.Mean) else dy,) * len(inputs)
 
 
-@register_backward(Max, "reference")
-@register_backward(Min, "reference")
-def extreme(op: Max | Min, dy: Array, *inputs: Array, y: Array) -> tuple[Array, ...]:
+@register_backward(ops.Max, "reference")
+@register_backward(ops.Min, "reference")
+def extreme(op: ops.Max | ops.Min, dy: Array, *inputs: Array, y: Array) -> tuple[Array, ...]:
     """Inputs that tie share it."""
     winners: Sequence[Array] = [x == y for x in inputs]
     share = dy / np.sum(winners, 0, dy.dtype)
     return tuple(share * winner for winner in winners)
 
 
-@register_backward(Where, "reference")
-def where(op: Where, dy: Array, condition: Array, a: Array, b: Array) -> tuple[None, Array, Array]:
+@register_backward(ops.Where, "reference")
+def where(op: ops.Where, dy: Array, condition: Array, a: Array, b: Array) -> tuple[None, Array, Array]:
     return None, np.where(condition, dy, 0), np.where(condition, 0, dy)
+
+
+@register_backward(ops.Dropout, "reference")
+def dropout(
+    op: ops.Dropout, dy: Array, x: Array, ratio: Array | None = None, training: Array | None = None, *, y: Array
+) -> tuple[Array, Array | None]:
+    if training is None or not training.item():
+        return dy, None
+    # y tells what was dropped, except where x is 0. There any draw explains y, so a new one is as good.
+    drawn, _ = forward_dropout(op, np.ones_like(x), ratio, training)
+    d_ratio = None if ratio is None else (dy * y).sum() / (1 - ratio)
+    return dy * np.where(x == 0, drawn, y / x), d_ratio

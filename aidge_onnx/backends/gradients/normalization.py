@@ -1,30 +1,24 @@
 import numpy as np
 
+from aidge_onnx import ops
 from aidge_onnx.backends.backward import register_backward, summed_to
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.ops.axes import axis_of
-from aidge_onnx.ops.normalization import (
-    BatchNormalization,
-    InstanceNormalization,
-    LayerNormalization,
-    LogSoftmax,
-    Softmax,
-)
 
 
-@register_backward(Softmax, "reference")
-def softmax(op: Softmax, dy: Array, x: Array, *, y: Array) -> Array:
+@register_backward(ops.Softmax, "reference")
+def softmax(op: ops.Softmax, dy: Array, x: Array, *, y: Array) -> Array:
     return np.asarray(y * (dy - (dy * y).sum(op.row_axes(x.ndim), keepdims=True)))
 
 
-@register_backward(LogSoftmax, "reference")
-def log_softmax(op: LogSoftmax, dy: Array, x: Array, *, y: Array) -> Array:
+@register_backward(ops.LogSoftmax, "reference")
+def log_softmax(op: ops.LogSoftmax, dy: Array, x: Array, *, y: Array) -> Array:
     return np.asarray(dy - np.exp(y) * dy.sum(op.row_axes(x.ndim), keepdims=True))
 
 
-@register_backward(BatchNormalization, "reference")
+@register_backward(ops.BatchNormalization, "reference")
 def batch_normalization(
-    op: BatchNormalization, dy: Array, x: Array, scale: Array, bias: Array, mean: Array, var: Array
+    op: ops.BatchNormalization, dy: Array, x: Array, scale: Array, bias: Array, mean: Array, var: Array
 ) -> tuple[Array, ...]:
     """Outside training mode, the mean and the variance are weights like the others."""
     shape = (*scale.shape, *[1] * (x.ndim - 1 - scale.ndim))
@@ -40,18 +34,18 @@ def batch_normalization(
     return dx, *(summed_to(gradient, shape).reshape(scale.shape) for gradient in per_element)
 
 
-@register_backward(InstanceNormalization, "reference")
+@register_backward(ops.InstanceNormalization, "reference")
 def instance_normalization(
-    op: InstanceNormalization, dy: Array, x: Array, scale: Array, bias: Array
+    op: ops.InstanceNormalization, dy: Array, x: Array, scale: Array, bias: Array
 ) -> tuple[Array, ...]:
     spatial = tuple(range(2, x.ndim))
     normal, dx = _standardised(x, dy * scale.reshape(-1, *[1] * len(spatial)), spatial, op.epsilon)
     return dx, (dy * normal).sum(spatial), dy.sum(spatial)
 
 
-@register_backward(LayerNormalization, "reference")
+@register_backward(ops.LayerNormalization, "reference")
 def layer_normalization(
-    op: LayerNormalization, dy: Array, x: Array, scale: Array, bias: Array | None = None
+    op: ops.LayerNormalization, dy: Array, x: Array, scale: Array, bias: Array | None = None
 ) -> tuple[Array, ...]:
     normal, dx = _standardised(x, dy * scale, tuple(range(axis_of(op.axis, x.ndim), x.ndim)), op.epsilon)
     return dx, dy * normal, dy

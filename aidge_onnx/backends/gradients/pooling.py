@@ -1,5 +1,4 @@
 import math
-from functools import reduce
 
 import numpy as np
 
@@ -20,7 +19,7 @@ def max_pool(op: MaxPool, dy: Array, x: Array, *, y: Array) -> Array:
 @register_backward(AveragePool, "reference")
 def average_pool(op: AveragePool, dy: Array, x: Array) -> Array:
     window = pool_window(op, x.shape)
-    share = dy / reduce(np.multiply.outer, average_counts(op, x.shape)).astype(dy.dtype)
+    share = dy / average_counts(op, x.shape).astype(dy.dtype)
     taps = np.expand_dims(share, tuple(range(2, x.ndim)))
     return overlap_add(np.broadcast_to(taps, (*x.shape[:2], *window.kernel, *window.output)), window, x.shape[2:])
 

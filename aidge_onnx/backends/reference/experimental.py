@@ -2,15 +2,7 @@ import numpy as np
 
 from aidge_onnx.backends.registry import register_forward
 from aidge_onnx.core.dtypes import FLOATS, Array
-from aidge_onnx.ops.experimental import (
-    Affine,
-    Crop,
-    DynamicSlice,
-    ImageScaler,
-    ParametricSoftplus,
-    Scale,
-    ScaledTanh,
-)
+from aidge_onnx.ops.experimental import Affine, Crop, DynamicSlice, ImageScaler, ParametricSoftplus, Scale, ScaledTanh
 from aidge_onnx.ops.movement import slices
 
 

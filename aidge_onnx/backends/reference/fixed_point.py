@@ -3,10 +3,7 @@
 All but QuantizedLeakyReLU round to nearest with ties to even, as QuantizeLinear does.
 """
 
-from __future__ import annotations
-
 import math
-from functools import reduce
 
 import numpy as np
 
@@ -120,7 +117,7 @@ def integer_average_pool(op: FixedPoint, x: Array) -> Array:
     spatial = tuple(range(2, x.ndim))
     if isinstance(op.inner, AveragePool):
         sums = patches(x, pool_window(op.inner, x.shape)).sum(spatial, INT64)
-        counts = np.asarray(reduce(np.multiply.outer, average_counts(op.inner, x.shape)))
+        counts = average_counts(op.inner, x.shape)
     else:
         sums, counts = x.sum(spatial, INT64, keepdims=True), np.array(math.prod(x.shape[2:]))
     finer = min(op.exponents[0], op.exponent)

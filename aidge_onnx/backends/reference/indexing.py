@@ -1,62 +1,49 @@
 import numpy as np
 
+from aidge_onnx import ops
 from aidge_onnx.backends.registry import register_forward
 from aidge_onnx.core.dtypes import FLOAT64, FLOATS, INT64, NUMBERS, UNSIGNED, Array
 from aidge_onnx.core.limits import check_size
 from aidge_onnx.ops.axes import axis_of, scalar, with_dim
-from aidge_onnx.ops.indexing import (
-    Combination,
-    Compress,
-    Gather,
-    GatherElements,
-    GatherND,
-    NonZero,
-    OneHot,
-    Scatter,
-    ScatterElements,
-    ScatterND,
-    TensorScatter,
-    TopK,
-    Unique,
-)
+from aidge_onnx.ops.indexing import Combination
 
 Index = tuple[Array, ...]
 """NumPy's index: an array of coordinates for each leading axis."""
 
 
-@register_forward(Gather, "reference")
-def gather(op: Gather, x: Array, indices: Array) -> Array:
+@register_forward(ops.Gather, "reference")
+def gather(op: ops.Gather, x: Array, indices: Array) -> Array:
     axis = axis_of(op.axis, x.ndim)
     return np.asarray(x.take(_within(indices, x, axis), axis), x.dtype)
 
 
-@register_forward(GatherElements, "reference")
-def gather_elements(op: GatherElements, x: Array, indices: Array) -> Array:
+@register_forward(ops.GatherElements, "reference")
+def gather_elements(op: ops.GatherElements, x: Array, indices: Array) -> Array:
     return x[element_index(x, indices, op.axis)]
 
 
-@register_forward(GatherND, "reference")
-def gather_nd(op: GatherND, x: Array, indices: Array) -> Array:
+@register_forward(ops.GatherND, "reference")
+def gather_nd(op: ops.GatherND, x: Array, indices: Array) -> Array:
     return np.asarray(x[None][slice_index(x, indices, op.batch_dims)], x.dtype)
 
 
-@register_forward(ScatterElements, "reference")
-@register_forward(Scatter, "reference")
-def scatter_elements(op: ScatterElements | Scatter, x: Array, indices: Array, updates: Array) -> Array:
+@register_forward(ops.ScatterElements, "reference")
+@register_forward(ops.Scatter, "reference")
+def scatter_elements(op: ops.ScatterElements | ops.Scatter, x: Array, indices: Array, updates: Array) -> Array:
     _check_updates(updates, indices.shape)
-    reduction = op.reduction if isinstance(op, ScatterElements) else "none"
+    reduction = op.reduction if isinstance(op, ops.ScatterElements) else "none"
     return _scattered(x, element_index(x, indices, op.axis), updates, reduction)
 
 
-@register_forward(ScatterND, "reference")
-def scatter_nd(op: ScatterND, x: Array, indices: Array, updates: Array) -> Array:
+@register_forward(ops.ScatterND, "reference")
+def scatter_nd(op: ops.ScatterND, x: Array, indices: Array, updates: Array) -> Array:
     index = slice_index(x, indices)
     _check_updates(updates, indices.shape[:-1] + x.shape[indices.shape[-1] :])
     return _scattered(x[None], index, updates, op.reduction)[0, ...]
 
 
-@register_forward(TensorScatter, "reference")
-def tensor_scatter(op: TensorScatter, cache: Array, update: Array, starts: Array | None = None) -> Array:
+@register_forward(ops.TensorScatter, "reference")
+def tensor_scatter(op: ops.TensorScatter, cache: Array, update: Array, starts: Array | None = None) -> Array:
     axis = axis_of(op.axis, cache.ndim)
     if axis == 0:
         raise ValueError("its axis cannot be the batch axis")
@@ -129,18 +116,18 @@ def _scattered_mean(x: Array, index: Index, updates: Array) -> Array:
     return np.asarray(quotients + remainders // counts).astype(x.dtype)
 
 
-@register_forward(Compress, "reference")
-def compress(op: Compress, x: Array, condition: Array) -> Array:
+@register_forward(ops.Compress, "reference")
+def compress(op: ops.Compress, x: Array, condition: Array) -> Array:
     return x.compress(condition, None if op.axis is None else axis_of(op.axis, x.ndim))
 
 
-@register_forward(NonZero, "reference")
-def non_zero(op: NonZero, x: Array) -> Array:
+@register_forward(ops.NonZero, "reference")
+def non_zero(op: ops.NonZero, x: Array) -> Array:
     return np.argwhere(x).T
 
 
-@register_forward(TopK, "reference", NUMBERS)
-def top_k(op: TopK, x: Array, k: Array) -> tuple[Array, Array]:
+@register_forward(ops.TopK, "reference", NUMBERS)
+def top_k(op: ops.TopK, x: Array, k: Array) -> tuple[Array, Array]:
     axis, count = axis_of(op.axis, x.ndim), scalar(k, "k")
     if not 0 <= count <= x.shape[axis]:
         raise ValueError(f"k is {count}, but the axis has {x.shape[axis]} elements")
@@ -152,8 +139,8 @@ def top_k(op: TopK, x: Array, k: Array) -> tuple[Array, Array]:
     return np.take_along_axis(x, indices, axis), indices
 
 
-@register_forward(Unique, "reference")
-def unique(op: Unique, x: Array) -> tuple[Array, Array, Array, Array]:
+@register_forward(ops.Unique, "reference")
+def unique(op: ops.Unique, x: Array) -> tuple[Array, Array, Array, Array]:
     x, axis = (x.ravel(), 0) if op.axis is None else (x, axis_of(op.axis, x.ndim))
     # NumPy cannot compare slices of strings, so the elements are replaced by their ranks.
     ranks = x if x.ndim == 1 else np.unique(x, return_inverse=True)[1].reshape(x.shape)
@@ -164,8 +151,8 @@ def unique(op: Unique, x: Array) -> tuple[Array, Array, Array, Array]:
     return x.take(first, axis), first, inverse.ravel(), counts
 
 
-@register_forward(OneHot, "reference", NUMBERS)
-def one_hot(op: OneHot, indices: Array, depth: Array, values: Array) -> Array:
+@register_forward(ops.OneHot, "reference", NUMBERS)
+def one_hot(op: ops.OneHot, indices: Array, depth: Array, values: Array) -> Array:
     axis, classes = axis_of(op.axis, indices.ndim + 1), int(scalar(depth, "depth"))
     if classes < 1 or values.shape != (2,):
         raise ValueError("its depth must be positive, and its values a vector of two elements")

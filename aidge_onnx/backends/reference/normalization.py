@@ -2,24 +2,12 @@ import math
 
 import numpy as np
 
+from aidge_onnx import ops
 from aidge_onnx.backends.reference.operands import expect_broadcast, expect_shape
 from aidge_onnx.backends.reference.reduction import reduce_sum
 from aidge_onnx.backends.registry import register_forward
 from aidge_onnx.core.dtypes import FLOATS, Array
 from aidge_onnx.ops.axes import axes_of, axis_of
-from aidge_onnx.ops.normalization import (
-    LRN,
-    BatchNormalization,
-    GroupNormalization,
-    Hardmax,
-    InstanceNormalization,
-    LayerNormalization,
-    LogSoftmax,
-    LpNormalization,
-    MeanVarianceNormalization,
-    RMSNormalization,
-    Softmax,
-)
 
 
 def _per_channel(x: Array, *parameters: Array) -> list[Array]:
@@ -30,9 +18,9 @@ def _per_channel(x: Array, *parameters: Array) -> list[Array]:
     return [parameter.reshape(channels, *[1] * (x.ndim - 2)) for parameter in parameters]
 
 
-@register_forward(BatchNormalization, "reference", FLOATS)
+@register_forward(ops.BatchNormalization, "reference", FLOATS)
 def batch_normalization(
-    op: BatchNormalization, x: Array, scale: Array, bias: Array, mean: Array, var: Array
+    op: ops.BatchNormalization, x: Array, scale: Array, bias: Array, mean: Array, var: Array
 ) -> tuple[Array, ...]:
     per_element = not op.spatial and all(p.shape == x.shape[1:] for p in (scale, bias, mean, var))
     scale, bias, center, spread = (scale, bias, mean, var) if per_element else _per_channel(x, scale, bias, mean, var)
@@ -68,14 +56,14 @@ def _axes_from(axis: int, x: Array) -> tuple[int, ...]:
     return tuple(range(axis_of(axis, x.ndim), x.ndim))
 
 
-@register_forward(InstanceNormalization, "reference", FLOATS)
-def instance_normalization(op: InstanceNormalization, x: Array, scale: Array, bias: Array) -> Array:
+@register_forward(ops.InstanceNormalization, "reference", FLOATS)
+def instance_normalization(op: ops.InstanceNormalization, x: Array, scale: Array, bias: Array) -> Array:
     scale, bias = _per_channel(x, scale, bias)
     return np.asarray(_standardised(x, _axes_from(2, x), op.epsilon)[0] * scale + bias)
 
 
-@register_forward(GroupNormalization, "reference", FLOATS)
-def group_normalization(op: GroupNormalization, x: Array, scale: Array, bias: Array) -> Array:
+@register_forward(ops.GroupNormalization, "reference", FLOATS)
+def group_normalization(op: ops.GroupNormalization, x: Array, scale: Array, bias: Array) -> Array:
     if x.ndim < 2 or x.shape[1] % op.num_groups:
         raise ValueError(f"num_groups={op.num_groups} does not divide the channels of the shape {list(x.shape)}")
     if op.per_group:
@@ -85,8 +73,10 @@ def group_normalization(op: GroupNormalization, x: Array, scale: Array, bias: Ar
     return np.asarray(_standardised(groups, (2,), op.epsilon)[0].reshape(x.shape) * scale + bias)
 
 
-@register_forward(LayerNormalization, "reference", FLOATS)
-def layer_normalization(op: LayerNormalization, x: Array, scale: Array, bias: Array | None = None) -> tuple[Array, ...]:
+@register_forward(ops.LayerNormalization, "reference", FLOATS)
+def layer_normalization(
+    op: ops.LayerNormalization, x: Array, scale: Array, bias: Array | None = None
+) -> tuple[Array, ...]:
     expect_broadcast("scale", scale, x.shape)
     expect_broadcast("bias", bias, x.shape)
     y, mean, reciprocal = _standardised(x, _axes_from(op.axis, x), op.epsilon)
@@ -96,27 +86,27 @@ def layer_normalization(op: LayerNormalization, x: Array, scale: Array, bias: Ar
     return y, mean.astype(op.stash_type), reciprocal.astype(op.stash_type)
 
 
-@register_forward(RMSNormalization, "reference", FLOATS)
-def rms_normalization(op: RMSNormalization, x: Array, scale: Array) -> Array:
+@register_forward(ops.RMSNormalization, "reference", FLOATS)
+def rms_normalization(op: ops.RMSNormalization, x: Array, scale: Array) -> Array:
     expect_broadcast("scale", scale, x.shape)
     return np.asarray(x / np.sqrt(_mean(x * x, _axes_from(op.axis, x)) + op.epsilon) * scale, scale.dtype)
 
 
-@register_forward(MeanVarianceNormalization, "reference", FLOATS)
-def mean_variance_normalization(op: MeanVarianceNormalization, x: Array) -> Array:
+@register_forward(ops.MeanVarianceNormalization, "reference", FLOATS)
+def mean_variance_normalization(op: ops.MeanVarianceNormalization, x: Array) -> Array:
     axes = axes_of(op.axes or range(x.ndim), x.ndim)
     centred = x - _mean(x, axes)
     return np.asarray(centred / (np.sqrt(_mean(centred * centred, axes)) + op.epsilon))
 
 
-@register_forward(LpNormalization, "reference", FLOATS)
-def lp_normalization(op: LpNormalization, x: Array) -> Array:
+@register_forward(ops.LpNormalization, "reference", FLOATS)
+def lp_normalization(op: ops.LpNormalization, x: Array) -> Array:
     norm = np.linalg.norm(x.astype(np.float64), op.p, op.axis, keepdims=True)
     return np.where(norm == 0, 0, x / norm).astype(x.dtype)
 
 
-@register_forward(LRN, "reference", FLOATS)
-def lrn(op: LRN, x: Array) -> Array:
+@register_forward(ops.LRN, "reference", FLOATS)
+def lrn(op: ops.LRN, x: Array) -> Array:
     squares, total = x * x, x * x
     for shift in range(1, min(op.size // 2 + 1, x.shape[1])):
         total[:, :-shift] += squares[:, shift:]
@@ -125,15 +115,15 @@ def lrn(op: LRN, x: Array) -> Array:
     return np.asarray(x / (op.bias + op.alpha / op.size * total) ** op.beta)
 
 
-@register_forward(Softmax, "reference", FLOATS, inplace=True)
-def softmax(op: Softmax, x: Array, *, out: Array | None = None) -> Array:
+@register_forward(ops.Softmax, "reference", FLOATS, inplace=True)
+def softmax(op: ops.Softmax, x: Array, *, out: Array | None = None) -> Array:
     row = op.row_axes(x.ndim)
     weights = np.exp(x - x.max(row, keepdims=True, initial=-np.inf))
     return np.asarray(np.divide(weights, _total(weights, row), out=out))
 
 
-@register_forward(LogSoftmax, "reference", FLOATS, inplace=True)
-def log_softmax(op: LogSoftmax, x: Array) -> Array:
+@register_forward(ops.LogSoftmax, "reference", FLOATS, inplace=True)
+def log_softmax(op: ops.LogSoftmax, x: Array) -> Array:
     row = op.row_axes(x.ndim)
     shifted = x - x.max(row, keepdims=True, initial=-np.inf)
     # The largest element adds 1 to the sum. Leaving that to log1p keeps what the small ones add.
@@ -146,8 +136,8 @@ def _total(x: Array, row: tuple[int, ...]) -> Array:
     return np.asarray(reduce_sum(x, row), x.dtype)
 
 
-@register_forward(Hardmax, "reference", FLOATS, inplace=True)
-def hardmax(op: Hardmax, x: Array) -> Array:
+@register_forward(ops.Hardmax, "reference", FLOATS, inplace=True)
+def hardmax(op: ops.Hardmax, x: Array) -> Array:
     row = op.row_axes(x.ndim)
     if x.size == 0:
         return x

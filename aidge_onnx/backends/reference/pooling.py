@@ -1,24 +1,13 @@
 import math
-from functools import reduce
 
 import numpy as np
 
+from aidge_onnx import ops
 from aidge_onnx.backends.reference.window import patches, tap_views
 from aidge_onnx.backends.registry import register_forward
 from aidge_onnx.core.dtypes import FLOAT64, FLOATS, INT8, UINT8, Array
 from aidge_onnx.core.limits import check_size
-from aidge_onnx.ops.pooling import (
-    AveragePool,
-    GlobalAveragePool,
-    GlobalLpPool,
-    GlobalMaxPool,
-    LpPool,
-    MaxPool,
-    MaxUnpool,
-    average_counts,
-    pool_window,
-    unpooled_shape,
-)
+from aidge_onnx.ops.pooling import average_counts, pool_window, unpooled_shape
 from aidge_onnx.ops.window import Window
 
 
@@ -40,8 +29,8 @@ def _spatial(x: Array) -> tuple[int, ...]:
     return tuple(range(2, x.ndim))
 
 
-@register_forward(MaxPool, "reference", FLOATS | {INT8, UINT8})
-def max_pool(op: MaxPool, x: Array, *, outputs: int = 1) -> Array | tuple[Array, Array]:
+@register_forward(ops.MaxPool, "reference", FLOATS | {INT8, UINT8})
+def max_pool(op: ops.MaxPool, x: Array, *, outputs: int = 1) -> Array | tuple[Array, Array]:
     window = pool_window(op, x.shape)
     y = _pooled(np.maximum, x, window, -np.inf if x.dtype in FLOATS else np.iinfo(x.dtype).min)
     return y if outputs == 1 else (y, max_indices(x, y, window, op.storage_order))
@@ -58,35 +47,35 @@ def max_indices(x: Array, y: Array, window: Window, column_major: bool = False) 
     return np.where(found < 0, -1, found + planes * area)
 
 
-@register_forward(AveragePool, "reference", FLOATS)
-def average_pool(op: AveragePool, x: Array) -> Array:
+@register_forward(ops.AveragePool, "reference", FLOATS)
+def average_pool(op: ops.AveragePool, x: Array) -> Array:
     window = pool_window(op, x.shape)
-    divisors = reduce(np.multiply.outer, average_counts(op, x.shape))
+    divisors = average_counts(op, x.shape)
     return np.asarray(_pooled(np.add, x, window) / divisors.astype(x.dtype))
 
 
-@register_forward(LpPool, "reference", FLOATS)
-def lp_pool(op: LpPool, x: Array) -> Array:
+@register_forward(ops.LpPool, "reference", FLOATS)
+def lp_pool(op: ops.LpPool, x: Array) -> Array:
     return _pooled(np.add, np.abs(x) ** op.p, pool_window(op, x.shape)) ** (1 / op.p)
 
 
-@register_forward(GlobalMaxPool, "reference", FLOATS)
-def global_max_pool(op: GlobalMaxPool, x: Array) -> Array:
+@register_forward(ops.GlobalMaxPool, "reference", FLOATS)
+def global_max_pool(op: ops.GlobalMaxPool, x: Array) -> Array:
     return np.asarray(x.max(_spatial(x), keepdims=True))
 
 
-@register_forward(GlobalAveragePool, "reference", FLOATS)
-def global_average_pool(op: GlobalAveragePool, x: Array) -> Array:
+@register_forward(ops.GlobalAveragePool, "reference", FLOATS)
+def global_average_pool(op: ops.GlobalAveragePool, x: Array) -> Array:
     return np.asarray(x.sum(_spatial(x), np.float64, keepdims=True) / math.prod(x.shape[2:]), x.dtype)
 
 
-@register_forward(GlobalLpPool, "reference", FLOATS)
-def global_lp_pool(op: GlobalLpPool, x: Array) -> Array:
+@register_forward(ops.GlobalLpPool, "reference", FLOATS)
+def global_lp_pool(op: ops.GlobalLpPool, x: Array) -> Array:
     return np.asarray((np.abs(x) ** op.p).sum(_spatial(x), keepdims=True) ** (1 / op.p))
 
 
-@register_forward(MaxUnpool, "reference", FLOATS)
-def max_unpool(op: MaxUnpool, x: Array, indices: Array, output_shape: Array | None = None) -> Array:
+@register_forward(ops.MaxUnpool, "reference", FLOATS)
+def max_unpool(op: ops.MaxUnpool, x: Array, indices: Array, output_shape: Array | None = None) -> Array:
     shape = unpooled_shape(op, x.shape) if output_shape is None else tuple(output_shape.tolist())
     if indices.shape != x.shape or len(shape) != x.ndim or shape[:2] != x.shape[:2]:
         raise ValueError(f"indices {list(indices.shape)} and output {list(shape)} do not fit the input {list(x.shape)}")

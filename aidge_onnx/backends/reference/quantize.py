@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from aidge_onnx import ops
 from aidge_onnx.backends.reference.cast import cast
 from aidge_onnx.backends.reference.convolution import add_bias, convolve
 from aidge_onnx.backends.reference.matrix import matmul
@@ -23,25 +24,13 @@ from aidge_onnx.core.dtypes import (
     Array,
     DType,
 )
-from aidge_onnx.ops.cast import Cast
 from aidge_onnx.ops.convolution import Convolution, conv_window
-from aidge_onnx.ops.matrix import MatMul
-from aidge_onnx.ops.quantize import (
-    ConvInteger,
-    DequantizeLinear,
-    DynamicQuantizeLinear,
-    DynamicQuantizeLSTM,
-    MatMulInteger,
-    QLinearConv,
-    QLinearMatMul,
-    QuantizeLinear,
-)
 
 _BYTES = frozenset({INT8, UINT8})
 
 
-@register_forward(QuantizeLinear, "reference")
-def quantize_linear(op: QuantizeLinear, x: Array, scale: Array, zero_point: Array | None = None) -> Array:
+@register_forward(ops.QuantizeLinear, "reference")
+def quantize_linear(op: ops.QuantizeLinear, x: Array, scale: Array, zero_point: Array | None = None) -> Array:
     if zero_point is None:
         zero_point = np.zeros((), UINT8 if op.output_dtype is None else op.output_dtype)
     precision = scale.dtype if op.precision is None else op.precision
@@ -51,15 +40,15 @@ def quantize_linear(op: QuantizeLinear, x: Array, scale: Array, zero_point: Arra
     return requantize(steps, _spread(op, zero_point, x.shape), saturate=op.saturate)
 
 
-@register_forward(DequantizeLinear, "reference")
-def dequantize_linear(op: DequantizeLinear, x: Array, scale: Array, zero_point: Array | None = None) -> Array:
+@register_forward(ops.DequantizeLinear, "reference")
+def dequantize_linear(op: ops.DequantizeLinear, x: Array, scale: Array, zero_point: Array | None = None) -> Array:
     to = scale.dtype if op.output_dtype is None else op.output_dtype
     zero_point = None if zero_point is None else _spread(op, zero_point, x.shape)
     return dequantize(x, _spread(op, scale, x.shape), zero_point).astype(to, copy=False)
 
 
-@register_forward(DynamicQuantizeLinear, "reference", [FLOAT32])
-def dynamic_quantize_linear(op: DynamicQuantizeLinear, x: Array) -> tuple[Array, Array, Array]:
+@register_forward(ops.DynamicQuantizeLinear, "reference", [FLOAT32])
+def dynamic_quantize_linear(op: ops.DynamicQuantizeLinear, x: Array) -> tuple[Array, Array, Array]:
     low, high = x.min(initial=0), x.max(initial=0)
     scale = np.asarray(1 if high == low else (high - low) / 255, FLOAT32)
     zero_point = requantize(-low / scale, np.zeros((), UINT8))
@@ -71,7 +60,7 @@ def requantize(steps: Array, zero_point: Array, *, saturate: bool = True) -> Arr
     to = zero_point.dtype
     steps = np.asarray(steps, FLOAT64 if steps.dtype == FLOAT64 else FLOAT32)
     if to in NARROW_FLOATS:
-        return cast(Cast(to, saturate), np.asarray(steps + zero_point.astype(FLOAT32)))
+        return cast(ops.Cast(to, saturate), np.asarray(steps + zero_point.astype(FLOAT32)))
     limits = ml_dtypes.iinfo(to)
     codes = np.fmin(np.fmax(np.rint(steps) + zero_point.astype(FLOAT32), limits.min), limits.max)
     return np.asarray(codes.astype(INT8) if to in NARROW_INTEGERS else codes).astype(to)
@@ -88,7 +77,7 @@ def centred(x: Array, zero_point: Array | None, dtype: DType = FLOAT64) -> Array
     return np.asarray(x.astype(dtype) if zero_point is None else x.astype(dtype) - zero_point.astype(dtype))
 
 
-def _spread(op: QuantizeLinear | DequantizeLinear, parameter: Array, shape: tuple[int, ...]) -> Array:
+def _spread(op: ops.QuantizeLinear | ops.DequantizeLinear, parameter: Array, shape: tuple[int, ...]) -> Array:
     """A scale or a zero point, so that it broadcasts to `shape`."""
     if parameter.size == 1 and parameter.ndim <= 1:
         return parameter.reshape(())
@@ -104,16 +93,16 @@ def _spread(op: QuantizeLinear | DequantizeLinear, parameter: Array, shape: tupl
     return parameter.reshape(size, *[1] * (len(shape) - axis - 1))
 
 
-@register_forward(MatMulInteger, "reference", _BYTES)
+@register_forward(ops.MatMulInteger, "reference", _BYTES)
 def matmul_integer(
-    op: MatMulInteger, a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None
+    op: ops.MatMulInteger, a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None
 ) -> Array:
     return _product(a, b, a_zero, b_zero).astype(INT64).astype(INT32)
 
 
-@register_forward(QLinearMatMul, "reference", _BYTES | FLOAT8S)
+@register_forward(ops.QLinearMatMul, "reference", _BYTES | FLOAT8S)
 def qlinear_matmul(
-    op: QLinearMatMul,
+    op: ops.QLinearMatMul,
     a: Array,
     a_scale: Array,
     a_zero: Array,
@@ -129,7 +118,7 @@ def qlinear_matmul(
 
 def _product(a: Array, b: Array, a_zero: Array | None, b_zero: Array | None) -> Array:
     a = centred(a, None if a_zero is None else _by_row(a_zero, a))
-    return matmul(MatMul(), a, centred(b, None if b_zero is None else _by_column(b_zero, b)))
+    return matmul(ops.MatMul(), a, centred(b, None if b_zero is None else _by_column(b_zero, b)))
 
 
 def _by_row(parameter: Array, a: Array) -> Array:
@@ -152,16 +141,16 @@ def _rescaled(sums: Array, scale: Array, y_scale: Array, y_zero: Array) -> Array
     return requantize(sums.astype(FLOAT32) * (scale / _one_or(y_scale, ()).astype(FLOAT32)), _one_or(y_zero, ()))
 
 
-@register_forward(ConvInteger, "reference", _BYTES)
+@register_forward(ops.ConvInteger, "reference", _BYTES)
 def conv_integer(
-    op: ConvInteger, x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None
+    op: ops.ConvInteger, x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None
 ) -> Array:
     return _convolution(op, x, w, x_zero, w_zero).astype(INT64).astype(INT32)
 
 
-@register_forward(QLinearConv, "reference", _BYTES)
+@register_forward(ops.QLinearConv, "reference", _BYTES)
 def qlinear_conv(
-    op: QLinearConv,
+    op: ops.QLinearConv,
     x: Array,
     x_scale: Array,
     x_zero: Array,
@@ -186,9 +175,9 @@ def _by_filter(parameter: Array, w: Array, axes_after: int) -> Array:
     return _one_or(parameter, w.shape[:1]).reshape(-1, *[1] * axes_after)
 
 
-@register_forward(DynamicQuantizeLSTM, "reference", [FLOAT32])
+@register_forward(ops.DynamicQuantizeLSTM, "reference", [FLOAT32])
 def dynamic_quantize_lstm(
-    op: DynamicQuantizeLSTM,
+    op: ops.DynamicQuantizeLSTM,
     x: Array,
     w: Array,
     r: Array,
@@ -207,7 +196,7 @@ def dynamic_quantize_lstm(
         return dequantize(weights, *(p.reshape(len(weights), 1, -1) for p in (scale, zero))).mT
 
     def rounded(x: Array) -> Array:
-        return dequantize(*dynamic_quantize_linear(DynamicQuantizeLinear(), x))
+        return dequantize(*dynamic_quantize_linear(ops.DynamicQuantizeLinear(), x))
 
     w, r = real(w, w_scale, w_zero), real(r, r_scale, r_zero)
     x = np.concatenate([rounded(x[: (read := len(x) if lengths is None else lengths.max(initial=0))]), x[read:]])

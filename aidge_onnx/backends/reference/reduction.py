@@ -8,7 +8,7 @@ from aidge_onnx import ops
 from aidge_onnx.backends.registry import register_forward
 from aidge_onnx.core.dtypes import BOOL, FLOAT64, FLOATS, INTEGERS, NUMBERS, Array, DType
 from aidge_onnx.ops.axes import axis_of, scalar
-from aidge_onnx.ops.reduction import ArgMax, ArgMin, ArgReduction, CumProd, CumSum, Cumulative, LogCumSumExp, Reduction
+from aidge_onnx.ops.reduction import ArgReduction, Cumulative, Reduction
 
 Axes = tuple[int, ...]
 Formula = Callable[[Array, Axes], Any]
@@ -90,24 +90,24 @@ def reduce_log_sum_exp(x: Array, axes: Axes) -> Any:
     return reduce_log_sum(np.exp(x - shift), axes) + shift
 
 
-@register_forward(ArgMax, "reference", NUMBERS)
-@register_forward(ArgMin, "reference", NUMBERS)
+@register_forward(ops.ArgMax, "reference", NUMBERS)
+@register_forward(ops.ArgMin, "reference", NUMBERS)
 def arg_extreme(op: ArgReduction, x: Array) -> Array:
-    axis, find = axis_of(op.axis, x.ndim), np.argmax if isinstance(op, ArgMax) else np.argmin
+    axis, find = axis_of(op.axis, x.ndim), np.argmax if isinstance(op, ops.ArgMax) else np.argmin
     found = x.shape[axis] - 1 - find(np.flip(x, axis), axis) if op.select_last_index else find(x, axis)
     return np.expand_dims(found, axis) if op.keepdims else np.asarray(found)
 
 
-@register_forward(CumSum, "reference", NUMBERS)
-@register_forward(CumProd, "reference", NUMBERS)
+@register_forward(ops.CumSum, "reference", NUMBERS)
+@register_forward(ops.CumProd, "reference", NUMBERS)
 def cumulative(op: Cumulative, x: Array, axis: Array) -> Array:
     along = axis_of(int(scalar(axis, "axis")), x.ndim)
-    accumulate: Callable[..., Array] = np.cumulative_sum if isinstance(op, CumSum) else np.cumulative_prod
+    accumulate: Callable[..., Array] = np.cumulative_sum if isinstance(op, ops.CumSum) else np.cumulative_prod
     order = slice(None, None, -1 if op.reverse else 1)
     totals = accumulate(np.moveaxis(x, along, -1)[..., order], axis=-1, dtype=x.dtype, include_initial=op.exclusive)
     return np.moveaxis(totals[..., : x.shape[along]][..., order], -1, along)
 
 
-@register_forward(LogCumSumExp, "reference", FLOATS)
-def log_cum_sum_exp(op: LogCumSumExp, x: Array) -> Array:
+@register_forward(ops.LogCumSumExp, "reference", FLOATS)
+def log_cum_sum_exp(op: ops.LogCumSumExp, x: Array) -> Array:
     return np.logaddexp.accumulate(x, axis_of(op.axis, x.ndim), FLOAT64).astype(x.dtype)

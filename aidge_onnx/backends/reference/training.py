@@ -2,25 +2,20 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from aidge_onnx import ops
 from aidge_onnx.backends.reference.normalization import log_softmax
 from aidge_onnx.backends.reference.operands import expect_indices, expect_shape
 from aidge_onnx.backends.registry import register_forward
-from aidge_onnx.core.dtypes import FLOAT8S, FLOATS, Array
-from aidge_onnx.ops.normalization import LogSoftmax
-from aidge_onnx.ops.training import (
-    Adagrad,
-    Adam,
-    Dropout,
-    Momentum,
-    NegativeLogLikelihoodLoss,
-    Optimizer,
-    SoftmaxCrossEntropyLoss,
-)
+from aidge_onnx.core.dtypes import FLOATS, Array
+from aidge_onnx.ops.training import Optimizer
 
 
-@register_forward(NegativeLogLikelihoodLoss, "reference", FLOATS)
+@register_forward(ops.NegativeLogLikelihoodLoss, "reference", FLOATS)
 def negative_log_likelihood(
-    op: NegativeLogLikelihoodLoss | SoftmaxCrossEntropyLoss, x: Array, target: Array, weight: Array | None = None
+    op: ops.NegativeLogLikelihoodLoss | ops.SoftmaxCrossEntropyLoss,
+    x: Array,
+    target: Array,
+    weight: Array | None = None,
 ) -> Array:
     expect_shape("target", target, (len(x), *x.shape[2:]))
     expect_shape("weight", weight, (x.shape[1],))
@@ -34,28 +29,16 @@ def negative_log_likelihood(
     return np.asarray(losses.sum() / weights.sum() if op.reduction == "mean" else losses.sum())
 
 
-@register_forward(SoftmaxCrossEntropyLoss, "reference", FLOATS)
+@register_forward(ops.SoftmaxCrossEntropyLoss, "reference", FLOATS)
 def softmax_cross_entropy(
-    op: SoftmaxCrossEntropyLoss, scores: Array, target: Array, weight: Array | None = None
+    op: ops.SoftmaxCrossEntropyLoss, scores: Array, target: Array, weight: Array | None = None
 ) -> tuple[Array, Array]:
-    log_probabilities = log_softmax(LogSoftmax(axis=1), scores)
+    log_probabilities = log_softmax(ops.LogSoftmax(axis=1), scores)
     return negative_log_likelihood(op, log_probabilities, target, weight), log_probabilities
 
 
-@register_forward(Dropout, "reference", FLOATS | FLOAT8S)
-def dropout(op: Dropout, x: Array, ratio: Array | None = None, training: Array | None = None) -> tuple[Array, Array]:
-    kept = np.broadcast_to(True, x.shape)
-    if training is not None and training.item():
-        rate = 0.5 if ratio is None else float(ratio.item())
-        if not 0 <= rate < 1:
-            raise ValueError(f"its ratio must be at least 0 and below 1, not {rate}")
-        kept = np.random.default_rng(None if op.seed is None else op.seed % 2**64).random(x.shape) >= rate
-        x = np.asarray(x.astype(np.float64) * kept / (1 - rate), x.dtype)
-    return x, kept.astype(x.dtype) if op.float_mask else kept
-
-
-@register_forward(Momentum, "reference", FLOATS)
-def momentum(op: Momentum, rate: Array, step: Array, *tensors: Array) -> tuple[Array, ...]:
+@register_forward(ops.Momentum, "reference", FLOATS)
+def momentum(op: ops.Momentum, rate: Array, step: Array, *tensors: Array) -> tuple[Array, ...]:
     def update(x: Array, g: Array, v: Array) -> tuple[Array, ...]:
         g = op.norm_coefficient * x + g
         v = op.alpha * v + (op.beta if step.item() > 0 else 1) * g
@@ -64,8 +47,8 @@ def momentum(op: Momentum, rate: Array, step: Array, *tensors: Array) -> tuple[A
     return _each_weight(op, update, tensors)
 
 
-@register_forward(Adagrad, "reference", FLOATS)
-def adagrad(op: Adagrad, rate: Array, step: Array, *tensors: Array) -> tuple[Array, ...]:
+@register_forward(ops.Adagrad, "reference", FLOATS)
+def adagrad(op: ops.Adagrad, rate: Array, step: Array, *tensors: Array) -> tuple[Array, ...]:
     def update(x: Array, g: Array, h: Array) -> tuple[Array, ...]:
         g = op.norm_coefficient * x + g
         h = h + g * g
@@ -74,8 +57,8 @@ def adagrad(op: Adagrad, rate: Array, step: Array, *tensors: Array) -> tuple[Arr
     return _each_weight(op, update, tensors)
 
 
-@register_forward(Adam, "reference", FLOATS)
-def adam(op: Adam, rate: Array, step: Array, *tensors: Array) -> tuple[Array, ...]:
+@register_forward(ops.Adam, "reference", FLOATS)
+def adam(op: ops.Adam, rate: Array, step: Array, *tensors: Array) -> tuple[Array, ...]:
     t = step.item()
     adjusted = rate.item() * ((1 - op.beta**t) ** 0.5 / (1 - op.alpha**t) if t > 0 else 1)
 

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from aidge_onnx.backends.reference.estimators import both_classes, transformed
-from aidge_onnx.backends.reference.ml import FEATURES
+from aidge_onnx.backends.reference.ml import FEATURES, both_classes, transformed
 from aidge_onnx.backends.registry import register_forward
 from aidge_onnx.core.dtypes import FLOAT32, FLOAT64, FLOATS, Array
 from aidge_onnx.ops.trees import MEMBER, Aggregate, Forest, TreeEnsemble, TreeEnsembleClassifier, TreeEnsembleRegressor

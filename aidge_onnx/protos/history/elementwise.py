@@ -1,27 +1,10 @@
 import math
 
+import numpy as np
+
+from aidge_onnx import ops
 from aidge_onnx.core.dtypes import FLOAT64, FLOATS
 from aidge_onnx.core.types import Shape
-from aidge_onnx.ops.elementwise import (
-    Add,
-    And,
-    Clip,
-    Div,
-    Equal,
-    Greater,
-    Less,
-    Max,
-    Mean,
-    Min,
-    Mod,
-    Mul,
-    Or,
-    Pow,
-    PRelu,
-    Sub,
-    Sum,
-    Xor,
-)
 from aidge_onnx.protos.changes import Allowed, BecameInput, Change, Form, Inexpressible, history
 from aidge_onnx.protos.history.axes import shape_of, was_older
 
@@ -84,14 +67,26 @@ def _floors_floats(form: Form) -> bool:
     return not form.attributes["fmod"] and any(value and value.dtype in FLOATS for value in form.inputs)
 
 
-for _binary in (Add, Sub, Mul, Div, Pow, Equal, Less, Greater, And, Or, Xor):
+for _binary in (
+    ops.Add,
+    ops.Sub,
+    ops.Mul,
+    ops.Div,
+    ops.Pow,
+    ops.Equal,
+    ops.Less,
+    ops.Greater,
+    ops.And,
+    ops.Or,
+    ops.Xor,
+):
     history(_binary, {7: [_BroadcastsLikeNumPy()]})
-for _variadic in (Sum, Mean, Max, Min):
+for _variadic in (ops.Sum, ops.Mean, ops.Max, ops.Min):
     history(_variadic, {8: [Allowed("inputs whose shapes may differ", _shapes_may_differ)]})
-history(Mod, {28: [Allowed("floats without fmod", _floors_floats)]})
-history(PRelu, {7: [_SlopeBroadcasts()]})
+history(ops.Mod, {28: [Allowed("floats without fmod", _floors_floats)]})
+history(ops.PRelu, {7: [_SlopeBroadcasts()]})
 history(
-    Clip,
+    ops.Clip,
     {
         11: [
             Allowed("a min above its max", _bounds_cross),
@@ -99,5 +94,46 @@ history(
             BecameInput("min", 1, None, scalar=True),
             BecameInput("max", 2, None, scalar=True),
         ]
+    },
+)
+
+
+class _NeverTrains(Change):
+    """`is_test` went away, and with it the training mode, until that came back as an input."""
+
+    def up(self, form: Form) -> None:
+        if not form.attributes.pop("is_test"):
+            form.set_input(2, form.literal(np.array(True), "training_mode"))
+
+    def down(self, form: Form, version: int) -> None:
+        form.attributes["is_test"] = int(form.input(2) is None)
+        form.set_input(2, None)
+
+
+class _BooleanMask(Change):
+    def up(self, form: Form) -> None:
+        form.attributes["float_mask"] = any(form.outputs[1:])
+
+    def down(self, form: Form, version: int) -> None:
+        if not form.attributes.pop("float_mask") and any(form.outputs[1:]):
+            raise Inexpressible("its mask has the dtype of its data")
+
+
+class _GainedTrainingMode(Change):
+    def down(self, form: Form, version: int) -> None:
+        training = form.constant(2, "its training_mode")
+        if training is None or not training.any():
+            form.set_input(2, None)
+            form.attributes.pop("seed", None)
+
+
+_DEFINED_MASK = Allowed("a mask that is sure to be all true", lambda form: any(form.outputs[1:]))
+
+history(
+    ops.Dropout,
+    {
+        7: [_NeverTrains()],
+        10: [_BooleanMask()],
+        12: [BecameInput("ratio", 1, "float32", scalar=True), _GainedTrainingMode(), _DEFINED_MASK],
     },
 )

@@ -1,11 +1,4 @@
-from aidge_onnx.ops.normalization import (
-    BatchNormalization,
-    GroupNormalization,
-    Hardmax,
-    LogSoftmax,
-    MeanVarianceNormalization,
-    Softmax,
-)
+from aidge_onnx import ops
 from aidge_onnx.protos.changes import Added, Allowed, Change, Form, Inexpressible, history
 from aidge_onnx.protos.history.axes import OWN_FORM, CountedFromEnd, shape_of
 
@@ -54,7 +47,7 @@ def _mixed(*positions: int) -> Allowed:
 
 
 history(
-    BatchNormalization,
+    ops.BatchNormalization,
     {
         6: [_ConsumedInputsWereRequired()],
         7: [_OutputsTellTheMode()],
@@ -64,8 +57,8 @@ history(
 )
 # onnxruntime's older kernel leaves the epsilon out, so a file that was promised one gets the formula.
 _EPSILON = Allowed("an epsilon", lambda form: form.source_opset is not None)
-history(MeanVarianceNormalization, {29: [_DefaultAxesWork(), _EPSILON]})
-history(GroupNormalization, {21: [Added("per_group", True)]})
+history(ops.MeanVarianceNormalization, {29: [_DefaultAxesWork(), _EPSILON]})
+history(ops.GroupNormalization, {21: [Added("per_group", True)]})
 
 
 def _flattening_is_moot(form: Form) -> bool:
@@ -87,5 +80,5 @@ class _FlattenIsOurs(Change):
         form.attributes["flatten"] &= not _flattening_is_moot(form)
 
 
-for _op_class in (Softmax, LogSoftmax, Hardmax):
+for _op_class in (ops.Softmax, ops.LogSoftmax, ops.Hardmax):
     history(_op_class, {11: [CountedFromEnd()], 13: [_RowBecameOneAxis()], OWN_FORM: [_FlattenIsOurs()]})

@@ -1,7 +1,5 @@
 """Summing in blocks. One running total drifts with its length; a tree of short ones only with its depth."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The code of tiled nests: the loops over tasks and tiles."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 

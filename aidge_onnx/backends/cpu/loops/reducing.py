@@ -1,7 +1,5 @@
 """Sums, extremes and sums of products, as lazy tensors."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from operator import add, mul

@@ -3,8 +3,6 @@
 The tasks do not depend on the number of threads, so neither do the results.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Moving vectors to and from strided memory. No byte before the first element or after the last is touched."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 from aidge_onnx.backends.cpu.native.code import Code, Reg, type_name

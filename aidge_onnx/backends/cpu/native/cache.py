@@ -1,7 +1,5 @@
 """Object code on disk: private to the user, bounded, and safe to delete or damage at any time."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import secrets

@@ -1,7 +1,5 @@
 """Conversions between the dtypes that generated code computes with, as the reference Cast does them."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from aidge_onnx.backends.cpu.native.code import Reg, Variable, where

@@ -1,7 +1,5 @@
 """From LLVM text to code in memory. Equal texts share their code, within a process and through the disk cache."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import threading

@@ -3,8 +3,6 @@
 The transcendental ones take float32. Their coefficients are minimax fits, good to 6 units in the last place.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

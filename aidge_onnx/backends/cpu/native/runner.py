@@ -7,8 +7,6 @@ To share a kernel, the caller posts it on the team's board and fills each thread
 a chunk from a counter, its own first, runs it. The caller takes them too, so it never depends on a worker turning up.
 """
 
-from __future__ import annotations
-
 from aidge_onnx.backends.cpu.native.code import Code, Reg, Variable, where
 from aidge_onnx.backends.cpu.native.target import Target
 from aidge_onnx.core.dtypes import BOOL, INT64

@@ -1,7 +1,5 @@
 """Worker threads. They sleep when idle, are started anew after a fork, and never delay exit."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import sys

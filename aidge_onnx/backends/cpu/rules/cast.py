@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 from aidge_onnx import ops
 from aidge_onnx.backends.cpu.builder import Builder, Declined
 from aidge_onnx.backends.cpu.loops.tensor import Tensor

@@ -13,7 +13,7 @@ from aidge_onnx.backends.cpu.builder import Builder, Declined, constant, single
 from aidge_onnx.backends.cpu.loops.tensor import Tensor, apply
 from aidge_onnx.backends.cpu.native import maths as m
 from aidge_onnx.backends.cpu.native.code import Reg, where
-from aidge_onnx.backends.cpu.rulebook import SINGLES, rule
+from aidge_onnx.backends.cpu.rulebook import MOVABLE, SINGLES, rule
 from aidge_onnx.core.dtypes import BOOL, FLOAT32, FLOATS, HALVES, INTEGERS, NUMBERS, SIGNED, DType
 from aidge_onnx.core.operator import Operator
 
@@ -148,3 +148,10 @@ def power(b: Builder, op: ops.Pow, x: Tensor, exponent: Tensor) -> Tensor:
     if op.axis is not None or (function := _POWERS.get(float(constant(single(exponent)).item()))) is None:
         raise Declined
     return apply(function, x.broadcast(b.result.dims))
+
+
+@rule(ops.Dropout, dtypes=MOVABLE, elementwise=True)
+def dropout(b: Builder, op: ops.Dropout, x: Tensor, *settings: Tensor | None) -> Tensor:
+    if op.is_random(b.node.inputs) or x.dtype not in FLOATS or any(given and given.size != 1 for given in settings):
+        raise Declined
+    return x

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import numpy as np
 
 from aidge_onnx import ops
@@ -9,10 +7,7 @@ from aidge_onnx.backends.cpu.rulebook import MOVABLE, SINGLES, rule
 from aidge_onnx.backends.cpu.rules.elementwise import formula
 from aidge_onnx.backends.cpu.rules.movement import sliced
 from aidge_onnx.backends.cpu.rules.normalization import per_channel
-from aidge_onnx.core.dtypes import (
-    FLOAT32,
-    FLOATS,
-)
+from aidge_onnx.core.dtypes import FLOAT32, FLOATS
 
 
 @rule(ops.ImageScaler, dtypes=SINGLES, elementwise=True)

@@ -1,7 +1,5 @@
 """Matrix products."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from aidge_onnx.backends.cpu.builder import Builder, Declined, constant

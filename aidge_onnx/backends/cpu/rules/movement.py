@@ -18,7 +18,7 @@ from aidge_onnx.backends.cpu.rulebook import MOVABLE, rule
 from aidge_onnx.backends.registry import FORWARD, REFERENCE
 from aidge_onnx.core.types import placeholder
 from aidge_onnx.ops.axes import axis_of
-from aidge_onnx.ops.movement import BlockShuffle, Concat, Pad, Split, margins, slices
+from aidge_onnx.ops.movement import BlockShuffle, margins, slices
 
 Margins = Sequence[tuple[int, int]]
 _MOST_IN_ONE_STEP = 32
@@ -86,8 +86,8 @@ def slice_(b: Builder, op: ops.Slice, x: Tensor, *bounds: Tensor | None) -> Tens
     return sliced(b, x, dict(enumerate(slices(x.shape, *given))))
 
 
-@rule(Split, dtypes=MOVABLE)
-def split(b: Builder, op: Split, x: Tensor, given: Tensor | None = None) -> tuple[Tensor, ...]:
+@rule(ops.Split, dtypes=MOVABLE)
+def split(b: Builder, op: ops.Split, x: Tensor, given: Tensor | None = None) -> tuple[Tensor, ...]:
     axis = axis_of(op.axis, x.rank)
     lengths = op.lengths(x.shape[axis], constant(given) if given else None, len(b.node.outputs))
     return tuple(
@@ -122,8 +122,8 @@ def space_to_depth(b: Builder, op: BlockShuffle, x: Tensor) -> Tensor:
     return reshape(b, blocks.transposed((0, 3, 5, 1, 2, 4) if op.mode == "DCR" else (0, 1, 3, 5, 2, 4)), b.result.dims)
 
 
-@rule(Concat, dtypes=MOVABLE)
-def concat(b: Builder, op: Concat, *inputs: Tensor) -> Tensor:
+@rule(ops.Concat, dtypes=MOVABLE)
+def concat(b: Builder, op: ops.Concat, *inputs: Tensor) -> Tensor:
     if None in inputs:
         raise Declined
     shape, axis, pieces = b.result.dims, axis_of(op.axis, inputs[0].rank), [x for x in inputs if x.size]
@@ -144,9 +144,9 @@ def concat(b: Builder, op: Concat, *inputs: Tensor) -> Tensor:
     return whole
 
 
-@rule(Pad, dtypes=MOVABLE)
+@rule(ops.Pad, dtypes=MOVABLE)
 def pad(
-    b: Builder, op: Pad, x: Tensor, pads: Tensor, value: Tensor | None = None, axes: Tensor | None = None
+    b: Builder, op: ops.Pad, x: Tensor, pads: Tensor, value: Tensor | None = None, axes: Tensor | None = None
 ) -> Tensor:
     amounts = margins(x.rank, constant(pads), constant(axes) if axes else None)
     if min(map(min, amounts), default=0) < 0:

@@ -1,9 +1,3 @@
-from __future__ import annotations
-
-from functools import reduce
-
-import numpy as np
-
 from aidge_onnx import ops
 from aidge_onnx.backends.cpu.builder import Builder, Declined
 from aidge_onnx.backends.cpu.loops.reducing import MAXIMUM, SUM, reduce_last
@@ -12,11 +6,11 @@ from aidge_onnx.backends.cpu.rulebook import rule
 from aidge_onnx.backends.cpu.rules.reduction import mean, reduced
 from aidge_onnx.backends.cpu.rules.window import patches, staged, window_margins
 from aidge_onnx.core.dtypes import FLOATS, INT8, UINT8
-from aidge_onnx.ops.pooling import AveragePool, MaxPool, average_counts, pool_window
+from aidge_onnx.ops.pooling import average_counts, pool_window
 
 
-@rule(MaxPool, dtypes=FLOATS | {INT8, UINT8})
-def max_pool(b: Builder, op: MaxPool, x: Tensor) -> Tensor:
+@rule(ops.MaxPool, dtypes=FLOATS | {INT8, UINT8})
+def max_pool(b: Builder, op: ops.MaxPool, x: Tensor) -> Tensor:
     if b.wants_more:
         raise Declined
     window = pool_window(op, x.shape)
@@ -24,9 +18,9 @@ def max_pool(b: Builder, op: MaxPool, x: Tensor) -> Tensor:
     return reduce_last(x.rank - 2, MAXIMUM, patches(x, window), order=x.order)
 
 
-@rule(AveragePool, dtypes=FLOATS)
-def average_pool(b: Builder, op: AveragePool, x: Tensor) -> Tensor:
-    window, counts = pool_window(op, x.shape), reduce(np.multiply.outer, average_counts(op, x.shape))
+@rule(ops.AveragePool, dtypes=FLOATS)
+def average_pool(b: Builder, op: ops.AveragePool, x: Tensor) -> Tensor:
+    window, counts = pool_window(op, x.shape), average_counts(op, x.shape)
     x = staged(b, x, window_margins(x, window), None)
     total = reduce_last(x.rank - 2, SUM, patches(x, window), order=x.order)
     return total / (float(counts.max()) if counts.min() == counts.max() else Tensor.of(counts.astype(x.dtype)))

@@ -1,7 +1,5 @@
 """Recurrent layers. The inputs of all steps are projected at once, and one kernel then takes every step."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Sliding windows as views."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from aidge_onnx.backends.cpu.builder import Builder

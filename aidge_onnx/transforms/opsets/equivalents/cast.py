@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.ops.cast import Cast, CastLike, Convert
 from aidge_onnx.transforms.opsets.rewrites import Draft, dtype_of, rewrite

@@ -1,7 +1,5 @@
 """The fixed-point operators in ONNX's terms."""
 
-from __future__ import annotations
-
 import onnx
 from onnx import FunctionProto
 

@@ -2,9 +2,7 @@ import numpy as np
 
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.ops.generator import ConstantOfShape
-from aidge_onnx.ops.movement import (
-    Expand,
-)
+from aidge_onnx.ops.movement import Expand
 from aidge_onnx.transforms.opsets.rewrites import Draft, rewrite
 
 

@@ -2,61 +2,34 @@
 
 import numpy as np
 
+from aidge_onnx import ops
 from aidge_onnx.core.dtypes import BOOL, FLOAT32, INT64, STRING
 from aidge_onnx.core.limits import check_size
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.ops.axes import operands
-from aidge_onnx.ops.elementwise import (
-    Add,
-    And,
-    Div,
-    Greater,
-    Less,
-    Mul,
-    Not,
-    Sub,
-    Where,
-)
-from aidge_onnx.ops.generator import Range
-from aidge_onnx.ops.indexing import Gather
-from aidge_onnx.ops.movement import (
-    Concat,
-    DepthToSpace,
-    Expand,
-    Pad,
-    Reshape,
-    Shape,
-    Slice,
-    SpaceToDepth,
-    Split,
-    Squeeze,
-    Trilu,
-    Unsqueeze,
-    margins,
-    slices,
-)
+from aidge_onnx.ops.movement import margins, slices
 from aidge_onnx.transforms.dims import Dims
 from aidge_onnx.transforms.opsets.equivalents.elementwise import NARROW
 from aidge_onnx.transforms.opsets.rewrites import END, Draft, Results, dtype_of, rewrite, shape_of
 
 
-@rewrite(Pad)
-def pad_booleans(op: Pad, node: Node, b: Draft) -> Value | None:
+@rewrite(ops.Pad)
+def pad_booleans(op: ops.Pad, node: Node, b: Draft) -> Value | None:
     x, pads, fill, axes = operands(node.inputs, 4)
     if dtype_of(x) not in NARROW | {BOOL}:
         return None
     return b.cast(b(op, b.cast(x, FLOAT32), pads, fill and b.cast(fill, FLOAT32), axes), dtype_of(x))
 
 
-@rewrite(Shape)
-def part_of_a_shape(op: Shape, node: Node, b: Draft) -> Value | None:
-    if op == Shape():
+@rewrite(ops.Shape)
+def part_of_a_shape(op: ops.Shape, node: Node, b: Draft) -> Value | None:
+    if op == ops.Shape():
         return None
-    return b(Slice(), b(Shape(), *node.inputs), [op.start], [END if op.end is None else op.end])
+    return b(ops.Slice(), b(ops.Shape(), *node.inputs), [op.start], [END if op.end is None else op.end])
 
 
-@rewrite(Reshape)
-def no_zero_to_allow(op: Reshape, node: Node, b: Draft) -> Results | None:
+@rewrite(ops.Reshape)
+def no_zero_to_allow(op: ops.Reshape, node: Node, b: Draft) -> Results | None:
     """A 0 cannot occur if there are elements or a -1, and it does no harm where the input's dimension is 0 too."""
     x, shape = node.inputs
     dims = Dims(b.inference)
@@ -70,43 +43,43 @@ def no_zero_to_allow(op: Reshape, node: Node, b: Draft) -> Results | None:
     return None
 
 
-@rewrite(Reshape)
-def zeros_to_copy(op: Reshape, node: Node, b: Draft) -> Value | None:
+@rewrite(ops.Reshape)
+def zeros_to_copy(op: ops.Reshape, node: Node, b: Draft) -> Value | None:
     """Give the input a dimension of 0 wherever the shape has one, so that copying it is right."""
     x, shape = node.inputs
     if not op.allowzero or not isinstance(rank := shape_of(shape)[0], int):
         return None
-    flat = b(Reshape(), x, [*[1] * rank, -1])
-    zeros = b(Concat(0), b.cast(b.cast(shape, BOOL), INT64), [1])
-    return b(Reshape(), b(Expand(), flat, zeros), shape)
+    flat = b(ops.Reshape(), x, [*[1] * rank, -1])
+    zeros = b(ops.Concat(0), b.cast(b.cast(shape, BOOL), INT64), [1])
+    return b(ops.Reshape(), b(ops.Expand(), flat, zeros), shape)
 
 
-@rewrite(Split)
-def shorter_last_part(op: Split, node: Node, b: Draft) -> Results | None:
+@rewrite(ops.Split)
+def shorter_last_part(op: ops.Split, node: Node, b: Draft) -> Results | None:
     x, count = node.inputs[0], op.num_outputs
     if count is None:
         return None
     size = b.dim(x, op.axis)
-    part = b(Div(), b(Add(), size, count - 1), count)
-    last = b(Sub(), size, b(Mul(), part, count - 1))
+    part = b(ops.Div(), b(ops.Add(), size, count - 1), count)
+    last = b(ops.Sub(), size, b(ops.Mul(), part, count - 1))
     if (length := b.data(last)) is not None and length < 0:
         return None
-    return b.again(node, [x, b(Concat(0), *[part] * (count - 1), last)], num_outputs=None)
+    return b.again(node, [x, b(ops.Concat(0), *[part] * (count - 1), last)], num_outputs=None)
 
 
-@rewrite(Split)
-def split_by_slices(op: Split, node: Node, b: Draft) -> Results | None:
+@rewrite(ops.Split)
+def split_by_slices(op: ops.Split, node: Node, b: Draft) -> Results | None:
     x, lengths = operands(node.inputs, 2)
     if lengths is None or b.data(lengths) is not None:
         return None
     bounds = [b.constant([0], INT64)]
     for position in range(len(node.outputs)):
-        bounds.append(b(Add(), bounds[-1], b(Gather(), lengths, [position])))
-    return [value and b(Slice(), x, *bounds[i : i + 2], [op.axis]) for i, value in enumerate(node.outputs)]
+        bounds.append(b(ops.Add(), bounds[-1], b(ops.Gather(), lengths, [position])))
+    return [value and b(ops.Slice(), x, *bounds[i : i + 2], [op.axis]) for i, value in enumerate(node.outputs)]
 
 
-@rewrite(Slice)
-def steps_by_gathering(op: Slice, node: Node, b: Draft) -> Value | None:
+@rewrite(ops.Slice)
+def steps_by_gathering(op: ops.Slice, node: Node, b: Draft) -> Value | None:
     x, *bounds = node.inputs
     if not (x and x.is_static):
         return None
@@ -114,12 +87,12 @@ def steps_by_gathering(op: Slice, node: Node, b: Draft) -> Value | None:
     for axis, chosen in enumerate(slices(dims, *b.settings(bounds))):
         if chosen != slice(None):
             check_size([len(range(dims[axis])[chosen])], INT64.itemsize)
-            x = b(Gather(axis), x, np.array(range(dims[axis])[chosen], INT64))
+            x = b(ops.Gather(axis), x, np.array(range(dims[axis])[chosen], INT64))
     return x
 
 
-@rewrite(Pad)
-def wrap_by_gathering(op: Pad, node: Node, b: Draft) -> Value | None:
+@rewrite(ops.Pad)
+def wrap_by_gathering(op: ops.Pad, node: Node, b: Draft) -> Value | None:
     x, pads, _, axes = operands(node.inputs, 4)
     if op.mode != "wrap":
         return None
@@ -129,39 +102,39 @@ def wrap_by_gathering(op: Pad, node: Node, b: Draft) -> Value | None:
             if not isinstance(size := shape[axis], int) or not size or min(before, after) < 0:
                 return None
             check_size([before + size + after], INT64.itemsize)
-            x = b(Gather(axis), x, np.arange(-before, size + after, dtype=INT64) % size)
+            x = b(ops.Gather(axis), x, np.arange(-before, size + after, dtype=INT64) % size)
     return x
 
 
-@rewrite(Pad)
-def pads_for_every_axis(op: Pad, node: Node, b: Draft) -> Results | None:
+@rewrite(ops.Pad)
+def pads_for_every_axis(op: ops.Pad, node: Node, b: Draft) -> Results | None:
     x, pads, fill, axes = operands(node.inputs, 4)
     if (chosen := b.data(axes)) is None:
         return None
     positions = np.array(margins(len(shape_of(x)), np.arange(1, 2 * chosen.size + 1), chosen), INT64).T.ravel()
-    return b.again(node, [x, b(Gather(), b(Concat(0), [0], pads), positions), fill])
+    return b.again(node, [x, b(ops.Gather(), b(ops.Concat(0), [0], pads), positions), fill])
 
 
-@rewrite(DepthToSpace, SpaceToDepth)
-def other_channel_order(op: DepthToSpace | SpaceToDepth, node: Node, b: Draft) -> Value | None:
+@rewrite(ops.DepthToSpace, ops.SpaceToDepth)
+def other_channel_order(op: ops.DepthToSpace | ops.SpaceToDepth, node: Node, b: Draft) -> Value | None:
     (x,), block = node.inputs, op.blocksize**2
     if op.mode == "DCR" or not isinstance(channels := shape_of(x)[1], int):
         return None
-    if isinstance(op, DepthToSpace):
+    if isinstance(op, ops.DepthToSpace):
         check_size([channels], INT64.itemsize)
         order = np.arange(channels, dtype=INT64).reshape(-1, block).T.ravel()
-        return b(op.replace(mode="DCR"), b(Gather(1), x, order))
+        return b(op.replace(mode="DCR"), b(ops.Gather(1), x, order))
     check_size([channels, block], INT64.itemsize)
     order = np.arange(channels * block, dtype=INT64).reshape(block, -1).T.ravel()
-    return b(Gather(1), b(op.replace(mode="DCR"), x), order)
+    return b(ops.Gather(1), b(op.replace(mode="DCR"), x), order)
 
 
-@rewrite(Trilu)
-def triangle_by_mask(op: Trilu, node: Node, b: Draft) -> Value:
+@rewrite(ops.Trilu)
+def triangle_by_mask(op: ops.Trilu, node: Node, b: Draft) -> Value:
     x, k = operands(node.inputs, 2)
-    rows, columns = (b(Range(), 0, b(Squeeze(), b.dim(x, axis), [0]), 1) for axis in (-2, -1))
-    diagonals = b(Sub(), columns, b(Unsqueeze(), rows, [1]))
-    outside = b(Less() if op.upper else Greater(), diagonals, k or 0)
+    rows, columns = (b(ops.Range(), 0, b(ops.Squeeze(), b.dim(x, axis), [0]), 1) for axis in (-2, -1))
+    diagonals = b(ops.Sub(), columns, b(ops.Unsqueeze(), rows, [1]))
+    outside = b(ops.Less() if op.upper else ops.Greater(), diagonals, k or 0)
     if dtype_of(x) == BOOL:
-        return b(And(), b(Not(), outside), x)
-    return b(Where(), outside, "" if dtype_of(x) == STRING else 0, x)
+        return b(ops.And(), b(ops.Not(), outside), x)
+    return b(ops.Where(), outside, "" if dtype_of(x) == STRING else 0, x)

@@ -2,10 +2,7 @@ from aidge_onnx.core.dtypes import BOOL, FLOAT32
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.ops.axes import operands
-from aidge_onnx.ops.elementwise import (
-    Greater,
-    Sub,
-)
+from aidge_onnx.ops.elementwise import Greater, Sub
 from aidge_onnx.ops.movement import Slice, Squeeze, Unsqueeze
 from aidge_onnx.ops.reduction import ArgMax, ArgMin, ArgReduction, ReduceMax, ReduceMin, Reduction
 from aidge_onnx.transforms.opsets.rewrites import END, Draft, Results, dtype_of, rewrite
