@@ -62,7 +62,3 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, rig
 
 def spell_shapes(shapes: Iterable[Sequence[object] | None]) -> str:
     return " ".join("-" if shape is None else f"[{','.join(map(str, shape))}]" for shape in shapes)
-
-
-def first_few(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

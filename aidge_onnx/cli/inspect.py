@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import click
 
 from aidge_onnx.cli._options import backend_option, json_option, model_argument, plugin_option, shape_option
-from aidge_onnx.cli._output import first_few, print_json, print_table, spare_weights, spell_shapes
+from aidge_onnx.cli._output import print_json, print_table, spare_weights, spell_shapes
 from aidge_onnx.cli._stopping import time_limited
-from aidge_onnx.errors import printable
+from aidge_onnx.errors import first_few, printable
 
 if TYPE_CHECKING:
     from aidge_onnx.runtime.reports.plan import MemoryPlan

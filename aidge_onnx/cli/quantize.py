@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Literal
 import click
 
 from aidge_onnx.cli._options import files_option, json_option, model_argument, plugin_option
-from aidge_onnx.cli._output import first_few, note, print_json, print_table
+from aidge_onnx.cli._output import note, print_json, print_table
 from aidge_onnx.cli._stopping import time_limited
-from aidge_onnx.errors import printable
+from aidge_onnx.errors import first_few, printable
 
 if TYPE_CHECKING:
     from aidge_onnx.quantization.report import QuantizationReport

@@ -41,7 +41,9 @@ class Numbers:
 
     content: Any
     is_field: bool = False
-    """It was an operator's shorthand or an old attribute, so it follows the first input, and a float may overflow."""
+    """It was an operator's field, so it follows the first input, and a float overflows as an attribute does."""
+    is_loaded: bool = False
+    """It was a float attribute of an old opset, which is saturated and truncated where the input has integers."""
 
 
 class _Formal(NamedTuple):
@@ -114,6 +116,8 @@ def _held(given: Numbers, dtype: DType, *, whole_exactly: bool = False) -> Array
     """The numbers in `dtype`, unless that changes them. A float may round, but not to zero or infinity."""
     exact = np.array(given.content, object)
     try:
+        if given.is_loaded and dtype.kind in "iu":
+            return np.array(int(min(max(given.content, np.iinfo(dtype).min), np.iinfo(dtype).max)), dtype)
         with np.errstate(all="ignore"):
             array = np.array(given.content, dtype)
     except (ValueError, OverflowError, TypeError):

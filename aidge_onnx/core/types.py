@@ -83,6 +83,15 @@ def type_of(data: Data) -> Type | None:
     return None
 
 
+def fits(dims: tuple[int, ...], expected: TensorType) -> bool:
+    """A symbol is not held to one size, since exporters reuse them."""
+    if expected.shape is None:
+        return True
+    return len(dims) == len(expected.shape) and all(
+        size == dim or not isinstance(dim, int) for size, dim in zip(dims, expected.shape, strict=True)
+    )
+
+
 def placeholder(type: TensorType) -> Array:
     """An array of a static type that takes no memory."""
     return np.broadcast_to(np.zeros((), type.dtype), type.dims)

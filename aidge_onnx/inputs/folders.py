@@ -12,7 +12,7 @@ from typing import Any
 
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.types import OptionalType
-from aidge_onnx.errors import InputError
+from aidge_onnx.errors import InputError, first_few
 from aidge_onnx.inputs.files import SUFFIXES, Sample, read_file, read_one_input
 from aidge_onnx.inputs.fitting import Note
 
@@ -111,8 +111,7 @@ def _note_others(folder: Path, used: Collection[Path], graph: Graph, note: Note,
         and not _EXPECTED.fullmatch(entry.name)
     ]
     if others:
-        more = f" and {len(others) - _NAMED:,} more" if len(others) > _NAMED else ""
-        note(f"Left out of {str(folder)!r}, {reason}: {', '.join(others[:_NAMED])}{more}.")
+        note(f"Left out of {str(folder)!r}, {reason}: {first_few(others, _NAMED)}.")
 
 
 def _naturally(path: Path) -> list[str]:

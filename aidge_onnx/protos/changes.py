@@ -18,8 +18,6 @@ from aidge_onnx.core.literals import Numbers
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import Operator
 
-_LARGEST_FLOAT = float(np.finfo(np.float32).max)
-
 
 class Inexpressible(Exception):
     """The node cannot be spelled at this opset. The message completes "..., where"."""
@@ -90,16 +88,15 @@ class BecameInput(Change):
             with np.errstate(over="ignore"):
                 value = form.literal(as_tensor([content] if self.boxed else content, dtype), self.name)
             if self.dtype is None:
-                value.numbers = Numbers(content, is_field=True)
+                value.numbers = Numbers(content, is_field=True, is_loaded=True)
             form.set_input(self.position, value)
 
     def down(self, form: Form, version: int) -> None:
         value, data = form.input(self.position), form.constant(self.position, f"its {self.name}")
         if value is None or data is None:
             return
-        given = value.numbers.content if value.numbers and value.numbers.is_field else None
-        if isinstance(given, float) and abs(given) <= _LARGEST_FLOAT and float(np.float32(given)) == given:
-            content: Any = given  # the data may have been rounded to a narrower dtype
+        if value.numbers and value.numbers.is_loaded:
+            content = value.numbers.content
         elif self.scalar and data.size != 1:
             raise Inexpressible(f"its {self.name} must be one number")
         elif data.dtype.kind == "f" and not np.array_equal(data, data.astype(np.float32), equal_nan=True):

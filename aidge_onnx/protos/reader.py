@@ -14,7 +14,7 @@ from aidge_onnx.core.dtypes import read_only
 from aidge_onnx.core.graph import Graph, Model
 from aidge_onnx.core.limits import check_nesting
 from aidge_onnx.core.node import Value
-from aidge_onnx.core.types import TensorType, Type
+from aidge_onnx.core.types import TensorType, Type, fits
 from aidge_onnx.errors import ModelError, UnsupportedError
 from aidge_onnx.protos.attributes import attribute_spelling, kind_of, read_plain
 from aidge_onnx.protos.changes import Form
@@ -173,13 +173,7 @@ def _find(scope: ChainMap[str, Value], name: str, role: str) -> Value:
 
 def _admits(declared: Type | None, weight: Value) -> bool:
     """Whether the declaration of an input is true of its default."""
-    if not isinstance(declared, TensorType) or declared.dtype != weight.tensor.dtype:
-        return False
-    dims = weight.tensor.dims
-    return declared.shape is None or (
-        len(declared.shape) == len(dims)
-        and all(not isinstance(a, int) or a == b for a, b in zip(declared.shape, dims, strict=True))
-    )
+    return isinstance(declared, TensorType) and declared.dtype == weight.dtype and fits(weight.tensor.dims, declared)
 
 
 def _without_zeros(declared: Type | None) -> Type | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import zip_longest
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
@@ -174,7 +174,7 @@ class Writer:
 
 
 def _update_sharding(proto: NodeProto, node: Node) -> None:
-    """Each specification follows the tensor in its place, and goes if there is none or the node was rewritten."""
+    """Each specification follows its tensor's successor, and goes if there is none or the node was rewritten."""
     groups = zip(node.spelling.sharded, (node.inputs, node.outputs), strict=True)
     successors = {old: new for names, values in groups for old, new in zip_longest(names, values)}
     written = {*proto.input, *proto.output}
@@ -203,7 +203,8 @@ def _declare(proto: ValueInfoProto, value: Value, role: str, *, required: bool =
 
 def _describe(proto: GraphProto, graph: Graph, spelling: GraphSpelling) -> None:
     """Write the value_info entries that the source had, in its order, for the values that are left."""
-    described = {value.name: value for value in _described(graph)}
+    spelled = (value for value in graph.values if value.spelling and not value.implicit)
+    described = {value.name: value for value in spelled if "value_info" in value.spelling.infos}
     for name, stray in spelling.value_info:
         if stray is not None and (name in described or name not in graph):
             proto.value_info.add().MergeFromString(stray)
@@ -213,9 +214,3 @@ def _describe(proto: GraphProto, graph: Graph, spelling: GraphSpelling) -> None:
     for name, value in described.items():
         if name not in listed:  # it was renamed
             _declare(proto.value_info.add(), value, "value_info")
-
-
-def _described(graph: Graph) -> Iterator[Value]:
-    for value in graph.values:
-        if value.spelling and "value_info" in value.spelling.infos and not value.implicit:
-            yield value

@@ -9,7 +9,7 @@ import numpy as np
 
 from aidge_onnx.core.dtypes import STRING, Array, as_tensor, decoded, dtype_name, read_only
 from aidge_onnx.core.node import Value
-from aidge_onnx.core.types import Data, MapType, OptionalType, SequenceType, TensorType, Type
+from aidge_onnx.core.types import Data, MapType, OptionalType, SequenceType, TensorType, Type, fits
 from aidge_onnx.errors import InputError, did_you_mean
 
 
@@ -73,19 +73,10 @@ def _check_tensor(data: Any, expected: TensorType, name: str) -> Array:
             f"The input {name!r} must be {dtype_name(expected.dtype)}, not {dtype_name(array.dtype)}. "
             f"If nothing that matters is lost, convert it with np.asarray(..., {expected.dtype.name!r})."
         )
-    if array.shape != expected.shape and not _fits(array.shape, expected):
-        moved = array.ndim >= 3 and _fits((array.shape[0], array.shape[-1], *array.shape[1:-1]), expected)
+    if array.shape != expected.shape and not fits(array.shape, expected):
+        moved = array.ndim >= 3 and fits((array.shape[0], array.shape[-1], *array.shape[1:-1]), expected)
         hint = " The data looks channels-last, and the model is channels-first: use np.moveaxis(x, -1, 1)."
         raise InputError(
             f"The input {name!r} must be {expected}, but has the shape {list(array.shape)}.{hint if moved else ''}"
         )
     return array
-
-
-def _fits(shape: tuple[int, ...], expected: TensorType) -> bool:
-    """A symbol is not held to one size, since exporters reuse them."""
-    if expected.shape is None:
-        return True
-    return len(shape) == len(expected.shape) and all(
-        size == dim or not isinstance(dim, int) for size, dim in zip(shape, expected.shape, strict=True)
-    )

@@ -1,1 +1,1 @@
-"""From graph to graph: another opset, other shapes and names, fewer nodes."""
+"""From graph to graph: `opsets/`, `shapes/`, `renaming` and `simplify`. They share `surgery` and `dims`."""

@@ -140,10 +140,10 @@ def test_the_size_of_a_tensor_can_be_raised(monkeypatch, backend):
 def test_what_is_past_the_budget_for_folding_runs_with_each_call(budget, folded, monkeypatch, backend):
     model = parse("g () => (float[1000] y) { a = Neg(w) b = Abs(a) y = Neg(b) }", w=np.ones(1000, np.float32))
     calls, fold = [], specialise.fold
-    monkeypatch.setattr(specialise, "fold", lambda node, backend: calls.append(node) or fold(node, backend))
+    monkeypatch.setattr(specialise, "fold", lambda *arguments: calls.append(fold(*arguments)) or calls[-1])
     monkeypatch.setenv("AIDGE_ONNX_MAX_FOLDED_BYTES", str(budget))
     assert_same(run(model, {}, backend), [-np.ones(1000, np.float32)])
-    assert len(calls) == folded
+    assert len([results for results in calls if results]) == folded
     assert len(ax.simplify(ax.load_onnx(model)).nodes) == 3 - folded
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import aidge_onnx as ax
 from aidge_onnx import ops
-from tests.support.models import assert_same, run, run_ort
+from tests.support.models import assert_same, parse, run, run_ort
 
 X = object()
 
@@ -109,3 +109,8 @@ def test_a_number_beside_a_folded_operand_is_exported_with_its_dtype():
 
 def test_numpy_scalars_keep_their_dtype():
     assert built(ops.Pow(), "float32", [X, np.float64(2)], known=True).nodes[0].inputs[1].dtype == np.float64
+
+
+def test_the_bound_that_an_old_clip_leaves_out_does_not_clip_integers():
+    model = parse("g (int32[3] x) => (int32[3] y) { a = Identity(x) y = Clip <min = 0.0> (a) }", opset=9)
+    assert_same(run(model, {"x": np.int32([-1, 2, 2**31 - 1])}), [np.int32([0, 2, 2**31 - 1])])
