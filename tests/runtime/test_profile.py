@@ -68,3 +68,13 @@ def test_counts_follow_loops_and_sizes_that_depend_on_data(backend):
     assert scheduler.produced(graph.nodes[0]) == scheduler.consumed(graph.nodes[1]) == (2,)
     with pytest.raises(ax.AidgeError, match="a node of the scheduler's graph"):
         scheduler.consumed(graph.clone().nodes[0])
+
+
+def test_a_call_that_is_repeated_on_the_reference_kernels_shows_both_attempts():
+    scheduler = ax.Scheduler(ax.sequential([ax.Cast(to="int8")]))
+    profile = scheduler.profile({"input": np.float32([1e30, 1])}, repeats=1)
+    assert [(step.backend, step.shapes, step.calls) for step in profile.steps] == [
+        ("cpu", ((2,),), 1),
+        ("reference", ((2,),), 1),
+    ]
+    assert len(profile.chrome_trace()["traceEvents"]) == 2

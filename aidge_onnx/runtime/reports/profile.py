@@ -70,12 +70,14 @@ class Stopwatch(Observer):
     def observe(self, step: Step, call: Callable[[], None], memory: Memory) -> None:
         before, earlier = self._total, self.own_seconds.setdefault(step, 0.0)
         start = perf_counter()
-        call()
-        seconds = perf_counter() - start
-        inner = self._total - before
-        self.own_seconds[step], self._total = earlier + seconds - inner, before + seconds
-        self.events.append((step, start - self._zero, seconds))
-        self.shapes[step] = tuple(_shape(value, memory) for value in outputs_of(step) if value)
+        try:
+            call()
+        finally:  # a step that leaves its data to the registered kernels has taken time too
+            seconds = perf_counter() - start
+            inner = self._total - before
+            self.own_seconds[step], self._total = earlier + seconds - inner, before + seconds
+            self.events.append((step, start - self._zero, seconds))
+            self.shapes[step] = tuple(_shape(value, memory) for value in outputs_of(step) if value)
 
 
 def summarise(graph: Graph, runs: Sequence[Stopwatch]) -> Profile:
