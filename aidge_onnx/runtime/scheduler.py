@@ -70,6 +70,7 @@ class Scheduler:
 
     def forward(self, inputs: Mapping[str, Any]) -> dict[str, Data]:
         """The outputs by name, in the graph's order. The caller owns them."""
+        self._tape = None  # even if this call fails, backward must not answer for an older one
         edition = self._current()
         if (shortcut := edition.shortcut) and (outputs := shortcut.run(inputs)):
             return outputs
@@ -78,7 +79,6 @@ class Scheduler:
             outputs = _outputs(executor, state, None)
             edition.shortcut = Shortcut.after(executor, inputs)
             return outputs
-        self._tape = None  # its arena is about to be used again
         # The caller may change its arrays before backward reads them.
         state.data |= {edition.inputs[name]: _owned(state.data[edition.inputs[name]], set()) for name in inputs}
         self._tape = Tape(executor, state, edition.training.sources)
@@ -115,8 +115,9 @@ class Scheduler:
 
     def _current(self) -> _Edition:
         edition = self._edition
-        if edition.revision != self.graph.model.revision and not (
-            edition.training and edition.training.programs_still_fit()
+        if edition.graph is not self.graph or (
+            edition.revision != self.graph.model.revision
+            and not (edition.training and edition.training.programs_still_fit())
         ):
             edition = self._edition = _Edition(self.graph, self._trained, self._options, self._ledger)
         return edition
@@ -141,7 +142,7 @@ class _Edition:
         self.training = Training(graph, trained, options) if options.training else None
         self.inputs = {value.name: value for value in graph.inputs}
         self.shortcut: Shortcut | None = None
-        self._graph, self._options, self._ledger = graph, options, ledger
+        self.graph, self._options, self._ledger = graph, options, ledger
         self._required = {value.name: value for value in graph.required_inputs}
         # In training, an edition outlives the data of the weights.
         values = (value for part in graph.graphs() for value in part.values)
@@ -158,7 +159,7 @@ class _Edition:
         """Weights that a call leaves at their defaults are folded, so each set of names has its own."""
         executor = self._executors.get(fed)
         if executor is None:
-            executor = Executor(Outline(self._graph, weights=self._weights), self._options, self._ledger)
+            executor = Executor(Outline(self.graph, weights=self._weights), self._options, self._ledger)
             self._executors = dict([*self._executors.items(), (fed, executor)][-_CACHED_EXECUTORS:])
         return executor
 

@@ -138,3 +138,20 @@ def test_descent_lowers_the_loss_and_the_new_weights_export():
         graph.set_weight("w", graph.weights["w"] - 0.03 * trainer.backward({"y": error})["w"])
     assert losses[-1] < losses[0] / 100
     assert_same(run_ort(ax.export_onnx(graph), {"x": X}), run(graph, {"x": X}), 1e-5)
+
+
+def test_a_refused_forward_leaves_no_older_call_for_backward():
+    trainer = ax.Scheduler(graph_of("y = Relu(x)"), training=True)
+    trainer.forward({"x": X})
+    with pytest.raises(ax.AidgeError, match="has the shape"):
+        trainer.forward({"x": X[:1]})
+    with pytest.raises(ax.AidgeError, match="forward first"):
+        trainer.backward({"y": X})
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_a_scheduler_that_is_given_another_graph_runs_that_one(training):
+    scheduler = ax.Scheduler(graph_of("y = Mul(x, w)", w=W), training=training)
+    scheduler.forward({"x": X})
+    scheduler.graph = graph_of("y = Add(x, w)", w=W)
+    assert_same(scheduler.forward({"x": X}), {"y": X + W})
