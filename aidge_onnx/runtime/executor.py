@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Set
+from functools import partial
 
 from aidge_onnx.backends.lowering import Options
 from aidge_onnx.backends.steps import Abandoned, Watch
@@ -10,7 +11,7 @@ from aidge_onnx.compile.nested import NestedStep
 from aidge_onnx.compile.outline import Outline
 from aidge_onnx.compile.program import Program
 from aidge_onnx.core.graph import Graph
-from aidge_onnx.core.node import Node, Value
+from aidge_onnx.core.node import Value
 from aidge_onnx.core.types import Data
 from aidge_onnx.errors import ModelError
 from aidge_onnx.runtime.cache import ProgramCache
@@ -21,8 +22,8 @@ from aidge_onnx.runtime.ledger import Ledger
 class Executor:
     def __init__(self, outline: Outline, options: Options, ledger: Ledger) -> None:
         self.outline, self.options, self.ledger = outline, options, ledger
-        self.programs = ProgramCache(outline, options, self._load)
-        self._children: dict[Graph, Executor] = {}
+        # The cache must not lead back here: such a circle would keep the arenas until the garbage collector comes.
+        self.programs = ProgramCache(outline, options, partial(_load, outline, options, ledger, {}))
 
     def run(self, state: State, watch: Watch | None = None) -> list[Data]:
         """The graph's outputs. Those that are read-only may be weights or inputs."""
@@ -58,16 +59,16 @@ class Executor:
         state = State({**captured, **dict(zip(formals, inputs, strict=False))}, set(fixed))
         return self.run(state, None if self.outline.caller else watch)
 
-    def _load(self, program: Program) -> Executable:
-        nested = [step.op for step in program.steps if isinstance(step, NestedStep)]
-        bodies = {body: self._child(body, op.caller).call for op in nested for body in op.graphs.values()}
-        return Executable(program, bodies)
 
-    def _child(self, body: Graph, caller: Node | None) -> Executor:
-        """That of a function's own copy of a body lives only as long as its program."""
-        child = self._children.get(body) or Executor(
-            Outline(body, caller, self.outline.weights), self.options, self.ledger
-        )
-        if body.model is self.outline.graph.model:
-            self._children[body] = child
-        return child
+def _load(
+    outline: Outline, options: Options, ledger: Ledger, kept: dict[Graph, Executor], program: Program
+) -> Executable:
+    """With an executor for each subgraph, which is `kept` for other programs unless it is a function's own copy."""
+    children = {
+        body: kept.get(body) or Executor(Outline(body, step.op.caller, outline.weights), options, ledger)
+        for step in program.steps
+        if isinstance(step, NestedStep)
+        for body in step.op.graphs.values()
+    }
+    kept.update((body, child) for body, child in children.items() if body.model is outline.graph.model)
+    return Executable(program, {body: child.call for body, child in children.items()})

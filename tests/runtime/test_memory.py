@@ -1,4 +1,6 @@
+import gc
 import json
+import tracemalloc
 from itertools import combinations
 from pathlib import Path
 from xml.etree import ElementTree
@@ -55,6 +57,22 @@ def test_a_fused_step_counts_what_its_nodes_read_and_give_and_no_scratch():
 def test_a_broadcast_input_stays_protected():
     graph = ax.load_onnx(parse("g (float[8] x) => (float[8,8] y) { a = Neg(x) y = Add(a, w) }", w=X))
     assert plan_of(graph).steps[1].protected == (8, 64)
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+def test_a_dropped_scheduler_gives_back_its_arena_at_once(backend):
+    x = np.ones((1000, 1000), np.float32)
+    scheduler = ax.Scheduler(ax.sequential([ops.Softmax(), ops.Softmax()], shape=x.shape), backend)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        scheduler.forward({"input": x})
+        held, _ = tracemalloc.get_traced_memory()
+        del scheduler
+        assert held - tracemalloc.get_traced_memory()[0] >= x.nbytes
+    finally:
+        tracemalloc.stop()
+        gc.enable()
 
 
 def test_forward_runs_at_the_planned_offsets(scratch_registry):
