@@ -27,31 +27,38 @@ from aidge_onnx.ops.window import Window
 # By the size of a tile: the points are 0, plus and minus each of these, and infinity. They keep the rounding low.
 _POINTS = {4: (1.0,), 6: (0.625, 1.5), 8: (0.5, 1.0, 2.0)}
 _MOST_POINTS = 36
+_LONGEST_SIDE = 6
+"""A longer tile rounds too much to be used along several axes."""
+_FEWEST_CHANNELS = 16
 _MOST_WEIGHT_BYTES = 20 << 20
 _BAND_BYTES = 3 << 20
+# The estimate of cycles
+_PRODUCTS_PER_LANE = 2
+_WEIGHT_BYTES_PER_CYCLE = 5
+_PER_TRANSFORMED_VECTOR = 3.5
+_PER_TRANSFORMED_ELEMENT = 0.2
+_CYCLES_WORTH_SAVING = 200_000
+_CLEARLY_FASTER = 0.85
 Grid = dict[tuple[int, ...], Tensor]
 
 
 def plan(target: Target, x: Tensor, w: Tensor, window: Window) -> tuple[Tiling, ...] | None:
     """The tiling that is expected to be the fastest, if that clearly beats the plain sum."""
     outputs, inputs = w.shape[:2]
-    if w.weights is None or w.dtype != FLOAT32 or max(window.strides) > 1 or min(outputs, inputs) < 16:
+    if w.weights is None or w.dtype != FLOAT32 or max(window.strides) > 1 or min(outputs, inputs) < _FEWEST_CHANNELS:
         return None
 
+    products_per_cycle = _PRODUCTS_PER_LANE * target.lanes
+    per_element = _PER_TRANSFORMED_VECTOR / target.lanes + _PER_TRANSFORMED_ELEMENT
+
     def cycles(tilings: Sequence[Tiling]) -> float:
-        points, tiles = (
-            math.prod(t.points for t in tilings),
-            x.shape[0] * math.prod(t.tiles * t.dilation for t in tilings),
-        )
-        weight_bytes = 4 * points * inputs * outputs
-        if (
-            not 1 < points <= _MOST_POINTS
-            or weight_bytes > _MOST_WEIGHT_BYTES
-            or (points > 8 and max(t.points for t in tilings) > 6)
-        ):
+        points, longest = math.prod(t.points for t in tilings), max(t.points for t in tilings)
+        tiles = x.shape[0] * math.prod(t.tiles * t.dilation for t in tilings)
+        weight_bytes = FLOAT32.itemsize * points * inputs * outputs
+        if not 1 < points <= _MOST_POINTS or weight_bytes > _MOST_WEIGHT_BYTES or points > longest > _LONGEST_SIDE:
             return math.inf
-        products = max(tiles * points * inputs * outputs / (2 * target.lanes), weight_bytes / 5)
-        return products + tiles * points * (inputs + outputs) * (3.5 / target.lanes + 0.2)
+        products = max(tiles * points * inputs * outputs / products_per_cycle, weight_bytes / _WEIGHT_BYTES_PER_CYCLE)
+        return products + tiles * points * (inputs + outputs) * per_element
 
     choices = [
         [Tiling(points - taps + 1, taps, dilation, size) for points in _POINTS if points > taps]
@@ -60,8 +67,8 @@ def plan(target: Target, x: Tensor, w: Tensor, window: Window) -> tuple[Tiling, 
         for taps, dilation, size in zip(window.kernel, window.dilations, window.output, strict=True)
     ]
     best = min(product(*choices), key=cycles, default=None)
-    plain = x.shape[0] * math.prod(window.output) * w.size / (2 * target.lanes)
-    pays = best and cycles(best) < 0.85 * plain and plain > 200_000
+    plain = x.shape[0] * math.prod(window.output) * w.size / products_per_cycle
+    pays = best and cycles(best) < _CLEARLY_FASTER * plain and plain > _CYCLES_WORTH_SAVING
     return best if pays and is_diffuse(constant(w)) else None
 
 
