@@ -1,4 +1,6 @@
 import dataclasses
+import subprocess
+import sys
 import typing
 
 import numpy as np
@@ -29,6 +31,22 @@ def test_a_plugin_may_spell_a_tensor_field_in_any_of_numpys_ways(hint, scratch_r
 
     entries = Table([1.0, 2.0]).entries
     assert entries.tolist() == [1, 2] and not entries.flags.writeable
+
+
+def test_a_plugin_replaces_a_built_in_operator_even_as_the_first_import():
+    script = """
+import aidge_onnx as ax
+
+@ax.operator(onnx="ScaledTanh")
+class Mine(ax.Operator):
+    pass
+
+import onnx.parser
+text = '<ir_version: 8, opset_import: ["": 7]> g(float x) => (float y) { y = ScaledTanh(x) }'
+assert type(ax.load_onnx(onnx.parser.parse_model(text)).nodes[0].op) is Mine
+assert ax.ops.ScaledTanh is not Mine
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_operators_are_values():
