@@ -55,6 +55,17 @@ class Layout:
         return Layout(self.base, view.shape, strides, (view.ctypes.data - buffer.ctypes.data) // size)
 
 
+class Layouts(dict[Value, Layout]):
+    """Of the values that are not plain C-ordered buffers of their own."""
+
+    def of(self, value: Value) -> Layout:
+        return self.get(value) or Layout.dense(value)
+
+    def base(self, value: Value) -> Value:
+        """The value in whose buffer this one lies."""
+        return self[value].base if value in self else value
+
+
 def is_plannable(value: Value | None) -> bool:
     """Whether a value can lie in a buffer whose size is known in advance."""
     return value is not None and value.is_static and value.tensor.dtype.kind != "O"

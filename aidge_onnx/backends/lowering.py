@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from aidge_onnx.backends.kernel import Kernel
-from aidge_onnx.backends.layout import Layout, is_plannable
+from aidge_onnx.backends.layout import Layout, Layouts, is_plannable
 from aidge_onnx.backends.registry import FORWARD, key_of, load_backend
 from aidge_onnx.backends.steps import KernelStep, Step, ViewStep
 from aidge_onnx.core.graph import Graph
@@ -56,8 +56,7 @@ class Lowering:
     def __init__(self, graph: Graph, options: Options, ready: Mapping[Node, Step]) -> None:
         self.graph, self.options, self._ready = graph, options, ready
         self.steps: list[Step] = []
-        self.layouts: dict[Value, Layout] = {}
-        """Of the values that are not plain C-ordered buffers of their own."""
+        self.layouts = Layouts()
         self.declined: list[Node] = []
         """The nodes that the compiler claimed and then left, though they have no kernel. They have no step."""
 
@@ -69,9 +68,6 @@ class Lowering:
         for node in self.graph.nodes:
             self.add_kernel(node)
         return self
-
-    def layout(self, value: Value) -> Layout:
-        return self.layouts.get(value) or Layout.dense(value)
 
     def add_kernel(self, node: Node) -> None:
         """Add the step that runs a node on its registered kernel."""
@@ -86,7 +82,7 @@ class Lowering:
     def _add_registered(self, node: Node, kernel: Kernel) -> None:
         common = [node], node.inputs, node.outputs, kernel.backend, kernel.name
         if kernel.view and (views := self._views(node, kernel)):
-            self.layouts |= views
+            self.layouts.update(views)
             self.steps.append(ViewStep(*common))
         else:
             self.steps.append(KernelStep(*common, overwrites=(0,) if kernel.inplace else (), kernel=kernel))
@@ -98,5 +94,5 @@ class Lowering:
         if any(value and value.constant is None for value in settings):
             return None
         constants = [value and value.constant for value in settings]
-        layouts = self.layout(source).through(lambda dummy: kernel.run(node, [dummy, *constants]))
+        layouts = self.layouts.of(source).through(lambda dummy: kernel.run(node, [dummy, *constants]))
         return {v: layout for v, layout in zip(node.outputs, layouts or (), strict=False) if v and layout} or None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aidge_onnx.backends.layout import Layout, is_plannable
+from aidge_onnx.backends.layout import Layouts, is_plannable
 from aidge_onnx.backends.steps import Step
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.node import Value
@@ -42,21 +42,14 @@ class Allocation:
 
 
 def allocate(
-    steps: Sequence[Step],
-    layouts: Mapping[Value, Layout],
-    outputs: Sequence[Value],
-    on_devices: Set[Value],
-    reuse: bool,
+    steps: Sequence[Step], layouts: Layouts, outputs: Sequence[Value], on_devices: Set[Value], reuse: bool
 ) -> Allocation:
-    def base(value: Value) -> Value:
-        return layouts[value].base if value in layouts else value
-
-    last = {base(v): i for i, step in enumerate(steps) for v in (*step.inputs, *step.outputs) if v}
-    last |= {base(value): len(steps) for value in outputs}
+    last = {layouts.base(v): i for i, step in enumerate(steps) for v in (*step.inputs, *step.outputs) if v}
+    last |= {layouts.base(value): len(steps) for value in outputs}
     buffers: dict[Value, Buffer] = {}
     for position, step in enumerate(steps):
         for value in step.outputs:
-            if value and is_plannable(value) and (owner := base(value)) not in buffers:
+            if value and is_plannable(value) and (owner := layouts.base(value)) not in buffers:
                 if owner.is_input or owner.constant is not None or owner in on_devices:
                     continue
                 donor = _donor(step, value, position, layouts, buffers) if reuse else None
@@ -77,12 +70,12 @@ def bytes_alive(buffers: Sequence[Buffer], steps: int) -> Array:
 
 
 def _donor(
-    step: Step, output: Value, position: int, layouts: Mapping[Value, Layout], buffers: Mapping[Value, Buffer]
+    step: Step, output: Value, position: int, layouts: Layouts, buffers: Mapping[Value, Buffer]
 ) -> Buffer | None:
     """The buffer of an input that dies at this step, and that the output would cover element for element."""
 
     def window(value: Value) -> tuple[Value, tuple[object, ...]]:
-        layout = layouts.get(value) or Layout.dense(value)
+        layout = layouts.of(value)
         return layout.base, (layout.shape, layout.strides, layout.offset, layout.base.tensor.nbytes)
 
     if not step.overwrites or output is not step.outputs[0] or window(output)[0] is not output:

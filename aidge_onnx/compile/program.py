@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from aidge_onnx.backends.layout import Layout
+from aidge_onnx.backends.layout import Layouts
 from aidge_onnx.backends.lowering import Lowering, Options
 from aidge_onnx.backends.steps import Step
 from aidge_onnx.backends.transfers import Device
@@ -25,18 +25,10 @@ class Program:
 
     stretch: Stretch
     steps: Sequence[Step]
-    layouts: Mapping[Value, Layout]
-    """Of the values that are not plain C-ordered buffers of their own."""
+    layouts: Layouts
     devices: Mapping[Value, Device]
     """Of the values that are not NumPy arrays."""
     allocation: Allocation
-
-    def layout(self, value: Value) -> Layout:
-        return self.layouts.get(value) or Layout.dense(value)
-
-    def base(self, value: Value) -> Value:
-        """The value in whose buffer this one lies."""
-        return self.layouts[value].base if value in self.layouts else value
 
 
 def compile(

@@ -12,7 +12,7 @@ from aidge_onnx.core.builtin import GenericOperator
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.limits import EXPANDED_NODES, check_nesting
 from aidge_onnx.core.node import Node, NodeError
-from aidge_onnx.errors import ModelError, UnsupportedError, printable
+from aidge_onnx.errors import ModelError, UnsupportedError, first_few, printable
 from aidge_onnx.protos.functions import called_function, function_body, has_standard_body
 from aidge_onnx.protos.schemas import newest_schema
 
@@ -54,13 +54,12 @@ def find_unsupported(graph: Graph, options: Options) -> list[Unsupported]:
 
 
 def require_support(graph: Graph, options: Options) -> None:
-    groups: defaultdict[tuple[str, str], list[Node]] = defaultdict(list)
+    groups: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for item in find_unsupported(graph, options):
-        groups[item.operator, item.reason].append(item.node)
+        groups[item.operator, item.reason].append(item.node.describe())
     if groups:
         lines = [
-            f"  {printable(operator)}: {printable(reason)}, in {nodes[0].describe()}"
-            + (f" and {len(nodes) - 1} more" if len(nodes) > 1 else "")
+            f"  {printable(operator)}: {printable(reason)}, in {first_few(nodes, 1)}"
             for (operator, reason), nodes in groups.items()
         ]
         raise UnsupportedError(

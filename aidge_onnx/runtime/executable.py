@@ -33,11 +33,12 @@ class Executable:
     def __init__(self, program: Program, bodies: Mapping[Graph, BodyRunner]) -> None:
         self.program, self.stretch, self._bodies = program, program.stretch, bodies
         inputs, outputs = program.stretch.graph.inputs, dict.fromkeys(program.stretch.graph.outputs)
+        layouts = program.layouts
         written = {value for step in program.steps if step.native for value in step.outputs}
-        self._direct = {v for v in outputs if v in written and _is_large(v) and program.layout(v) == Layout.dense(v)}
+        self._direct = {v for v in outputs if v in written and _is_large(v) and layouts.of(v) == Layout.dense(v)}
         in_arena = program.allocation.buffers.keys() - self._direct
         self.is_native = all(step.native or isinstance(step, ViewStep) for step in program.steps) and all(
-            value in self._direct or program.base(value) in in_arena for value in outputs
+            value in self._direct or layouts.base(value) in in_arena for value in outputs
         )
         """It is one call of generated code, and each of its results is a new array."""
         self._copied = [value for value in inputs if self.is_native and is_plannable(value) and not _is_large(value)]

@@ -41,19 +41,17 @@ class Frame:
         arena, data, planned = _arena(program.allocation.peak_bytes), _Arrays(program.layouts), set()
         used = dict.fromkeys(value for step in program.steps for value in (*step.inputs, *step.outputs) if value)
         for value in used:
-            base = program.base(value)
+            base = program.layouts.base(value)
             if base.constant is not None:
                 weight = _ready(base.constant)
                 data[value] = program.layouts[value].over(weight) if value in program.layouts else weight
             elif base not in self._direct and (buffer := program.allocation.buffers.get(base)):
                 block = arena[buffer.offset : buffer.offset + base.tensor.nbytes].view(base.tensor.dtype)
-                data[value] = program.layout(value).over(block)
+                data[value] = program.layouts.of(value).over(block)
                 planned.add(value)
         data.update((value, np.empty(value.tensor.dims, value.tensor.dtype)) for value in copied)
         self._memory = Memory(arena, data, frozenset(planned), bodies)
-        self._passing = [
-            value for value in {*used, *self._inputs} if value not in data and program.base(value) is value
-        ]
+        self._passing = [v for v in {*used, *self._inputs} if v not in data and program.layouts.base(v) is v]
         work = [step for step in program.steps if not isinstance(step, ViewStep)]
         self._calls = [type(run[0]).bind(run, self._memory) for run in (list(same) for _, same in groupby(work, type))]
 
@@ -103,11 +101,11 @@ class Frame:
                 self._replace(copies[origin], x)
 
     def _replace(self, value: Value, x: Data) -> None:
-        data, base = self._memory.data, self._program.base(value)
+        data, base = self._memory.data, self._program.layouts.base(value)
         if value in self._memory.planned:
             data[value][...] = x
         elif base in self._direct:
-            self._program.layout(value).over(data[base])[...] = x
+            self._program.layouts.of(value).over(data[base])[...] = x
         else:
             data[value] = move(x, HOST, self._program.devices.get(value, HOST))
 

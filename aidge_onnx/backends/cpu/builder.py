@@ -86,7 +86,7 @@ class Builder:
     def tensor(self, value: Value) -> Tensor:
         if value not in self._tensors:
             known = value.constant
-            self._tensors[value] = _window(self.lowering.layout(value)) if known is None else Tensor.of(known)
+            self._tensors[value] = _window(self.lowering.layouts.of(value)) if known is None else Tensor.of(known)
         return self._tensors[value]
 
     def define(self, value: Value, x: Tensor, nodes: Sequence[Node]) -> None:

@@ -150,13 +150,13 @@ def _protected(program: Program, step: Step, value: Value | None, inplace: bool)
     if isinstance(step, ViewStep) or not (value and value.is_static):
         return 0
     covers = output and output.is_static and (output.shape, output.tensor.nbytes) == (value.shape, value.tensor.nbytes)
-    read = program.base(value) if step.native else value
+    read = program.layouts.base(value) if step.native else value
     return 0 if inplace and covers and any(step.inputs[i] is read for i in step.overwrites) else value.tensor.size
 
 
 def _storage(program: Program, step: Step) -> Storage:
     def buffer(value: Value | None) -> Buffer | None:
-        return program.allocation.buffers.get(program.base(value)) if value else None
+        return program.allocation.buffers.get(program.layouts.base(value)) if value else None
 
     if isinstance(step, ViewStep):
         return "view"

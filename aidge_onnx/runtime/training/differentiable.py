@@ -12,7 +12,7 @@ from aidge_onnx.backends.transfers import has_own_memory
 from aidge_onnx.core.dtypes import FLOATS, NARROW_FLOATS
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
-from aidge_onnx.errors import InputError, UnsupportedError, did_you_mean, printable
+from aidge_onnx.errors import InputError, UnsupportedError, did_you_mean, first_few, printable
 from aidge_onnx.inference.graph import infer_types
 from aidge_onnx.protos.functions import function_body
 
@@ -46,14 +46,11 @@ def _require_backward(graph: Graph, sources: Iterable[Value], options: Options) 
     if any(value.type is None for value in graph.values):
         graph = graph.clone()
         infer_types(graph)
-    groups: defaultdict[str, list[Node]] = defaultdict(list)
+    groups: defaultdict[str, list[str]] = defaultdict(list)
     for op_type, node in _lacking(graph, [graph.value(value.name) for value in sources], options):
-        groups[op_type].append(node)
+        groups[op_type].append(node.describe())
     if groups:
-        lines = [
-            f"  {printable(op_type)}, in {nodes[0].describe()}" + (f" and {len(nodes) - 1} more" if nodes[1:] else "")
-            for op_type, nodes in groups.items()
-        ]
+        lines = [f"  {printable(op_type)}, in {first_few(nodes, 1)}" for op_type, nodes in groups.items()]
         raise UnsupportedError(
             "\n".join(["The model cannot be trained, since there is no backward kernel for:", *lines])
             + "\nAdd them with register_backward, or train only the weights after them, with training=[names]."
