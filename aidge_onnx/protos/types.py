@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-from onnx import TypeProto
+from onnx import TypeProto, helper
 
 from aidge_onnx.core.dtypes import as_dtype, onnx_code
 from aidge_onnx.core.types import MapType, OptionalType, SequenceType, TensorType, Type
@@ -31,23 +31,14 @@ def read_type(proto: TypeProto) -> Type | None:
 @lru_cache(maxsize=4096)
 def write_type(type: Type | None) -> TypeProto:
     """The result is shared: copy it, do not change it."""
-    proto = TypeProto()
     match type:
         case TensorType(dtype, shape):
-            proto.tensor_type.elem_type = onnx_code(dtype)
-            if shape is not None:
-                proto.tensor_type.shape.SetInParent()
-            for size in shape or ():
-                dim = proto.tensor_type.shape.dim.add()
-                if isinstance(size, str):
-                    dim.dim_param = size
-                elif size is not None:
-                    dim.dim_value = size
+            dims = shape and [dim if isinstance(dim, str | None) else int(dim) for dim in shape]
+            return helper.make_tensor_type_proto(onnx_code(dtype), dims)
         case SequenceType(element):
-            proto.sequence_type.elem_type.CopyFrom(write_type(element))
+            return helper.make_sequence_type_proto(write_type(element))
         case OptionalType(element):
-            proto.optional_type.elem_type.CopyFrom(write_type(element))
+            return helper.make_optional_type_proto(write_type(element))
         case MapType(key, element):
-            proto.map_type.key_type = onnx_code(key)
-            proto.map_type.value_type.CopyFrom(write_type(element))
-    return proto
+            return helper.make_map_type_proto(onnx_code(key), write_type(element))
+    return TypeProto()
