@@ -1,5 +1,3 @@
-"""aidge-onnx convert"""
-
 from __future__ import annotations
 
 import re

@@ -1,5 +1,3 @@
-"""aidge-onnx inspect."""
-
 from __future__ import annotations
 
 from typing import TYPE_CHECKING

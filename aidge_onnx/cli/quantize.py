@@ -1,5 +1,3 @@
-"""aidge-onnx quantize."""
-
 from __future__ import annotations
 
 from collections import defaultdict

@@ -1,7 +1,6 @@
 """The embeddings and attention that onnxruntime's optimiser and quantizer write into BERT and its kin."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -89,7 +88,7 @@ class QEmbedLayerNormalization(Composite):
         return self.recast(EmbedLayerNormalization).define(g, ids, segment_ids, *[*tables, rest[5]])[:2]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@operator(onnx="")
 class _Heads(Composite):
     rounded_outputs = (0, 1, 2)
     num_heads: int

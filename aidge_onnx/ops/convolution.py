@@ -1,7 +1,6 @@
 """Convolutions. Images are [batch, channel, *spatial]."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from aidge_onnx.core.accuracy import PRODUCT
@@ -12,7 +11,7 @@ from aidge_onnx.core.types import Dim, Shape, TensorType, Type
 from aidge_onnx.ops.window import AutoPad, Window, sliding_window, spatial_sizes, transposed_window, windowed_shape
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@operator(onnx="")
 class Convolution(Operator):
     """The fields that every kind of convolution has."""
 

@@ -12,6 +12,14 @@ from aidge_onnx.core.types import TensorType, Type
 from aidge_onnx.ops.axes import axis_of, operands
 
 
+class KeepsType(Operator):
+    """The base of operators of one input whose type ONNX does not infer, or not for every dtype that they take."""
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> Sequence[Type | None]:
+        (x,) = inputs
+        return [x.type if x else None]
+
+
 @operator()
 class Abs(Operator):
     """The magnitude of x."""
@@ -93,13 +101,10 @@ class Log1p(Operator):
 
 
 @operator()
-class Erf(Operator):
+class Erf(KeepsType):
     """The error function."""
 
     accuracy = FUNCTION
-
-    def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type | None]:
-        return [value.type if value else None for value in inputs]  # only the schema of opset 9 takes integers
 
 
 @operator()

@@ -1,7 +1,6 @@
 """Operators of the default domain that are not in the standard, but that real files hold and onnxruntime runs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,20 +13,13 @@ from aidge_onnx.core.operator import Operator, operator
 from aidge_onnx.core.types import TensorType, Type
 from aidge_onnx.ops.cast import Cast, CastLike
 from aidge_onnx.ops.composite import Composite, rank
-from aidge_onnx.ops.elementwise import Add, Mul, Reciprocal, Sqrt
+from aidge_onnx.ops.elementwise import Add, KeepsType, Mul, Reciprocal, Sqrt
 from aidge_onnx.ops.normalization import RMSNormalization, Stashing
 from aidge_onnx.ops.reduction import ReduceMean
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class _KeepsType(Operator):
-    def infer(self, inputs: Sequence[Value | None], outputs: int) -> Sequence[Type | None]:
-        (x,) = inputs
-        return [x.type if x else None]
-
-
 @operator()
-class Affine(_KeepsType):
+class Affine(KeepsType):
     """alpha * x + beta."""
 
     alpha: float = 1.0
@@ -35,14 +27,14 @@ class Affine(_KeepsType):
 
 
 @operator()
-class Scale(_KeepsType):
+class Scale(KeepsType):
     """scale * x."""
 
     scale: float = 1.0
 
 
 @operator()
-class ImageScaler(_KeepsType):
+class ImageScaler(KeepsType):
     """scale * x, plus a bias for each channel."""
 
     scale: float = 1.0
@@ -50,7 +42,7 @@ class ImageScaler(_KeepsType):
 
 
 @operator()
-class ScaledTanh(_KeepsType):
+class ScaledTanh(KeepsType):
     """alpha * tanh(beta * x)."""
 
     alpha: float
@@ -58,7 +50,7 @@ class ScaledTanh(_KeepsType):
 
 
 @operator()
-class ParametricSoftplus(_KeepsType):
+class ParametricSoftplus(KeepsType):
     """alpha * log(1 + exp(beta * x))."""
 
     alpha: float

@@ -9,55 +9,40 @@ from aidge_onnx.core.accuracy import GATED, PRODUCT
 from aidge_onnx.core.fields import Floats, fields_of
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
-from aidge_onnx.core.operator import OPERATORS, Operator, operator
+from aidge_onnx.core.operator import Operator, operator
 from aidge_onnx.core.types import Shape
+from aidge_onnx.ops import elementwise as ew
 from aidge_onnx.ops.composite import MICROSOFT, Composite, like, rank
 from aidge_onnx.ops.convolution import Conv, Convolution
-from aidge_onnx.ops.elementwise import Add, Gelu, Mul, Swish
-from aidge_onnx.ops.experimental import SimplifiedLayerNormalization
+from aidge_onnx.ops.experimental import ParametricSoftplus, ScaledTanh, SimplifiedLayerNormalization
 from aidge_onnx.ops.matrix import Gemm, MatMul
 from aidge_onnx.ops.movement import Transpose
 from aidge_onnx.ops.normalization import LayerNormalization
 from aidge_onnx.ops.window import AutoPad
 
-# The attributes of each activation, in the order of `activation_params`.
-_ACTIVATIONS: dict[str, tuple[str, ...]] = {
-    "": (),
-    "Celu": ("alpha",),
-    "Clip": ("min", "max"),
-    "Elu": ("alpha",),
-    "HardSigmoid": ("alpha", "beta"),
-    "HardSwish": (),
-    "LeakyRelu": ("alpha",),
-    "ParametricSoftplus": ("alpha", "beta"),
-    "Relu": (),
-    "ScaledTanh": ("alpha", "beta"),
-    "Selu": ("alpha", "gamma"),
-    "Sigmoid": (),
-    "Softplus": (),
-    "Softsign": (),
-    "Tanh": (),
-    "ThresholdedRelu": ("alpha",),
-}
+_CLAMPS = ew.ReLU, ew.LeakyReLU, ew.ThresholdedRelu, ew.Clip, ew.HardSigmoid, ew.HardSwish
+_CURVES = ew.Celu, ew.Elu, ew.Selu, ew.Sigmoid, ew.Softplus, ew.Softsign, ew.Tanh, ParametricSoftplus, ScaledTanh
+_ACTIVATIONS = {op.onnx_name: op for op in (*_CLAMPS, *_CURVES)}
 
 
-def _parameters(activation: str | None) -> tuple[str, ...]:
-    if (activation or "") not in _ACTIVATIONS:
+def _parameters(activation: str | None) -> list[str]:
+    """The attributes of an activation, in the order of `activation_params`."""
+    if activation and activation not in _ACTIVATIONS:
         raise ValueError(f"the activation {activation!r} is not known")
-    return _ACTIVATIONS[activation or ""]
+    return [field.onnx for field in fields_of(_ACTIVATIONS[activation])] if activation else []
 
 
 def _activated(g: Graph, x: Value, activation: str | None, attributes: Mapping[str, float | None]) -> Value:
     if not activation:
         return x
-    op_class: type[Operator] = OPERATORS["", activation]
+    op_class: type[Operator] = _ACTIVATIONS[activation]
     given = {f.name: attributes[f.onnx] for f in fields_of(op_class) if attributes.get(f.onnx) is not None}
     return g.add(op_class(**given), x)
 
 
 def plus(g: Graph, x: Value, *terms: Value | None) -> Value:
     for term in filter(None, terms):
-        x = g.add(Add(), x, term)
+        x = g.add(ew.Add(), x, term)
     return x
 
 
@@ -141,7 +126,7 @@ class FusedMatMul(Composite):
             return g.add(Transpose(perm=(*outer, columns, rows) if matrix else (*outer, rows, columns)), x)
 
         y = g.add(MatMul(), arranged(a, self.transBatchA, self.transA), arranged(b, self.transBatchB, self.transB))
-        return y if self.alpha == 1 else g.add(Mul(), y, like(a, self.alpha))
+        return y if self.alpha == 1 else g.add(ew.Mul(), y, like(a, self.alpha))
 
 
 @operator(onnx="Gelu", domain=MICROSOFT)
@@ -151,7 +136,7 @@ class MicrosoftGelu(Composite):
     accuracy = GATED
 
     def define(self, g: Graph, x: Value) -> Value:
-        return g.add(Gelu(), x)
+        return g.add(ew.Gelu(), x)
 
 
 @operator(domain=MICROSOFT)
@@ -159,7 +144,7 @@ class BiasGelu(Composite):
     """Gelu(x + bias)."""
 
     def define(self, g: Graph, x: Value, bias: Value) -> Value:
-        return g.add(Gelu(), g.add(Add(), x, bias))
+        return g.add(ew.Gelu(), g.add(ew.Add(), x, bias))
 
 
 @operator(domain=MICROSOFT)
@@ -167,7 +152,7 @@ class FastGelu(Composite):
     """Gelu(x + bias), by the approximation with tanh."""
 
     def define(self, g: Graph, x: Value, bias: Value | None = None) -> Value:
-        return g.add(Gelu(approximate="tanh"), plus(g, x, bias))
+        return g.add(ew.Gelu(approximate="tanh"), plus(g, x, bias))
 
 
 @operator(domain=MICROSOFT)
@@ -178,7 +163,7 @@ class QuickGelu(Composite):
     alpha: float = 1.702
 
     def define(self, g: Graph, x: Value) -> Value:
-        return g.add(Swish(alpha=self.alpha), x)
+        return g.add(ew.Swish(alpha=self.alpha), x)
 
 
 @operator(domain=MICROSOFT)
@@ -191,7 +176,7 @@ class SkipLayerNormalization(Composite):
     def define(
         self, g: Graph, x: Value, skip: Value, gamma: Value, beta: Value | None = None, bias: Value | None = None
     ) -> tuple[Value, ...]:
-        total = plus(g, g.add(Add(), x, skip), bias)
+        total = plus(g, g.add(ew.Add(), x, skip), bias)
         norm = self.recast(LayerNormalization)
         # Two nodes, so that the statistics cost nothing when they are not wanted.
         return g.add(norm, total, gamma, beta), *g.add_node(norm, [total, gamma], 3).results[1:], total
@@ -205,6 +190,6 @@ class SkipSimplifiedLayerNormalization(Composite):
     epsilon: float = 1e-12
 
     def define(self, g: Graph, x: Value, skip: Value, gamma: Value, bias: Value | None = None) -> tuple[Value, ...]:
-        total = plus(g, g.add(Add(), x, skip), bias)
+        total = plus(g, g.add(ew.Add(), x, skip), bias)
         y, reciprocal = SimplifiedLayerNormalization(epsilon=self.epsilon).define(g, total, gamma)
-        return y, g.add(Mul(), reciprocal, np.float32(0)), reciprocal, total
+        return y, g.add(ew.Mul(), reciprocal, np.float32(0)), reciprocal, total

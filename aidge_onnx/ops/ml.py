@@ -1,7 +1,6 @@
 """The `ai.onnx.ml` operators but trees: features, labels, linear models and SVMs. A row of the input is one sample."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
@@ -13,6 +12,7 @@ from aidge_onnx.core.fields import Floats, Ints, Strings
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import Operator, operator
 from aidge_onnx.core.types import Dim, MapType, Shape, TensorType, Type
+from aidge_onnx.ops.elementwise import KeepsType
 
 ML = "ai.onnx.ml"
 PostTransform = Literal["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"]
@@ -75,16 +75,13 @@ class Normalizer(Operator):
 
 
 @operator(domain=ML)
-class Imputer(Operator):
+class Imputer(KeepsType):
     """x, with one value replaced by another, or by one for each feature."""
 
     imputed_value_floats: Floats | None = None
     imputed_value_int64s: Ints | None = None
     replaced_value_float: float = 0.0
     replaced_value_int64: int = 0
-
-    def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type | None]:
-        return [inputs[0].type if inputs[0] else None]
 
 
 @operator(domain=ML)
@@ -220,7 +217,7 @@ class CastMap(Operator):
 
 def samples(inputs: Sequence[Value | None]) -> Dim:
     """How many rows the first input has. A vector is one."""
-    shape = inputs[0].shape if inputs[0] else None
+    shape = _shape(inputs)
     if shape is not None and len(shape) not in (1, 2):
         raise ValueError("its input must have the shape [F] or [N, F]")
     return None if shape is None else shape[0] if len(shape) == 2 else 1
@@ -263,7 +260,7 @@ class LinearClassifier(Operator):
         return classifier_types(inputs, self.labels, len(self.labels))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@operator(onnx="")
 class SupportVectorMachine(Operator):
     """Without support vectors, the coefficients are those of a linear model."""
 

@@ -1,7 +1,6 @@
 """Normalisations, and Softmax with its kin."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from aidge_onnx.core.accuracy import THRESHOLD, Accuracy
@@ -11,9 +10,9 @@ from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import Operator, operator
 from aidge_onnx.core.types import TensorType, Type
 from aidge_onnx.ops.axes import axis_of
+from aidge_onnx.ops.elementwise import KeepsType
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Stashing(Operator):
     """It has a `stash_type`. Some exporters write 0 there, which names no type, and so leaves the default."""
 
@@ -91,14 +90,11 @@ class RMSNormalization(Stashing):
 
 
 @operator()
-class MeanVarianceNormalization(Operator):
+class MeanVarianceNormalization(KeepsType):
     """(x - mean) / (deviation + epsilon) over `axes`, or over all if there are none."""
 
     axes: Ints = (0, 2, 3)
     epsilon: float = 1e-9
-
-    def infer(self, inputs: Sequence[Value | None], outputs: int) -> Sequence[Type | None]:
-        return [inputs[0].type if inputs[0] else None]
 
 
 @operator()

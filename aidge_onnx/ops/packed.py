@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from aidge_onnx.core.dtypes import FLOAT32, FLOATS, UINT8, DType
@@ -12,7 +11,7 @@ from aidge_onnx.core.operator import Operator, operator
 from aidge_onnx.core.types import TensorType, Type
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@operator(onnx="")
 class Packing(Operator):
     """Either `bits` for each code, or `group_size` digits in base `radix` for each number."""
 

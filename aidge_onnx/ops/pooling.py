@@ -1,7 +1,6 @@
 """Pools. Images are [batch, channel, *spatial]."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -16,7 +15,7 @@ from aidge_onnx.ops.axes import operands
 from aidge_onnx.ops.window import AutoPad, Window, sliding_window, spatial_sizes, transposed_window, windowed_shape
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@operator(onnx="")
 class Pool(Operator):
     """The fields that every pool with a sliding window has."""
 

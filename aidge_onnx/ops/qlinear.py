@@ -61,8 +61,10 @@ class _Quantized(Composite):
 class _Unary(_Quantized):
     """A standard operator between a DequantizeLinear and a QuantizeLinear."""
 
+    standard: ClassVar[type[Operator]]
+
     def real(self, g: Graph, x: Value) -> Value:
-        raise NotImplementedError
+        return g.add(self.recast(self.standard), x)
 
     def define(
         self, g: Graph, x: Value, scale: Value, zero: Value | None, y_scale: Value, y_zero: Value | None = None
@@ -75,8 +77,7 @@ class _Unary(_Quantized):
 class QLinearSigmoid(_Unary):
     """Sigmoid."""
 
-    def real(self, g: Graph, x: Value) -> Value:
-        return g.add(Sigmoid(), x)
+    standard = Sigmoid
 
 
 @operator(domain=MICROSOFT)
@@ -108,21 +109,17 @@ class QLinearSoftmax(_Quantized):
 class QLinearReduceMean(_Unary):
     """ReduceMean."""
 
+    standard = ReduceMean
     axes: Ints
     keepdims: bool
-
-    def real(self, g: Graph, x: Value) -> Value:
-        return g.add(self.recast(ReduceMean), x)
 
 
 @operator(domain=MICROSOFT)
 class QLinearGlobalAveragePool(_Unary):
     """GlobalAveragePool."""
 
+    standard = GlobalAveragePool
     channels_last: bool = False
-
-    def real(self, g: Graph, x: Value) -> Value:
-        return g.add(GlobalAveragePool(), x)
 
 
 @operator(domain=MICROSOFT)
@@ -293,11 +290,9 @@ class DynamicQuantizeMatMul(Composite):
 
 
 @operator(domain=MICROSOFT)
-class QGemm(Composite):
+class QGemm(_Quantized):
     """alpha * (a b + c), where c is int32 in the scale of the product. Without y_zero_point it gives float32."""
 
-    accuracy = QUANTIZED
-    rounded_outputs = ()
     alpha: float = 1.0
     transA: bool = False
     transB: bool = False

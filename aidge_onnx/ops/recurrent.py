@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
 from aidge_onnx.core.accuracy import Accuracy
@@ -34,7 +33,7 @@ class Activation(NamedTuple):
     """Alpha and beta, as far as it takes them."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@operator(onnx="")
 class Recurrent(Operator):
     """What the recurrent layers share. They give every step's hidden state, and then the last states."""
 

@@ -55,6 +55,7 @@ def _whole_number(value: Value) -> int | None:
 class HannWindow(Operator):
     """0.5 - 0.5 cos(t), where t goes once round over the window, or over one element more if it is periodic."""
 
+    coefficients = 0.5, -0.5
     periodic: bool = True
     output_datatype: DType = FLOAT32
 
@@ -68,11 +69,16 @@ class HammingWindow(Operator):
     alpha: float = 0.54
     beta: float = 0.46
 
+    @property
+    def coefficients(self) -> tuple[float, float]:
+        return self.alpha, -self.beta
+
 
 @operator()
 class BlackmanWindow(Operator):
     """0.42 - 0.5 cos(t) + 0.08 cos(2t), with t as in HannWindow."""
 
+    coefficients = 0.42, -0.5, 0.08
     periodic: bool = True
     output_datatype: DType = FLOAT32
 

@@ -119,7 +119,7 @@ class TreeEnsemble(Operator):
         return [TensorType(x.dtype, (samples(inputs), self.forest.width))] if x and x.dtype is not None else []
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@operator(onnx="")
 class NumberedTrees(Operator):
     """The older spelling, in which branches and leaves are one list, named by their tree's id and their own."""
 

@@ -47,27 +47,15 @@ def stft(op: STFT, x: Array, step: Array, window: Array | None = None, frame_len
     return _parts(spectra[..., : length // 2 + 1] if op.onesided else spectra, x)
 
 
-def _cosine_sum(op: HannWindow | HammingWindow | BlackmanWindow, size: Array, *coefficients: float) -> Array:
+@register_forward(HannWindow, "reference")
+@register_forward(HammingWindow, "reference")
+@register_forward(BlackmanWindow, "reference")
+def cosine_window(op: HannWindow | HammingWindow | BlackmanWindow, size: Array) -> Array:
     if (count := size.item()) < 0:
         raise ValueError(f"its size must not be negative, but is {count}")
     check_size([count], 8)
     angles = 2 * np.pi * np.arange(count) / (count if op.periodic else count - 1)
-    return np.asarray(sum(c * np.cos(k * angles) for k, c in enumerate(coefficients))).astype(op.output_datatype)
-
-
-@register_forward(HannWindow, "reference")
-def hann_window(op: HannWindow, size: Array) -> Array:
-    return _cosine_sum(op, size, 0.5, -0.5)
-
-
-@register_forward(HammingWindow, "reference")
-def hamming_window(op: HammingWindow, size: Array) -> Array:
-    return _cosine_sum(op, size, op.alpha, -op.beta)
-
-
-@register_forward(BlackmanWindow, "reference")
-def blackman_window(op: BlackmanWindow, size: Array) -> Array:
-    return _cosine_sum(op, size, 0.42, -0.5, 0.08)
+    return np.asarray(sum(c * np.cos(k * angles) for k, c in enumerate(op.coefficients))).astype(op.output_datatype)
 
 
 @register_forward(MelWeightMatrix, "reference")
