@@ -1,7 +1,5 @@
 """The shortest way to a graph."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any
 

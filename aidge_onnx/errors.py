@@ -1,7 +1,5 @@
 """The errors that are raised on purpose. NodeError stands beside Node."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Iterable, Sequence
 

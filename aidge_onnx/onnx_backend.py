@@ -1,7 +1,5 @@
 """ONNX's standard Backend interface. `backend=` chooses our backend."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

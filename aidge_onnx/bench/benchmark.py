@@ -1,7 +1,5 @@
 """All that `bench` measures."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from collections.abc import Mapping

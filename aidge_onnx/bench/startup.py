@@ -1,7 +1,5 @@
 """The time to a first result and the peak memory, each in a new process that imports one runtime only."""
 
-from __future__ import annotations
-
 import os
 import sys
 import time

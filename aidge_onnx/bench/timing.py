@@ -1,7 +1,5 @@
 """Timing a model beside its peers: on equal threads, in alternating blocks, and only once the outputs agree."""
 
-from __future__ import annotations
-
 import importlib.util
 import math
 import os

@@ -1,7 +1,5 @@
 """The command line. Each public module here is a command of the same name, which it defines as `command`."""
 
-from __future__ import annotations
-
 import gc
 import importlib
 import os

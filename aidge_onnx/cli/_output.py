@@ -3,8 +3,6 @@
 Commands import the library inside their functions, so that --help answers at once.
 """
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Iterable, Sequence

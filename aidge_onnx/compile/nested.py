@@ -1,7 +1,5 @@
 """Steps that run graphs of their own: control flow, and functions whose shapes depend on data."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """A graph as it stood at one moment, in running order."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from aidge_onnx.core.dtypes import Array

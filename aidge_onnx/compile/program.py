@@ -1,7 +1,5 @@
 """`compile`, and the Program that it gives. Nothing here keeps a cache, takes memory or runs a step."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 

@@ -4,8 +4,6 @@ A stretch ends before the first node that reads a result whose shape depends on 
 when that shape is known, so every node is always planned with the exact types of its inputs.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 

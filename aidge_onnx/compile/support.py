@@ -1,7 +1,5 @@
 """What can run each node, and everything that nothing can."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """From one file to another, with proof that the result computes what the source does."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Element types: NumPy's, ml_dtypes' for the narrow ones, and `object` for strings."""
 
-from __future__ import annotations
-
 import weakref
 from typing import Any, TypeAlias
 

@@ -1,7 +1,5 @@
 """The fields of operators: how they are declared, and how what a caller gives is checked and normalised."""
 
-from __future__ import annotations
-
 import dataclasses
 import numbers
 import operator

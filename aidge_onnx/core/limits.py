@@ -1,7 +1,5 @@
 """Bounds on what a model may ask for. Each is raised by setting its environment variable."""
 
-from __future__ import annotations
-
 import math
 import os
 import sys

@@ -1,7 +1,5 @@
 """Orders and subsets of nodes, found without recursion in time linear in the edges."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Container, Iterable
 
 from aidge_onnx.core.node import Node, Value

@@ -1,7 +1,5 @@
 """Running a node ahead of time."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The types of one node's outputs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

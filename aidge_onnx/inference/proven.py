@@ -4,8 +4,6 @@
 and checks nothing that a file declares for outputs, for the inputs of subgraphs or for the tensors of a sequence.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeVar

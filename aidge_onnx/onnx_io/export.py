@@ -1,7 +1,5 @@
 """Graphs to files."""
 
-from __future__ import annotations
-
 import os
 from itertools import count
 from pathlib import Path

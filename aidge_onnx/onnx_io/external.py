@@ -1,7 +1,5 @@
 """Tensors that are stored beside the model."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath

@@ -1,7 +1,5 @@
 """Writing files so that a failure leaves what was there, and a kill leaves the old or the new."""
 
-from __future__ import annotations
-
 import os
 import shutil
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """A ModelProto to and from the bytes of a file: ONNX's binary format, and its three text formats."""
 
-from __future__ import annotations
-
 import json
 import re
 from itertools import accumulate

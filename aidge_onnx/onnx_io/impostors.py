@@ -1,7 +1,5 @@
 """What a file is when it is not an ONNX model, and what to do about it."""
 
-from __future__ import annotations
-
 import re
 
 HEAD = 4096

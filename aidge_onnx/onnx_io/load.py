@@ -1,7 +1,5 @@
 """Files to graphs."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import TypeAlias

@@ -1,7 +1,5 @@
 """Python values to and from AttributeProto. Subgraphs are left to the reader and the writer."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -4,8 +4,6 @@ The table holds only what ONNX's schemas do not tell. These need no entry: a new
 default keeps the old meaning, a new optional input or output at the end, a new dtype, and `consumed_inputs`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """A few nodes, spelled as they are, as a model of their own."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 
 from onnx import ModelProto, NodeProto, SparseTensorProto, TensorProto, helper

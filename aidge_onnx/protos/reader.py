@@ -1,7 +1,5 @@
 """ModelProto to Graph."""
 
-from __future__ import annotations
-
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any

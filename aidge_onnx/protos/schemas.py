@@ -1,7 +1,5 @@
 """ONNX's own description of each version of each operator."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -4,8 +4,6 @@ A `residue` is a serialized message with only the fields that the graph does not
 and the like. Meaning never lives here.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Arrays to and from TensorProto."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 

@@ -1,7 +1,5 @@
 """Types to and from TypeProto."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 
 from onnx import TypeProto, helper

@@ -1,7 +1,5 @@
 """Graph to ModelProto."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from itertools import zip_longest
 

@@ -1,7 +1,5 @@
 """All the policy about programs: which are kept, which keep their arenas, and when generating code pays."""
 
-from __future__ import annotations
-
 import os
 from collections import defaultdict
 from collections.abc import Callable

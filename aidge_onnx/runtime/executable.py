@@ -1,7 +1,5 @@
 """A program that is ready to be called, from any number of threads."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """Runs one graph, program after program."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Set
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Checking what a caller passes against the graph's inputs."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

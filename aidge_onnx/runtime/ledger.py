@@ -1,7 +1,5 @@
 """The running counts of the elements that each node has consumed and produced."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias

@@ -1,7 +1,5 @@
 """Looking at steps as they run, and the words by which a report names one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """How many processor cores this process may keep busy."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Iterator

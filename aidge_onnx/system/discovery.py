@@ -1,7 +1,5 @@
 """Loading of the packages whose modules only register things, one family to a file."""
 
-from __future__ import annotations
-
 import importlib
 import pkgutil
 import sys

@@ -1,7 +1,5 @@
 """Locks that survive a fork. The child has none of the threads that held them, so it finds them all open."""
 
-from __future__ import annotations
-
 import os
 import sys
 import threading

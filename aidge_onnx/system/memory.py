@@ -1,7 +1,5 @@
 """Aligned memory, and memory that is mapped from a file."""
 
-from __future__ import annotations
-
 import mmap
 from typing import Any
 

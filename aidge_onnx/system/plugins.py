@@ -1,7 +1,5 @@
 """A user's own modules, which add operators and kernels when they are imported."""
 
-from __future__ import annotations
-
 import importlib
 import importlib.util
 import sys

@@ -1,7 +1,5 @@
 """Temporary folders that go even when the process has to end from another thread."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import tempfile

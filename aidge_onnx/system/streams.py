@@ -1,7 +1,5 @@
 """Standard output and error that cannot fail, so that a reader who leaves does not stop the work."""
 
-from __future__ import annotations
-
 import errno
 import io
 import os

@@ -1,7 +1,5 @@
 """What shape arithmetic computes, as far as that is known while some dimensions are open."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Other names for values."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping
 

@@ -1,7 +1,5 @@
 """The same results from fewer nodes."""
 
-from __future__ import annotations
-
 from contextlib import nullcontext, suppress
 
 import numpy as np

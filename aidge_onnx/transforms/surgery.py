@@ -1,7 +1,5 @@
 """Edits that leave no trace but the one intended."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 

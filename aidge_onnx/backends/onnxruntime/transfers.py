@@ -1,7 +1,5 @@
 """The transfers to and from onnxruntime. Strings, sequences and maps stay as they are, since no device holds them."""
 
-from __future__ import annotations
-
 from functools import cache
 
 import numpy as np

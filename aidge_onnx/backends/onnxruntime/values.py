@@ -1,7 +1,5 @@
 """Data to and from onnxruntime. The element types that NumPy lacks travel as raw memory, packed as in a file."""
 
-from __future__ import annotations
-
 import ctypes
 import math
 from typing import Any

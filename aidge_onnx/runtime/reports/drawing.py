@@ -1,7 +1,5 @@
 """A memory plan as a picture: steps from left to right, and the arena from bottom to top."""
 
-from __future__ import annotations
-
 from html import escape
 
 from aidge_onnx.errors import printable

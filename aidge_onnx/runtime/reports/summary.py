@@ -1,7 +1,5 @@
 """What a model takes, gives and is made of, and what would run it. The data of its weights is never read."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any

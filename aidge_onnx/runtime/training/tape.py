@@ -1,7 +1,5 @@
 """Training: a forward pass that keeps every value, and the backward pass over what it kept."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A model's own functions at another opset."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import count
 from typing import TypeAlias

@@ -1,7 +1,5 @@
 """The pass that leaves only what given opsets can spell."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any

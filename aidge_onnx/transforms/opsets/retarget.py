@@ -1,7 +1,5 @@
 """A graph at another opset or IR version."""
 
-from __future__ import annotations
-
 from onnx import ModelProto
 
 from aidge_onnx.core.graph import Graph

@@ -1,7 +1,5 @@
 """ONNX's own verdict on each node, as it will be written."""
 
-from __future__ import annotations
-
 from onnx import AttributeProto, GraphProto, NodeProto
 
 from aidge_onnx.core.builtin import Constant, GenericOperator

@@ -1,7 +1,5 @@
 """Which opsets and which IR version a graph is written with."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 

@@ -4,8 +4,6 @@ A node that cannot take the new sizes at all needs no remedy, since inference na
 over an axis, or moves elements along it.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any, TypeAlias

@@ -1,7 +1,5 @@
 """A graph while it is typed at new sizes: what has changed, and the edits by which a node can follow."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, NoReturn
 

@@ -1,7 +1,5 @@
 """Other shapes for the inputs of a graph."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
