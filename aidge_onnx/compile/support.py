@@ -1,7 +1,6 @@
 """What can run each node, and everything that nothing can."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from aidge_onnx.backends.lowering import Options
@@ -67,18 +66,14 @@ def require_support(graph: Graph, options: Options) -> None:
         )
 
 
-def missing_inputs(node: Node) -> Iterator[str]:
-    """The names of the inputs that a node must have and lacks."""
+def _missing_input(node: Node) -> str | None:
+    """The name of an input that a node must have and lacks. Without a schema, only the first is known to be needed."""
     if isinstance(node.op, GenericOperator):
-        return
+        return None
     if schema := newest_schema(node.op.domain, node.op_type):
-        required = schema.required_inputs
-    else:
-        kernels = [kernel for table in FORWARD.kernels.get(type(node.op), {}).values() for kernel in table.values()]
-        required = dict(enumerate(kernels[0].required[:1])) if kernels else {}
-    for position, name in required.items():
-        if position >= len(node.inputs) or node.inputs[position] is None:
-            yield name
+        return schema.missing(node.inputs)
+    kernels = [kernel for table in FORWARD.kernels.get(type(node.op), {}).values() for kernel in table.values()]
+    return next(iter(kernels[0].required), None) if kernels and not any(node.inputs[:1]) else None
 
 
 class _Search:
@@ -113,7 +108,7 @@ class _Search:
             others = ", ".join(FORWARD.kernels.get(type(op), ()))
             reason = f"it has no kernel on the backend {backend!r}" + (f" (only on {others})" if others else "")
             self.found.append(Unsupported(name, reason, origin))
-        elif missing := next(missing_inputs(node), None):
+        elif missing := _missing_input(node):
             raise NodeError.at(origin, f"the input {missing!r} of {name} is missing")
         return 0
 

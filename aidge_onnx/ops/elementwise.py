@@ -303,39 +303,33 @@ class Predicate(Binary):
         return BOOL
 
 
+class Comparison(Predicate):
+    accuracy = THRESHOLD
+
+
 @operator()
-class Equal(Predicate):
+class Equal(Comparison):
     """a == b."""
 
-    accuracy = THRESHOLD
-
 
 @operator()
-class Less(Predicate):
+class Less(Comparison):
     """a < b."""
 
-    accuracy = THRESHOLD
-
 
 @operator()
-class Greater(Predicate):
+class Greater(Comparison):
     """a > b."""
 
-    accuracy = THRESHOLD
-
 
 @operator()
-class LessOrEqual(Predicate):
+class LessOrEqual(Comparison):
     """a <= b."""
 
-    accuracy = THRESHOLD
-
 
 @operator()
-class GreaterOrEqual(Predicate):
+class GreaterOrEqual(Comparison):
     """a >= b."""
-
-    accuracy = THRESHOLD
 
 
 @operator()

@@ -118,14 +118,11 @@ class MaxUnpool(Operator):
     """Zeros, with each element at the index that MaxPool gave for it."""
 
     exact = True
+    dilations = None
     kernel_shape: Ints
     strides: Ints | None = None
     pads: Ints | None = None
     output_shape: Sequence[int] | None = constant_input(2, default=None)
-
-    @property
-    def dilations(self) -> None:
-        return None
 
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> Sequence[Type] | None:
         x, _, shape = operands(inputs, 3)
