@@ -38,10 +38,12 @@ class Finding:
     reason: str = ""
     tie: bool = False
     """Results differ where inputs lie at a threshold or are all but equal."""
+    cleared: bool = False
+    """It is beyond its tolerance, but a second opinion shows that onnxruntime is the side that is off."""
     isolated: Difference | None = None
     """Our kernel against the other side's, both on the other side's inputs."""
     float64: Float64 | None = None
 
     @property
     def gravity(self) -> tuple[int, bool, float]:
-        return self.verdict.gravity, self.tie, self.isolated.relative if self.isolated else 0
+        return self.verdict.gravity, self.tie or self.cleared, self.isolated.relative if self.isolated else 0

@@ -20,11 +20,10 @@ from aidge_onnx.check.verdict.difference import (
     peak,
     worst_of,
 )
-from aidge_onnx.check.verdict.finding import Finding, Float64, Verdict
-from aidge_onnx.check.verdict.float64 import in_float64
-from aidge_onnx.check.verdict.known import known_differences
+from aidge_onnx.check.verdict.excuses import appeal
+from aidge_onnx.check.verdict.finding import Finding, Verdict
 from aidge_onnx.check.verdict.tolerance import QUANTIZERS, epsilon
-from aidge_onnx.core.dtypes import FLOAT64, Array
+from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import Data
@@ -33,8 +32,6 @@ from aidge_onnx.ops.cast import Cast, CastLike
 
 FLIP = 1e-3
 """A relative error that rounding alone does not reach."""
-_ALWAYS_IN_FLOAT64 = 1 << 14
-"""The most elements for which mere rounding is worth a second calculation."""
 
 
 @dataclass(frozen=True)
@@ -77,34 +74,16 @@ class Judge:
         if not difference.differing:
             return Finding(verdict=Verdict.AGREED, isolated=difference)
         finding = Finding(verdict=Verdict.FAULT if difference.beyond else Verdict.ROUNDING, isolated=difference)
-        if is_float(theirs) and not difference.mismatch and (difference.beyond or theirs.size <= _ALWAYS_IN_FLOAT64):
-            finding = self._by_float64(finding, evaluations, name, ours, allowed)
+        if is_one_step(last.op, ours, theirs, difference) and difference.beyond:
+            return as_tie(replace(finding, isolated=measure(name, ours, theirs, _step(theirs))))
+        finding = appeal(finding, evaluations, name, ours, allowed, may_clear=not self.overrides)
         if finding.verdict is Verdict.ROUNDING:
             flipped = not is_float(dense(theirs)) or difference.relative > FLIP
             return as_tie(finding) if flipped and any(may_flip(each.node) for each in evaluations) else finding
-        if is_one_step(last.op, ours, theirs, difference):
-            return as_tie(replace(finding, isolated=measure(name, ours, theirs, _step(theirs))))
-        if len(evaluations) > 1 or not isinstance(ours, np.ndarray) or not isinstance(theirs, np.ndarray):
+        if finding.verdict is Verdict.KNOWN or len(evaluations) > 1 or not isinstance(ours, np.ndarray):
             return finding
-        if reason := _known_reason(last, name, ours, allowed):
-            return replace(finding, verdict=Verdict.KNOWN, reason=reason)
         if may_flip(last.node) and not difference.mismatch and _only_at_ties(last, name, ours):
             return replace(finding, tie=True, reason="it differs only at ties, which it breaks the other way")
-        return finding
-
-    def _by_float64(
-        self, finding: Finding, evaluations: Sequence[Evaluation], name: str, ours: Array, allowed: Bound
-    ) -> Finding:
-        theirs, wide = evaluations[-1].outputs[name], in_float64(evaluations)
-        if wide is None or (exact := wide.values[name]).dtype != FLOAT64 or exact.shape != theirs.shape:
-            return finding
-        ours_off, theirs_off = (float(errors(x.astype(FLOAT64), exact).max()) for x in (ours, theirs))
-        finding = replace(finding, float64=Float64(ours_off, theirs_off, wide.independent))
-        excusable = finding.verdict is Verdict.FAULT and wide.independent and not self.overrides
-        if excusable and not measure(name, ours.astype(FLOAT64), exact, allowed).beyond:
-            if np.isfinite(theirs_off):
-                return replace(finding, verdict=Verdict.ROUNDING, reason="it is onnxruntime that is off, by float64")
-            return replace(finding, verdict=Verdict.KNOWN, reason="onnxruntime overflows, unlike itself in float64")
         return finding
 
 
@@ -133,19 +112,6 @@ def is_one_step(op: Operator, ours: Data, theirs: Data, difference: Difference) 
 
 def _step(quantized: Array) -> Bound:
     return epsilon(quantized) * np.maximum(magnitude(quantized), 1) if is_float(quantized) else 1.0
-
-
-def _known_reason(evaluation: Evaluation, name: str, ours: Array, allowed: Bound) -> str:
-    theirs, reasons = evaluation.outputs[name], []
-    exempt: Array | bool = False
-    before = measure(name, ours, theirs, allowed).beyond
-    for reason, excused in known_differences(evaluation, ours, theirs):
-        exempt = exempt | excused
-        after = measure(name, ours, theirs, allowed, exempt).beyond
-        if after < before:
-            reasons.append(reason)
-        before = after
-    return "" if before else "; ".join(reasons)
 
 
 def _only_at_ties(evaluation: Evaluation, name: str, ours: Array) -> bool:
