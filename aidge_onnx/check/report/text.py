@@ -18,7 +18,7 @@ def render(report: Results, strict: bool) -> str:
     blocks = [[headline(report, strict), *context(report)]]
     if fault := report.first_fault:
         blocks.append([f"First fault: {fault.label}", *(f"  {key:<9} {value}" for key, value in details(fault))])
-    blocks += [_worst(report), [*caveats(report), *report.remarks]]
+    blocks += [_most_harmful(report) if has_likeness(report) else _worst(report), [*caveats(report), *report.remarks]]
     return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
 
 
@@ -106,8 +106,40 @@ def _worst(report: Results) -> list[str]:
         (_short(node.label), node.op_type, node.verdict, error(node.isolated), error(node.accumulated))
         for *_, node in sorted(nodes, key=lambda entry: entry[:2], reverse=True)[:_WORST]
     ]
+    return _table(rows) if nodes else []
+
+
+def has_likeness(report: Results) -> bool:
+    return any(node.accumulated and node.accumulated.snr_db is not None for node in report.nodes)
+
+
+def likeness(difference: Difference | None) -> tuple[str, str]:
+    if difference is None or difference.snr_db is None:
+        return "-", "-"
+    return f"{difference.snr_db:.1f} dB", f"{difference.cosine:.6f}"
+
+
+def _most_harmful(report: Results) -> list[str]:
+    """Faults first, and then by how much noise a node adds to what it reads, as a share of the signal."""
+    noise: dict[str, float] = {}
+    ranked = []
+    for node in report.nodes:
+        before = max((noise.get(label, 0.0) for label in node.sources), default=0.0)
+        snr_db = node.accumulated.snr_db if node.accumulated and node.inputs else None
+        noise[node.label] = before if snr_db is None else 10 ** (-max(snr_db, -300) / 10)
+        faulty, harm = node.verdict is Verdict.FAULT, noise[node.label] - before
+        if faulty or (harm > 0 and node.isolated and node.isolated.differing):
+            ranked.append((faulty, harm, node))
+    rows = [("Worst nodes", "operator", "verdict", "isolated", "accumulated", "signal/noise", "cosine")]
+    for *_, node in sorted(ranked, key=lambda entry: entry[:2], reverse=True)[:_WORST]:
+        sizes = error(node.isolated), error(node.accumulated)
+        rows.append((_short(node.label), node.op_type, node.verdict, *sizes, *likeness(node.accumulated)))
+    return _table(rows) if ranked else []
+
+
+def _table(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows] if nodes else []
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def _count(number: int, noun: str) -> str:

@@ -41,6 +41,9 @@ class Difference:
     worst: Element | None = None
     mismatch: str = ""
     """Set where the types or shapes differ, so that elements cannot be compared."""
+    snr_db: float | None = None
+    cosine: float | None = None
+    """The signal-to-noise ratio and the cosine of the angle between the two, where two files' floats are compared."""
 
 
 def measure(name: str, ours: Data, theirs: Data, allowed: Bound = 0.0, exempt: Array | bool = False) -> Difference:
@@ -63,6 +66,21 @@ def measure(name: str, ours: Data, theirs: Data, allowed: Bound = 0.0, exempt: A
     worst = Element(index, _plain(a[index]), _plain(b[index]), float(np.broadcast_to(allowed, b.shape)[index]))
     counts = int(np.count_nonzero(error)), int(np.count_nonzero(beyond))
     return Difference(name, b.size, *counts, largest, largest / (peak(b) or 1), most, worst)
+
+
+def likeness(copy: Array, signal: Array) -> tuple[float, float]:
+    """The signal-to-noise ratio in dB, and the cosine. What is not finite must be the same on both sides."""
+    x, y = (np.asarray(side, np.result_type(numeric(side), FLOAT64)).ravel() for side in (signal, copy))
+    if not (finite := np.isfinite(x) & np.isfinite(y)).all():
+        if not np.array_equal(x[~finite], y[~finite], equal_nan=True):
+            return -np.inf, 0.0
+        x, y = x[finite], y[finite]
+    with np.errstate(all="ignore"):
+        size, other, noise = (np.sqrt(np.square(np.abs(each)).sum()) for each in (x, y, x - y))
+        if not noise:
+            return np.inf, 1.0
+        cosine = np.real((x * y.conj()).sum()) / size / other if size and other else 0.0
+        return float(20 * np.log10(size / noise)), float(np.clip(cosine, -1, 1))
 
 
 def worst_of(differences: Iterable[Difference]) -> Difference:
