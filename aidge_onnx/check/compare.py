@@ -13,9 +13,9 @@ import onnxruntime
 from aidge_onnx.check.oracle.original import Original
 from aidge_onnx.check.oracle.session import CPU, Oracle, OrtOptions
 from aidge_onnx.check.oracle.whole_model import run_whole
-from aidge_onnx.check.passes.against import Against
+from aidge_onnx.check.passes.against import against_file
 from aidge_onnx.check.passes.findings import Findings
-from aidge_onnx.check.passes.watched import Check, Outcome, call_plainly
+from aidge_onnx.check.passes.watched import Check, call_plainly
 from aidge_onnx.check.report.assembly import node_results
 from aidge_onnx.check.report.report import Report
 from aidge_onnx.check.subjects.model import Model, name_of, open_model
@@ -69,7 +69,7 @@ def compare(
         whole, remarks = run_whole(original, feeds, options, generated=is_generated(inputs))
         if against is not None:
             with open_model(against, options) as other:
-                findings, outcome = _against(original, other, feeds, judge)
+                findings, outcome = against_file(original, other, feeds, judge)
             sides = name_of(model), f"{name_of(against)}, both on {engine}"
         elif scheduler is not None:
             check = Check(original, backend, judge)
@@ -96,11 +96,6 @@ def is_generated(inputs: Inputs) -> bool:
     return inputs is None or (isinstance(inputs, InputSource) and not inputs.files)
 
 
-def _against(original: Original, other: Original, feeds: Mapping[str, Data], judge: Judge) -> tuple[Findings, Outcome]:
-    comparison = Against(original, other, feeds, judge)
-    return comparison.findings, comparison.run()
-
-
 def _add_optimiser_faults(
     findings: Findings, original: Original, feeds: Mapping[str, Data], judge: Judge, options: OrtOptions
 ) -> None:
@@ -109,7 +104,7 @@ def _add_optimiser_faults(
         path = Path(folder, "optimised.onnx")
         Oracle(original.model, options, base_dir=original.base_dir, save_as=path)
         with open_model(path, options) as optimised:
-            for node, finding in _against(original, optimised, feeds, judge)[0].gravest.items():
+            for node, finding in against_file(original, optimised, feeds, judge)[0].gravest.items():
                 if finding.verdict is Verdict.FAULT:
                     reason = finding.reason.replace("the files part", "onnxruntime's optimiser changes the result")
                     findings.record(node, replace(finding, reason=reason))
