@@ -245,3 +245,8 @@ def test_the_report_gives_signal_to_noise_and_ranks_by_harm(tmp_path):
     assert drift["cosine"] == pytest.approx(ours @ theirs / np.linalg.norm(ours) / np.linalg.norm(theirs), abs=1e-3)
     assert str(report).split("cosine\n")[1].startswith("project")
     assert f"{drift['snr_db']:.1f} dB" in report.to_html()
+
+
+def test_the_optimiser_may_respell_the_codes_of_a_quantized_model(tmp_path):
+    copy = copy_of(network(NETWORK.replace("LeakyRelu<alpha = 0.1>", "Relu")), "QDQ", tmp_path)
+    assert ax.compare(copy, FEEDS, backend="reference", ort_optimize=True).ok

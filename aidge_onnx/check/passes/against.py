@@ -60,7 +60,7 @@ class Against:
             for name in model.reads[node]:
                 self.readers[name].append(node)
         self.stretch = Stretch()
-        self.results: dict[str, tuple[Finding, Difference | None]] = {}
+        self.results: dict[str, tuple[Finding, Difference]] = {}
         """For each matched result, the finding and the drift."""
         self.known: set[str] = set()
         """The tensors whose rounding on the other side has been taken over."""
@@ -151,6 +151,18 @@ class Against:
     def _is_cut(self, name: str) -> bool:
         return name not in self.outputs and all(reader.op_type in _CUTTING for reader in self.readers[name])
 
+    def _is_quantized_alike(self, name: str, ours: Data, theirs: Counterpart) -> bool:
+        """Whether our model loses the same, since all it does with the tensor is quantize it to those codes."""
+        readers = self.readers[name]
+        if name in self.outputs or any(reader.op_type != "QuantizeLinear" for reader in readers):
+            return False
+        for reader in readers:
+            inputs = self.isolated.inputs(reader)
+            a, b = (self.isolated.original.run(reader, inputs | {name: x}) for x in (ours, theirs.data))
+            if any(measure(key, a[key], b[key], 1.0).beyond for key in a):
+                return False
+        return True
+
     def _match(self, name: str, ours: Data) -> list[Counterpart]:
         forms = self.other.counterparts(name) if name in self.other else []
         forms = [replace(form, data=_like(form.data, ours)) for form in forms]
@@ -181,14 +193,16 @@ class Against:
             difference = measure(name, expected, theirs.data, allowed)
         snr_db, cosine = likeness(theirs.data, self._signal(name, ours, theirs))
         verdict, reason = Verdict.ROUNDING if difference.differing else Verdict.AGREED, ""
+        lossy = theirs.precision.quantized and not self._is_quantized_alike(name, ours, theirs)
         if difference.beyond:
             overflows = not theirs.precision.quantized and narrowing.overflows(ours, theirs)
             verdict, reason = Verdict.FAULT, f"its result overflows {kind}" if overflows else self._cause(node)
-        elif narrowing.saturates(ours, theirs) and not self._is_cut(name):
+        elif lossy and narrowing.saturates(ours, theirs) and not self._is_cut(name):
             verdict, reason = Verdict.ROUNDING, f"its result saturates, beyond the range that {kind} was calibrated for"
-            if not self._saturated_inputs and narrowing.is_cut_off(ours, theirs):
+            # The range is to blame only if it is too small for what the model computes by itself, too.
+            if not self._saturated_inputs and all(narrowing.is_cut_off(x, theirs) for x in (ours, self.free[name])):
                 verdict, difference = Verdict.FAULT, measure(name, ours, theirs.data, allowed)
-        elif narrowing.is_erased(ours, theirs):
+        elif lossy and narrowing.is_erased(ours, theirs):
             verdict, reason = Verdict.FAULT, f"the steps of {kind} are too large for its result"
             difference = measure(name, ours, theirs.data, magnitude(ours) / 2)
         if not reason and not self._saturated_inputs.isdisjoint(self._read_by(self._stretch_to(node))):
@@ -250,7 +264,7 @@ def _on_the_copy(comparison: Against, copy: OtherFile) -> Findings:
         for node in nodes:
             if node is _guilty(nodes):
                 findings.record(node, finding)
-                findings.record_drift(node, _mirrored(drift or Difference(name)))
+                findings.record_drift(node, _mirrored(drift))
             elif finding.verdict is Verdict.FAULT:
                 findings.record(node, replace(_PASSED_ON, reason="it is judged together with a fault"))
             else:

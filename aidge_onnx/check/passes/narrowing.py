@@ -43,9 +43,9 @@ def saturates(ours: Array, theirs: Counterpart) -> bool:
 
 def is_cut_off(ours: Array, theirs: Counterpart) -> bool:
     """Whether saturation takes much of the tensor."""
-    return likeness(expected(ours, theirs), ours)[0] < _SATURATED_DB
+    return ours.shape == theirs.data.shape and likeness(expected(ours, theirs), ours)[0] < _SATURATED_DB
 
 
 def is_erased(ours: Array, theirs: Counterpart) -> bool:
     """Whether the steps are so large that rounding takes half of the tensor."""
-    return theirs.precision.quantized and likeness(theirs.data, expected(ours, theirs))[0] < _ERASED_DB
+    return likeness(theirs.data, expected(ours, theirs))[0] < _ERASED_DB

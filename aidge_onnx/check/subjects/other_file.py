@@ -13,7 +13,7 @@ from aidge_onnx.check.oracle.trace import Trace
 from aidge_onnx.check.subjects.codes import SUFFIX, grids, run_unsaturated
 from aidge_onnx.check.subjects.tensors import Counterpart, Precision
 from aidge_onnx.check.verdict.difference import Bound, errors, is_float, magnitude, numeric
-from aidge_onnx.core.dtypes import FLOATS, Array, DType
+from aidge_onnx.core.dtypes import FLOATS, Array
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.types import Data
@@ -172,11 +172,12 @@ def is_converter(node: Node) -> bool:
     return node.op_type in _CONVERTERS
 
 
-def coarseness(graph: Graph) -> tuple[bool, int]:
-    """For telling which of two files is the copy: whether it is quantized, and how narrow its floats get."""
-    dtypes: list[DType] = [v.dtype for node in graph.nodes for v in node.results if v.dtype in FLOATS]
+def coarseness(graph: Graph) -> tuple[bool, bool, bool]:
+    """For telling which of two files is the copy: whether it is quantized, and has most or any floats narrow."""
+    dtypes = [value.dtype for node in graph.nodes if not is_converter(node) for value in node.results]
+    narrow = [dtype.itemsize < 4 for dtype in dtypes if dtype is not None and dtype in FLOATS]
     quantized = any(node.op_type in _CONVERTERS for node in graph.nodes)
-    return quantized, -min((dtype.itemsize for dtype in dtypes), default=4)
+    return quantized, 2 * sum(narrow) > len(narrow), any(narrow)
 
 
 def paired(ours: Sequence[Value], theirs: Sequence[Value], role: str) -> dict[str, str]:
