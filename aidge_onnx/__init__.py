@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from aidge_onnx.core.operator import operator as operator
     from aidge_onnx.core.types import TensorType as TensorType
     from aidge_onnx.errors import AidgeError as AidgeError
+    from aidge_onnx.errors import UnsupportedError as UnsupportedError
     from aidge_onnx.inference.graph import infer_types as infer_types
     from aidge_onnx.onnx_io.export import export_onnx as export_onnx
     from aidge_onnx.onnx_io.load import load_onnx as load_onnx
@@ -46,7 +47,7 @@ _MODULES = {
     "building": ["sequential"],
     "core.accuracy": ["Accuracy"],
     "core.builtin": ["GenericOperator"],
-    "errors": ["AidgeError"],
+    "errors": ["AidgeError", "UnsupportedError"],
     "core.fields": ["attribute"],
     "core.graph": ["Graph"],
     "core.node": ["Node", "Value"],

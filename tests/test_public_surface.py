@@ -38,7 +38,7 @@ PARAMETERS = {
 
 
 def test_the_public_names():
-    assert ax.__all__ == sorted([*PARAMETERS, "AidgeError", "Node", "Operator", "Value", "ops"])
+    assert ax.__all__ == sorted([*PARAMETERS, "AidgeError", "Node", "Operator", "UnsupportedError", "Value", "ops"])
     assert all(getattr(ax, name) for name in ax.__all__)
     assert onnx_backend.__all__ == ["Backend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

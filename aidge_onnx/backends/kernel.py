@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -14,14 +16,28 @@ from aidge_onnx.core.dtypes import FLOAT32, HALVES, Array, DType, as_dtype, as_t
 from aidge_onnx.core.node import Node, NodeError, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import Data, TensorType, type_of
-from aidge_onnx.errors import AidgeError, LimitError
+from aidge_onnx.errors import AidgeError, LimitError, UnsupportedError, printable
 
 Body: TypeAlias = Callable[..., list[Data]]
 """A subgraph as a control-flow kernel sees it: its inputs by position give its outputs."""
 
 
-class WrongResult(ValueError):
-    """The cause of a NodeError where a kernel gave another dtype or shape than its node has."""
+class KernelError(NodeError):
+    """A kernel raised an exception, or gave another dtype or shape than its node has."""
+
+
+_declined: ContextVar[dict[Node, str] | None] = ContextVar("declined", default=None)
+
+
+@contextmanager
+def noting_declines() -> Iterator[dict[Node, str]]:
+    """The nodes of the user's graph that a kernel declines meanwhile, each with words that say so."""
+    declined: dict[Node, str] = {}
+    token = _declined.set(declined)
+    try:
+        yield declined
+    finally:
+        _declined.reset(token)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +47,7 @@ class Kernel:
     inplace: bool = False
     view: bool = False
     takes_float32: bool = True
+    fallback: Callable[[Operator, Node], Kernel | None] = lambda op, node: None
 
     @property
     def name(self) -> str:
@@ -81,10 +98,23 @@ class Kernel:
                 return [value and _checked(value, x, half) for value, x in zip(node.outputs, padded, strict=False)]
         except LimitError as error:
             raise LimitError(f"In {node.describe()}: {error}") from error
+        except UnsupportedError as error:
+            return self.stand_in(node, op, error).run(node, inputs, out, op=op, bodies=bodies)
         except Exception as error:
             if bodies and isinstance(error, AidgeError):  # it names a node of the body already
                 raise
-            raise NodeError.at(node, error if str(error) else type(error).__name__) from error
+            raise KernelError.at(node, error if str(error) else type(error).__name__) from error
+
+    def stand_in(self, node: Node, op: Operator, refusal: UnsupportedError) -> Kernel:
+        """The kernel that runs a node which this one has declined."""
+        cause = printable(str(refusal).rstrip("."))
+        if (other := self.fallback(op, node)) is None:
+            raise UnsupportedError(f"In {node.describe()}: {cause}.") from refusal
+        while node.origin:
+            node = node.origin
+        if (declined := _declined.get()) is not None:
+            declined[node] = f"the kernel {self.name} declined it ({cause}), so it ran on {other.backend!r}"
+        return other
 
 
 def keywords_of(function: Callable[..., Any]) -> frozenset[str]:
@@ -110,5 +140,5 @@ def _checked(value: Value, result: Data, half: DType | None) -> Data:
     if isinstance(expected, TensorType) and (
         array.dtype != expected.dtype or (array.shape != expected.shape and expected.is_static)
     ):
-        raise WrongResult(f"its kernel gives {type_of(array)} where {expected} is expected")
+        raise ValueError(f"its kernel gives {type_of(array)} where {expected} is expected")
     return array

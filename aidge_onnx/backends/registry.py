@@ -98,14 +98,18 @@ def register_forward(
     `out` (where to write its first result, or None), `outputs` (how many are wanted) and `bodies` (its subgraphs).
     `inplace` says that `out` may be the memory of its first input. `view` says that it only rearranges its first
     input and may return views of it; it is then called once, on a dummy, to learn where the elements lie.
+    A kernel that raises UnsupportedError leaves its node to the backend "reference".
     """
     keys = keys_for(dtypes)
     takes_float32 = any(source is None or source == FLOAT32 for source, _ in keys)
 
+    def fallback(declined: Operator, node: Node) -> Kernel | None:
+        return None if backend == REFERENCE else FORWARD.own(declined, REFERENCE, key_of(node))
+
     def register(function: F) -> F:
         if backend in _PACKAGES and not function.__module__.startswith(_PACKAGES[backend]):
             importlib.import_module(_PACKAGES[backend])  # first, so that this kernel is not replaced by the package's
-        FORWARD.add(op, backend, keys, Kernel(function, backend, inplace, view, takes_float32))
+        FORWARD.add(op, backend, keys, Kernel(function, backend, inplace, view, takes_float32, fallback))
         return function
 
     return register

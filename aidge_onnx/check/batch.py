@@ -48,12 +48,12 @@ class Row:
 
     def is_failure(self, strict: bool) -> bool:
         """The numbers disagree."""
-        return self.report is not None and self.report.compared > 0 and not self.report.passes(strict=strict)
+        return self.report is not None and self.report.conclusive and not self.report.passes(strict=strict)
 
     @property
     def is_error(self) -> bool:
         """It could not be done."""
-        return self.report is None or not self.report.compared
+        return self.report is None or not self.report.conclusive
 
     @property
     def summary(self) -> str:

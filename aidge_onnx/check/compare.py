@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -12,17 +12,15 @@ import onnxruntime
 
 from aidge_onnx.check.oracle.original import Original
 from aidge_onnx.check.oracle.session import CPU, Oracle, OrtOptions
-from aidge_onnx.check.oracle.whole_model import run_whole
 from aidge_onnx.check.passes.against import against_file
 from aidge_onnx.check.passes.findings import Findings
-from aidge_onnx.check.passes.watched import Check, call_plainly
-from aidge_onnx.check.report.assembly import node_results
+from aidge_onnx.check.passes.model import Sample, check_backend, choose_sample
+from aidge_onnx.check.report.assembly import node_results, outputs_hidden_by_nan, zero_remarks
 from aidge_onnx.check.report.report import Report
 from aidge_onnx.check.subjects.model import Model, name_of, open_model
 from aidge_onnx.check.verdict.difference import measure
 from aidge_onnx.check.verdict.finding import Verdict
 from aidge_onnx.check.verdict.judge import Judge
-from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.types import Data, type_of
 from aidge_onnx.errors import InputError
 from aidge_onnx.inputs.files import write_npz
@@ -62,38 +60,56 @@ def compare(
     with open_model(model, options, base_dir) as original:
         graph = original.graph
         scheduler = Scheduler(graph, backend) if against is None else None  # before the inputs: it names what it lacks
-        feeds = feeds_for(graph, inputs, note)
-        if save_inputs is not None:
-            write_npz(save_inputs, feeds)
-        plain = call_plainly(scheduler, feeds) if scheduler else {}
-        whole, remarks = run_whole(original, feeds, options, generated=is_generated(inputs))
+        sample = sample_for(original, scheduler, inputs, options, note, save_inputs)
+        feeds = sample.feeds
         if against is not None:
             with open_model(against, options) as other:
                 findings, outcome = against_file(original, other, feeds, judge)
-            sides = name_of(model), f"{name_of(against)}, both on {engine}"
+            sides, remarks = (name_of(model), f"{name_of(against)}, both on {engine}"), list[str]()
         elif scheduler is not None:
-            check = Check(original, backend, judge)
-            outcome = check.run_model(scheduler, feeds, plain)
-            findings, sides = check.findings, (f"the backend {backend!r}", engine)
-            outcome = replace(outcome, theirs=whole or outcome.theirs)
-            remarks += tuple(findings.idle_kernels())
+            findings, outcome, remarks = check_backend(original, scheduler, sample, judge)
+            sides = f"the backend {backend!r}", engine
             if ort_optimize:
                 _add_optimiser_faults(findings, original, feeds, judge, options)
     types = {name: str(type_of(data) or graph.value(name).type) for name, data in feeds.items()}
     outputs = tuple(measure(name, data, outcome.theirs[name]) for name, data in outcome.ours.items())
-    return Report(name_of(model), *sides, types, tuple(node_results(graph, findings)), outputs, remarks)
+    return Report(
+        name_of(model),
+        *sides,
+        types,
+        tuple(node_results(graph, findings)),
+        outputs,
+        (*sample.remarks, *remarks, *zero_remarks(graph, findings)),
+        backend=backend if against is None else "",
+        provider=options.providers()[0],
+        hidden_by_nan=outputs_hidden_by_nan(graph, findings),
+    )
 
 
-def feeds_for(graph: Graph, inputs: Inputs, note: Note) -> dict[str, Data]:
+def sample_for(
+    original: Original,
+    scheduler: Scheduler | None,
+    inputs: Inputs,
+    options: OrtOptions,
+    note: Note,
+    save_as: str | os.PathLike[str] | None = None,
+) -> Sample:
     if isinstance(inputs, str | os.PathLike):
         inputs = InputSource((os.fspath(inputs),))
-    if inputs is None or isinstance(inputs, InputSource):
-        return (inputs or InputSource()).one(graph, note)
-    return checked(graph, inputs)
+    source = InputSource() if inputs is None else inputs
 
+    def candidates() -> Iterator[dict[str, Data]]:
+        each = source.alternatives(graph, note) if isinstance(source, InputSource) else [checked(graph, source)]
+        for feeds in each:
+            if save_as is not None:  # at once, so that they are there if the check fails
+                write_npz(save_as, feeds)
+            yield feeds
 
-def is_generated(inputs: Inputs) -> bool:
-    return inputs is None or (isinstance(inputs, InputSource) and not inputs.files)
+    graph, generated = original.graph, isinstance(source, InputSource) and not source.files
+    sample = choose_sample(original, scheduler, candidates(), options, generated=generated)
+    if save_as is not None and sample.nan_outputs:
+        write_npz(save_as, sample.feeds)
+    return sample
 
 
 def _add_optimiser_faults(

@@ -8,17 +8,18 @@ from functools import partial
 import numpy as np
 from onnx import ModelProto, TensorProto
 
+from aidge_onnx.backends.lowering import Options
 from aidge_onnx.check.case import Case
-from aidge_onnx.check.compare import Inputs, compare, feeds_for, is_generated
+from aidge_onnx.check.compare import Inputs, compare, sample_for
 from aidge_onnx.check.oracle.session import CPU, OrtOptions
-from aidge_onnx.check.oracle.whole_model import run_whole
-from aidge_onnx.check.passes.watched import Check, call_plainly
-from aidge_onnx.check.report.assembly import node_results
+from aidge_onnx.check.oracle.trace import Trace
+from aidge_onnx.check.passes.findings import Scene
+from aidge_onnx.check.passes.model import check_backend
+from aidge_onnx.check.report.assembly import node_labels
 from aidge_onnx.check.subjects.model import Model, open_model
 from aidge_onnx.check.verdict.finding import Verdict
 from aidge_onnx.check.verdict.judge import Judge
 from aidge_onnx.core.node import Node
-from aidge_onnx.core.printing import labels
 from aidge_onnx.core.types import Data, type_of
 from aidge_onnx.errors import AidgeError, InputError
 from aidge_onnx.inference.node import SMALL
@@ -27,6 +28,7 @@ from aidge_onnx.inputs.source import silent
 from aidge_onnx.protos.parts import part_of
 from aidge_onnx.protos.tensors import write_tensor
 from aidge_onnx.runtime.scheduler import Scheduler
+from aidge_onnx.runtime.single_node import run_node
 
 
 def reduce(
@@ -43,26 +45,22 @@ def reduce(
     options = OrtOptions(provider)
     with open_model(model, options) as original:
         graph, scheduler = original.graph, Scheduler(original.graph, backend)
-        feeds = feeds_for(graph, inputs, note)
-        plain = call_plainly(scheduler, feeds)
-        run_whole(original, feeds, options, generated=is_generated(inputs))
-        check = Check(original, backend, Judge(rtol, atol))
-        check.run_model(scheduler, feeds, plain)
-        fault = next(
-            (result for result in node_results(graph, check.findings) if result.verdict is Verdict.FAULT), None
-        )
-        if fault is None:
+        sample = sample_for(original, scheduler, inputs, options, note)
+        findings = check_backend(original, scheduler, sample, Judge(rtol, atol))[0]
+        label = node_labels(graph, findings)
+        guilty = next((node for node in label if findings.verdict(node) is Verdict.FAULT), None)
+        if guilty is None:
             raise InputError("There is nothing to reduce: the check finds no fault with these inputs and options.")
-        note(f"The first fault is at {fault.label} ({fault.op_type}).")
-        guilty = next(node for node, label in labels(graph).items() if label == fault.label)
+        note(f"The first fault is at {label[guilty]} ({guilty.op_type}).")
         given = {"backend": backend, "rtol": rtol, "atol": atol, "provider": None if provider == CPU else provider}
-        return _Shrinking(check, guilty, {key: value for key, value in given.items() if value is not None}).run()
+        chosen = {key: value for key, value in given.items() if value is not None}
+        return _Shrinking(guilty, findings.scenes[guilty], Options(backend), chosen).run()
 
 
 class _Shrinking:
-    def __init__(self, check: Check, guilty: Node, options: Mapping[str, str | float]) -> None:
-        self.original, self.guilty, self.options = check.original, guilty, options
-        self.trace = partial(check.trace, guilty.graph, check.findings.scenes[guilty], {})
+    def __init__(self, guilty: Node, scene: Scene, ours: Options, options: Mapping[str, str | float]) -> None:
+        (self.original, given), self.guilty, self.options = scene, guilty, options
+        self.trace = partial(Trace, self.original, guilty.graph, given, partial(run_node, options=ours), {})
 
     def run(self) -> Case:
         nodes, case = self._grow()

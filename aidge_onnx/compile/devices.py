@@ -10,18 +10,26 @@ from typing import Self
 
 import numpy as np
 
-from aidge_onnx.backends.kernel import Kernel
+from aidge_onnx.backends.kernel import Kernel, KernelError
 from aidge_onnx.backends.steps import Memory, Step
 from aidge_onnx.backends.transfers import HOST, Device, Transfer, move
-from aidge_onnx.core.node import NodeError, Value
-from aidge_onnx.core.operator import Operator
+from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.types import Data, type_of
-from aidge_onnx.errors import AidgeError
+from aidge_onnx.errors import AidgeError, UnsupportedError
 
 
-def call_kernel(kernel: Kernel, op: Operator, outputs: int, *inputs: Data) -> Sequence[Data]:
-    offered = {"outputs": outputs, "out": None}
-    result = kernel.function(op, *inputs, **{name: x for name, x in offered.items() if name in kernel.keywords})
+def call_kernel(kernel: Kernel, node: Node, device: Device, *inputs: Data) -> Sequence[Data]:
+    offered = {"outputs": len(node.outputs), "out": None}
+    try:
+        result = kernel.function(
+            node.op, *inputs, **{name: x for name, x in offered.items() if name in kernel.keywords}
+        )
+    except UnsupportedError as refusal:
+        on_host = [x if x is None else move(x, device, HOST) for x in inputs]
+        return [
+            x if x is None else move(x, HOST, device)
+            for x in kernel.stand_in(node, node.op, refusal).run(node, on_host)
+        ]
     return result if isinstance(result, tuple) else (result,)
 
 
@@ -86,4 +94,4 @@ def _blaming(step: Step) -> Iterator[None]:
     except AidgeError:
         raise
     except Exception as error:
-        raise NodeError.at(step.nodes[0], error if str(error) else type(error).__name__) from error
+        raise KernelError.at(step.nodes[0], error if str(error) else type(error).__name__) from error

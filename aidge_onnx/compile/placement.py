@@ -110,7 +110,7 @@ def _function_for(node: Node, device: Device) -> tuple[str, Callable[..., Sequen
     if isinstance(node.op, Nested):
         return None
     if kernel := FORWARD.own(node.op, device.backend, key_of(node)):
-        return kernel.name, partial(call_kernel, kernel, node.op, len(node.outputs))
+        return kernel.name, partial(call_kernel, kernel, node, device)
     if prepare := FORWARD.open_ended.get(device.backend):
         try:
             return node.op_type, prepare(node, device)

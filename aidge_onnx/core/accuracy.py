@@ -11,14 +11,18 @@ Kind: TypeAlias = Literal[
     "exact",  # it only moves, selects, compares or converts elements
     "elementwise",
     "gated",  # x times a function of x that lies between 0 and 1
+    "periodic",  # it first takes whole periods off x
     "sum",  # of its inputs' elements, with weights that are not negative
     "product",  # a sum of products of its inputs' elements
     "softmax",
+    "logarithm",  # of a sum, or of a softmax
     "normalization",
     "interpolation",
+    "recurrent",
+    "fitted",  # a sum of numbers that its attributes hold
     "quantized",  # its result is rounded to integers
     "quantizing",  # it rounds an operand to 8 bits on the way
-    "general",
+    "general",  # its terms are found by running it on inputs that are slightly off
 ]
 
 
@@ -28,7 +32,10 @@ class Accuracy:
     ulps: float = 0
     """Of an elementwise operator: its error, in machine epsilons of the result."""
     floor: float = 0
-    """An absolute error, in machine epsilons, for what is calculated by way of numbers near 1."""
+    """An absolute error, in machine epsilons, for what is calculated by way of numbers near 1.
+
+    An elementwise operator has it only where its input is negative, as in exp(x) - 1.
+    """
     jumps: bool = False
     """The smallest change of an input may flip a result, as at a threshold."""
 

@@ -40,15 +40,18 @@ def extract(graph: Graph, inputs: Sequence[str] | None, outputs: Sequence[str] |
     return part
 
 
-def isolate(node: Node, types: Mapping[Value, Type | None], constants: Mapping[Value, Array]) -> Graph:
-    """A graph of this node alone, with inputs of these types, in their order, and these constants."""
-    graph = type(node.graph)()
-    graph.model.opsets, graph.model.functions = dict(node.graph.model.opsets), node.graph.model.functions
+def isolate(nodes: Sequence[Node], types: Mapping[Value, Type | None], constants: Mapping[Value, Array]) -> Graph:
+    """A graph of these nodes alone, with inputs of these types, in their order, and the last one's results."""
+    source = nodes[0].graph
+    graph = type(source)()
+    graph.model.opsets, graph.model.functions = dict(source.model.opsets), source.model.functions
     copies = {value: graph.new_value(graph.fresh_name(value.name), type) for value, type in types.items()}
     graph.inputs = list(copies.values())
     copies |= {value: graph.add_weight(graph.fresh_name(value.name), data) for value, data in constants.items()}
-    copies |= {value: graph.new_value(graph.fresh_name(value.name)) for value in node.results}
-    graph.outputs = copy_node(node, graph, copies).results
+    for node in nodes:
+        copies |= {value: graph.new_value(graph.fresh_name(value.name)) for value in node.results}
+        copy_node(node, graph, copies).origin = node
+    graph.outputs = [copies[value] for value in nodes[-1].results]
     return graph
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from aidge_onnx.core.dtypes import FLOATS
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.types import Data
@@ -70,6 +71,16 @@ class InputSource:
                 f"{self.files[0]!r} has {len(others) + 1} samples. Choose one, such as {first.files[0]!r}."
             )
         return first._feeds(graph, note)
+
+    def alternatives(self, graph: Graph, note: Note = silent) -> Iterator[dict[str, Data]]:
+        """The only sample, and then, where it is generated, others for a model that makes NaN of it."""
+        yield self.one(graph, note)
+        chosen = {_range(graph, text)[0] for text in self.ranges}
+        free = [value.name for value in graph.required_inputs if value.dtype in FLOATS and value not in chosen]
+        if free and not self.files:
+            for numbers in "0.01,1", "1,2":
+                note("An output is NaN throughout, so another range is tried.")
+                yield replace(self, ranges=(*self.ranges, *(f"{name}={numbers}" for name in free))).one(graph, note)
 
     def _feeds(self, graph: Graph, note: Note) -> dict[str, Data]:
         feeds: dict[str, Data] = {}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from aidge_onnx.core.accuracy import PRODUCT
+from aidge_onnx.core.accuracy import PRODUCT, SUM
 from aidge_onnx.core.fields import Ints, constant_input
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import Operator, operator
@@ -72,6 +72,7 @@ class DeformConv(Convolution):
 class Col2Im(Operator):
     """Blocks [batch, channel * block, position], summed into the images that they were cut from."""
 
+    accuracy = SUM
     strides: Ints | None = None
     pads: Ints | None = None
     dilations: Ints | None = None

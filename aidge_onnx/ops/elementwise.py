@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from aidge_onnx.core.accuracy import ARITHMETIC, EXACT, FUNCTION, GATED, NEAR_ONE, SUM, THRESHOLD, Accuracy
+from aidge_onnx.core.accuracy import ARITHMETIC, EXACT, FUNCTION, GATED, GENERAL, NEAR_ONE, SUM, THRESHOLD, Accuracy
 from aidge_onnx.core.dtypes import BOOL, DType
 from aidge_onnx.core.fields import attribute, constant_input
 from aidge_onnx.core.node import Value
@@ -87,17 +87,21 @@ class Exp(Operator):
 class Expm1(Operator):
     """exp(x) - 1, accurate near 0."""
 
+    accuracy = FUNCTION
+
 
 @operator()
 class Log(Operator):
     """The natural logarithm."""
 
-    accuracy = NEAR_ONE
+    accuracy = FUNCTION
 
 
 @operator()
 class Log1p(Operator):
     """log(1 + x), accurate near 0."""
+
+    accuracy = FUNCTION
 
 
 @operator()
@@ -111,14 +115,14 @@ class Erf(KeepsType):
 class Sin(Operator):
     """The sine."""
 
-    accuracy = NEAR_ONE
+    accuracy = Accuracy("periodic")
 
 
 @operator()
 class Cos(Operator):
     """The cosine."""
 
-    accuracy = NEAR_ONE
+    accuracy = Accuracy("periodic")
 
 
 @operator()
@@ -132,14 +136,14 @@ class Tan(Operator):
 class Asin(Operator):
     """The inverse sine."""
 
-    accuracy = NEAR_ONE
+    accuracy = FUNCTION
 
 
 @operator()
 class Acos(Operator):
     """The inverse cosine."""
 
-    accuracy = NEAR_ONE
+    accuracy = FUNCTION
 
 
 @operator()
@@ -174,21 +178,21 @@ class Tanh(Operator):
 class Asinh(Operator):
     """The inverse hyperbolic sine."""
 
-    accuracy = NEAR_ONE
+    accuracy = FUNCTION
 
 
 @operator()
 class Acosh(Operator):
     """The inverse hyperbolic cosine."""
 
-    accuracy = NEAR_ONE
+    accuracy = FUNCTION
 
 
 @operator()
 class Atanh(Operator):
     """The inverse hyperbolic tangent."""
 
-    accuracy = NEAR_ONE
+    accuracy = FUNCTION
 
 
 @operator(onnx="")
@@ -493,7 +497,7 @@ class Sigmoid(Operator):
 class HardSigmoid(Operator):
     """alpha * x + beta, clipped to [0, 1]."""
 
-    accuracy = NEAR_ONE
+    accuracy = GENERAL
     alpha: float = 0.2
     beta: float = 0.5
 
@@ -546,6 +550,7 @@ class Gelu(Operator):
 class GeGLU(Operator):
     """Gelu(a) * b, for two tensors of one shape."""
 
+    accuracy = GATED
     approximate: Literal["none", "tanh"] = "none"
 
 
@@ -553,6 +558,7 @@ class GeGLU(Operator):
 class SwiGLU(Operator):
     """Swish(a) * b, for two tensors of one shape."""
 
+    accuracy = GATED
     alpha: float = 1.0
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from aidge_onnx.core.accuracy import Accuracy
 from aidge_onnx.core.dtypes import FLOAT32, FLOAT64, DType
 from aidge_onnx.core.fields import Floats, Ints
 from aidge_onnx.core.graph import Graph
@@ -104,6 +105,7 @@ class DynamicSlice(Operator):
 class SimplifiedLayerNormalization(Stashing, Composite):
     """onnxruntime's name for RMSNormalization, which also gives 1 over the root mean square."""
 
+    accuracy = Accuracy("normalization")
     rounded_outputs = ()  # RMSNormalization does all the work, and rounds once
     axis: int = -1
     epsilon: float = 1e-5

@@ -143,6 +143,8 @@ class MicrosoftGelu(Composite):
 class BiasGelu(Composite):
     """Gelu(x + bias)."""
 
+    accuracy = GATED
+
     def define(self, g: Graph, x: Value, bias: Value) -> Value:
         return g.add(ew.Gelu(), g.add(ew.Add(), x, bias))
 
@@ -150,6 +152,8 @@ class BiasGelu(Composite):
 @operator(domain=MICROSOFT)
 class FastGelu(Composite):
     """Gelu(x + bias), by the approximation with tanh."""
+
+    accuracy = GATED
 
     def define(self, g: Graph, x: Value, bias: Value | None = None) -> Value:
         return g.add(ew.Gelu(approximate="tanh"), plus(g, x, bias))

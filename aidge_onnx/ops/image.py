@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from aidge_onnx.core.accuracy import THRESHOLD, Accuracy
+from aidge_onnx.core.accuracy import EXACT, THRESHOLD, Accuracy
 from aidge_onnx.core.fields import Ints
 from aidge_onnx.core.operator import Operator, operator
 
@@ -35,6 +35,7 @@ class RoiAlign(Operator):
 class MaxRoiPool(Operator):
     """Each box, rounded to whole pixels and cut into bins, each of which gives its largest pixel."""
 
+    accuracy = EXACT
     pooled_shape: Ints
     spatial_scale: float = 1.0
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from aidge_onnx.core.accuracy import THRESHOLD
+from aidge_onnx.core.accuracy import EXACT, GENERAL, THRESHOLD, Accuracy
 from aidge_onnx.core.fields import constant_input
 from aidge_onnx.core.operator import Operator, operator
 
@@ -41,6 +41,10 @@ class ScatterElements(Operator):
     axis: int = 0
     reduction: Combination = "none"
 
+    @property
+    def accuracy(self) -> Accuracy:
+        return EXACT if self.reduction in ("none", "max", "min") else GENERAL
+
 
 @operator()
 class Scatter(Operator):
@@ -55,6 +59,10 @@ class ScatterND(Operator):
     """The data, with updates written or combined where GatherND would read."""
 
     reduction: Combination = "none"
+
+    @property
+    def accuracy(self) -> Accuracy:
+        return EXACT if self.reduction in ("none", "max", "min") else GENERAL
 
 
 @operator()

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from aidge_onnx.core.accuracy import THRESHOLD
+from aidge_onnx.core.accuracy import EXACT, THRESHOLD, Accuracy
 from aidge_onnx.core.dtypes import FLOAT32, INT64, STRING, Array, DType
 from aidge_onnx.core.fields import Floats, Ints, Strings
 from aidge_onnx.core.node import Value
@@ -78,6 +78,7 @@ class Normalizer(Operator):
 class Imputer(KeepsType):
     """x, with one value replaced by another, or by one for each feature."""
 
+    accuracy = EXACT
     imputed_value_floats: Floats | None = None
     imputed_value_int64s: Ints | None = None
     replaced_value_float: float = 0.0
@@ -88,6 +89,7 @@ class Imputer(KeepsType):
 class FeatureVectorizer(Operator):
     """The rows of its inputs side by side, each cut or padded with zeros to its width in `inputdimensions`."""
 
+    accuracy = EXACT
     inputdimensions: Ints
 
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type]:
@@ -101,6 +103,7 @@ class FeatureVectorizer(Operator):
 class OneHotEncoder(Operator):
     """A new last axis that is 1 at each element's category. An unknown one gives zeros, or without `zeros` an error."""
 
+    accuracy = EXACT
     cats_int64s: Ints | None = None
     cats_strings: Strings | None = None
     zeros: bool = True
@@ -118,6 +121,7 @@ class OneHotEncoder(Operator):
 class CategoryMapper(Operator):
     """Strings as integers, or integers as strings."""
 
+    accuracy = EXACT
     cats_int64s: Ints
     cats_strings: Strings
     default_int64: int = -1
@@ -132,6 +136,7 @@ class CategoryMapper(Operator):
 class LabelEncoder(Operator):
     """The value of each element's key, or a default."""
 
+    accuracy = EXACT
     keys_floats: Floats | None = None
     keys_int64s: Ints | None = None
     keys_strings: Strings | None = None
@@ -173,6 +178,7 @@ class LabelEncoder(Operator):
 class ZipMap(Operator):
     """Each row as a map from the labels to its elements."""
 
+    accuracy = EXACT
     classlabels_int64s: Ints | None = None
     classlabels_strings: Strings | None = None
 
@@ -185,6 +191,7 @@ class ZipMap(Operator):
 class DictVectorizer(Operator):
     """A map as one row, with a column for each word of the vocabulary."""
 
+    accuracy = EXACT
     int64_vocabulary: Ints | None = None
     string_vocabulary: Strings | None = None
 
@@ -203,6 +210,7 @@ class DictVectorizer(Operator):
 class CastMap(Operator):
     """The values of a map as one row: in the order of their keys, or if SPARSE, at their keys."""
 
+    accuracy = EXACT
     cast_to: Literal["TO_FLOAT", "TO_STRING", "TO_INT64"] = "TO_FLOAT"
     map_form: Literal["DENSE", "SPARSE"] = "DENSE"
     max_map: int = 1
@@ -231,6 +239,7 @@ def classifier_types(inputs: Sequence[Value | None], labels: Array, scores: int)
 class LinearRegressor(Operator):
     """x times the coefficients of each target, plus its intercept."""
 
+    accuracy = Accuracy("fitted")
     coefficients: Floats
     intercepts: Floats | None = None
     targets: int = 1
@@ -244,6 +253,7 @@ class LinearRegressor(Operator):
 class LinearClassifier(Operator):
     """The label with the highest linear score, and the scores. Two labels may share one score, that of the second."""
 
+    accuracy = Accuracy("fitted", floor=8)
     coefficients: Floats
     intercepts: Floats | None = None
     classlabels_ints: Ints | None = None
@@ -281,6 +291,7 @@ class SupportVectorMachine(Operator):
 class SVMRegressor(SupportVectorMachine):
     """The weighted sum of kernels with the support vectors, plus rho. With `one_class`, 1 if positive, else -1."""
 
+    accuracy = Accuracy("fitted")
     n_supports: int = 0
     one_class: bool = False
 
@@ -292,6 +303,7 @@ class SVMRegressor(SupportVectorMachine):
 class SVMClassifier(SupportVectorMachine):
     """The label that wins most duels, and the score of each duel, or with `prob_a` the probability of each label."""
 
+    accuracy = Accuracy("fitted", floor=8)
     vectors_per_class: Ints | None = None
     prob_a: Floats | None = None
     prob_b: Floats | None = None

@@ -46,6 +46,7 @@ class BatchNormalization(Operator):
 class InstanceNormalization(Operator):
     """Each channel of each sample at mean 0 and variance 1, then scaled and shifted per channel."""
 
+    accuracy = Accuracy("normalization")
     epsilon: float = 1e-5
 
 
@@ -53,6 +54,7 @@ class InstanceNormalization(Operator):
 class GroupNormalization(Stashing):
     """Each group of channels of each sample at mean 0 and variance 1, then scaled and shifted per channel."""
 
+    accuracy = Accuracy("normalization")
     num_groups: int
     epsilon: float = 1e-5
     stash_type: DType = FLOAT32
@@ -71,6 +73,7 @@ class GroupNormalization(Stashing):
 class LayerNormalization(Stashing):
     """Mean 0 and variance 1 over the axes from `axis` on, then scaled and shifted. Also the mean and 1 / deviation."""
 
+    accuracy = Accuracy("normalization")
     axis: int = -1
     epsilon: float = 1e-5
     stash_type: DType = FLOAT32
@@ -80,6 +83,7 @@ class LayerNormalization(Stashing):
 class RMSNormalization(Stashing):
     """x over its root mean square on the axes from `axis` on, times the scale, whose dtype it takes."""
 
+    accuracy = Accuracy("normalization")
     axis: int = -1
     epsilon: float = 1e-5
     stash_type: DType = FLOAT32
@@ -93,6 +97,7 @@ class RMSNormalization(Stashing):
 class MeanVarianceNormalization(KeepsType):
     """(x - mean) / (deviation + epsilon) over `axes`, or over all if there are none."""
 
+    accuracy = Accuracy("normalization")
     axes: Ints = (0, 2, 3)
     epsilon: float = 1e-9
 
@@ -143,7 +148,7 @@ class Softmax(RowWise):
 class LogSoftmax(RowWise):
     """log(Softmax(x))."""
 
-    accuracy = Accuracy(floor=16)
+    accuracy = Accuracy("logarithm")
 
 
 @operator()

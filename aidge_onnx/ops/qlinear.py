@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 
-from aidge_onnx.core.accuracy import ARITHMETIC, GENERAL, QUANTIZED, THRESHOLD, Accuracy
+from aidge_onnx.core.accuracy import ARITHMETIC, QUANTIZED, THRESHOLD
 from aidge_onnx.core.dtypes import FLOAT32, UINT8
 from aidge_onnx.core.fields import Ints
 from aidge_onnx.core.graph import Graph
@@ -279,8 +279,6 @@ def _by_column(a_scale: Value, b_scale: Value, b: Value) -> bool:
 class DynamicQuantizeMatMul(Composite):
     """DynamicQuantizeLinear, then MatMulIntegerToFloat."""
 
-    accuracy = Accuracy("quantizing")
-
     def define(
         self, g: Graph, a: Value, b: Value, b_scale: Value, b_zero: Value | None = None, bias: Value | None = None
     ) -> Value:
@@ -361,7 +359,3 @@ class MatMulNBits(Composite):
         w = g.add(Mul(), g.add(Sub(), by_block(unpacked(b, blocks * self.block_size)), zero), by_block(scales))
         w = g.add(Slice(starts=[0], ends=[self.K], axes=[1]), g.add(Reshape(), w, [self.N, -1]))
         return plus(g, g.add(MatMul(), a, g.add(Transpose(perm=(1, 0)), w)), bias)
-
-    @property
-    def accuracy(self) -> Accuracy:
-        return Accuracy("quantizing") if self.accuracy_level == 4 else GENERAL

@@ -37,7 +37,7 @@ class Activation(NamedTuple):
 class Recurrent(Operator):
     """What the recurrent layers share. They give every step's hidden state, and then the last states."""
 
-    accuracy = Accuracy(floor=16)
+    accuracy = Accuracy("recurrent")
     gates: ClassVar[int]
     usual_activations: ClassVar[Strings]
 

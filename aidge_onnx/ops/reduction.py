@@ -95,14 +95,14 @@ class ReduceL2(Reduction):
 class ReduceLogSum(Reduction):
     """The logarithm of the sum."""
 
-    accuracy = Accuracy(floor=16)
+    accuracy = Accuracy("logarithm")
 
 
 @operator()
 class ReduceLogSumExp(Reduction):
     """log(sum(exp(x))), without overflow."""
 
-    accuracy = Accuracy(floor=16)
+    accuracy = Accuracy("logarithm")
 
 
 @operator(onnx="")
@@ -150,4 +150,5 @@ class CumProd(Cumulative):
 class LogCumSumExp(Operator):
     """log(CumSum(exp(x))), without overflow."""
 
+    accuracy = Accuracy("logarithm")
     axis: int = 0

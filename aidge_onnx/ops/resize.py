@@ -232,10 +232,13 @@ def cubic_weights(distance: Array, a: float) -> Array:
 class GridSample(Operator):
     """The images at the grid's points, whose coordinates go from -1 to 1 and start with the last axis."""
 
-    accuracy = Accuracy("interpolation")
     mode: Literal["linear", "nearest", "cubic"] = "linear"
     padding_mode: Literal["zeros", "border", "reflection"] = "zeros"
     align_corners: bool = False
+
+    @property
+    def accuracy(self) -> Accuracy:
+        return EXACT if self.mode == "nearest" else Accuracy("interpolation")
 
 
 @operator()

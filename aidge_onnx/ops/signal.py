@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from aidge_onnx.core.accuracy import ARITHMETIC, Accuracy
 from aidge_onnx.core.dtypes import FLOAT32, DType
 from aidge_onnx.core.fields import constant_input
 from aidge_onnx.core.node import Value
@@ -56,6 +57,7 @@ class HannWindow(Operator):
     """0.5 - 0.5 cos(t), where t goes once round over the window, or over one element more if it is periodic."""
 
     coefficients = 0.5, -0.5
+    accuracy = Accuracy(floor=4)
     periodic: bool = True
     output_datatype: DType = FLOAT32
 
@@ -64,6 +66,7 @@ class HannWindow(Operator):
 class HammingWindow(Operator):
     """alpha - beta cos(t), with t as in HannWindow."""
 
+    accuracy = Accuracy(floor=4)
     periodic: bool = True
     output_datatype: DType = FLOAT32
     alpha: float = 0.54
@@ -79,6 +82,7 @@ class BlackmanWindow(Operator):
     """0.42 - 0.5 cos(t) + 0.08 cos(2t), with t as in HannWindow."""
 
     coefficients = 0.42, -0.5, 0.08
+    accuracy = Accuracy(floor=4)
     periodic: bool = True
     output_datatype: DType = FLOAT32
 
@@ -87,6 +91,7 @@ class BlackmanWindow(Operator):
 class MelWeightMatrix(Operator):
     """[frequency bin, mel band]: triangles of height 1, evenly spaced on the mel scale."""
 
+    accuracy = ARITHMETIC
     output_datatype: DType = FLOAT32
 
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> Sequence[Type]:

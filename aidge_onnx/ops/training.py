@@ -24,7 +24,7 @@ class NegativeLogLikelihoodLoss(Operator):
 class SoftmaxCrossEntropyLoss(Operator):
     """NegativeLogLikelihoodLoss of the scores' LogSoftmax, which is the second output."""
 
-    accuracy = Accuracy(floor=16)
+    accuracy = Accuracy("logarithm")
     reduction: Reduction = "mean"
     ignore_index: int | None = None
 

@@ -7,6 +7,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
+from aidge_onnx.core.accuracy import Accuracy
 from aidge_onnx.core.dtypes import FLOAT32, INT64, STRING, Array
 from aidge_onnx.core.fields import Floats, Ints, Strings
 from aidge_onnx.core.node import Value
@@ -63,6 +64,7 @@ def _ints(numbers: Sequence[int] | None, otherwise: int = 0) -> Array:
 class TreeEnsemble(Operator):
     """For each target, the aggregate of the weights of the leaves that a sample reaches."""
 
+    accuracy = Accuracy("fitted")
     tree_roots: Ints
     nodes_modes: Array
     nodes_featureids: Ints
@@ -184,6 +186,7 @@ class NumberedTrees(Operator):
 class TreeEnsembleRegressor(NumberedTrees):
     """For each target, the aggregate of the weights of the leaves that a sample reaches, plus a base value."""
 
+    accuracy = Accuracy("fitted")
     n_targets: int | None = None
     target_treeids: Ints | None = None
     target_nodeids: Ints | None = None
@@ -204,6 +207,7 @@ class TreeEnsembleRegressor(NumberedTrees):
 class TreeEnsembleClassifier(NumberedTrees):
     """The label with the highest sum of weights, and the sums. Two labels may share one score, that of the second."""
 
+    accuracy = Accuracy("fitted", floor=8)
     class_treeids: Ints | None = None
     class_nodeids: Ints | None = None
     class_ids: Ints | None = None

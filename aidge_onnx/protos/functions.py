@@ -46,6 +46,15 @@ def function_body(node: Node, *, prune: bool = True) -> Graph | None:
     """
     if isinstance(node.op, Composite):
         return _expansion(node, node.op)
+    found = instance(node)
+    graph = found and read_graph(*found)
+    if graph and prune:
+        graph.prune()
+    return graph
+
+
+def instance(node: Node) -> tuple[GraphProto, Model] | None:
+    """The body of the model's or the standard's function, as it is spelled, with this call's attributes in it."""
     call = NodeProto(op_type=node.op_type, domain=node.op.domain)
     call.input.extend(f"x{i}" if value else "" for i, value in enumerate(node.inputs))
     call.output.extend(f"y{i}" if value else "" for i, value in enumerate(node.outputs))
@@ -77,10 +86,7 @@ def function_body(node: Node, *, prune: bool = True) -> Graph | None:
             version = max(definition.function_opset_versions)
             body = definition.get_function_with_opset_version(version)
         function, opsets = FunctionProto.FromString(body) if body else None, {"": version}
-    graph = _instantiate(function, call, opsets, node) if function else None
-    if graph and prune:
-        graph.prune()
-    return graph
+    return _instantiate(function, call, opsets, node) if function else None
 
 
 def _expansion(node: Node, op: Composite) -> Graph:
@@ -103,7 +109,9 @@ def _expansion(node: Node, op: Composite) -> Graph:
     return body
 
 
-def _instantiate(function: FunctionProto, call: NodeProto, opsets: Mapping[str, int], node: Node) -> Graph:
+def _instantiate(
+    function: FunctionProto, call: NodeProto, opsets: Mapping[str, int], node: Node
+) -> tuple[GraphProto, Model]:
     if any(call.input[len(function.input) :]) or any(call.output[len(function.output) :]):
         raise ModelError(f"{node.describe()} has more inputs or outputs than the function that it calls.")
     proto = GraphProto(name=function.name, node=function.node)
@@ -117,7 +125,7 @@ def _instantiate(function: FunctionProto, call: NodeProto, opsets: Mapping[str, 
     for graph in [proto, *subgraphs(proto.node)]:
         _bind(graph.node, attributes, absent)
     model = Model({**opsets, **read_opsets(function.opset_import)}, functions=node.graph.model.functions)
-    return read_graph(proto, model)
+    return proto, model
 
 
 def _present(formal: Sequence[str], actual: Sequence[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -20,10 +20,13 @@ def run_node(
     inputs: Mapping[str, Data],
     options: Options,
     is_constant: Callable[[Value], bool] = lambda value: False,
+    *,
+    after: Sequence[Node] = (),
 ) -> dict[str, Data]:
-    """The node's results by name. What `inputs` lacks must be a weight."""
+    """The node's results by name. What `inputs` lacks must be a weight, or come from the nodes it runs `after`."""
     constants, fed = {}, {}
-    for value in node.reads():
+    nodes = [*after, node]
+    for value in (value for each in nodes for value in each.reads() if value.producer not in nodes):
         data = inputs.get(value.name, value.constant)
         fixed = isinstance(data, np.ndarray) and (
             value.constant is not None or is_constant(value) or (data.dtype.kind == "i" and data.size <= SMALL)
@@ -32,7 +35,7 @@ def run_node(
             constants[value] = data if value.fixed is None else sealed(data.view())
         else:
             fed[value] = data
-    graph = isolate(node, {v: type_of(x) if isinstance(x, np.ndarray) else v.type for v, x in fed.items()}, constants)
+    graph = isolate(nodes, {v: type_of(x) if isinstance(x, np.ndarray) else v.type for v, x in fed.items()}, constants)
     feeds = {value.name: data for value, data in zip(graph.inputs, fed.values(), strict=True)}
     results = Scheduler(graph, options.backend, options.threads).forward(feeds)
     return {value.name: data for value, data in zip(node.results, results.values(), strict=True)}

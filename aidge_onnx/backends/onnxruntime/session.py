@@ -94,7 +94,7 @@ def _opsets(node: Node) -> Iterator[int]:
 def _isolated(node: Node) -> Graph:
     """Small constants are written into it, since an old opset may spell them as attributes. Weights are inputs."""
     small = {v: v.constant for v in node.reads() if v.constant is not None and v.constant.size <= _SMALL}
-    graph = isolate(node, {value: value.type for value in node.reads() if value not in small}, small)
+    graph = isolate([node], {value: value.type for value in node.reads() if value not in small}, small)
     graph.name, graph.model.ir_version, graph.model.functions = "node", _IR_VERSION, {}
     for value in graph.values:
         value.name, value.implicit = graph.fresh_name("v"), value.constant is not None

@@ -6,25 +6,29 @@ keeps float16 rounded after every node, and makes a kernel that onnxruntime lack
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, helper
 
-from aidge_onnx.check.oracle.session import Oracle, OrtCannotLoad, OrtOptions
-from aidge_onnx.core.dtypes import decoded
+from aidge_onnx.check.oracle.session import CPU, Oracle, OrtCannotLoad, OrtOptions
+from aidge_onnx.core.dtypes import Array, decoded
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import Data, OptionalType, Type, type_of
 from aidge_onnx.protos.functions import called_function, function_body
 from aidge_onnx.protos.parts import part_of
+from aidge_onnx.protos.tensors import write_tensor
 
 _CACHED_SESSIONS = 256
+_CACHED_BYTES = 1 << 18
+_SAME_FOR_CONSTANTS = "exact", "elementwise"
 
 
 class Original:
@@ -32,12 +36,16 @@ class Original:
 
     def __init__(self, model: ModelProto, graph: Graph, base_dir: Path | None, options: OrtOptions) -> None:
         self.model, self.graph, self.base_dir = model, graph, base_dir
-        self.options = replace(options, optimize=False)
+        self.options, self.formals = replace(options, optimize=False), graph.inputs
         self.protos: dict[Node, NodeProto] = {}
         self.reads: dict[Node, list[str]] = {}
         """The names that each node reads, those that its subgraphs capture included."""
         self.weights: dict[Graph, dict[str, TensorProto | SparseTensorProto]] = {}
-        self._session = lru_cache(_CACHED_SESSIONS)(self._open_node)
+        self.providers: dict[Node, str] = {}
+        """The one that ran each node."""
+        self._session = lru_cache(_CACHED_SESSIONS)(self._open_serialized)
+        self.calls: dict[Hashable, Original | None] = {}
+        """The bodies of the functions that were looked into."""
         self._pair(graph, model.graph)
 
     def _pair(self, graph: Graph, proto: GraphProto) -> None:
@@ -65,27 +73,56 @@ class Original:
         except OrtCannotLoad:  # of an element type that it does not know
             return graph.value(name).constant
 
-    def run(self, node: Node, inputs: Mapping[str, Data], proto: NodeProto | None = None) -> dict[str, Data]:
-        """The node's results by name. `proto` is a variant of it to run instead."""
-        stored, declared = proto or self.protos[node], {value.name: value.type for value in node.reads()}
-        types = tuple(_type(data, declared.get(name)) for name, data in inputs.items())
-        if node.op.bodies or not inputs:  # bodies read by name, and a session for a Constant serves nobody else
-            return self._open_node(stored.SerializeToString(), tuple(inputs), types).run(inputs)
-        # Under plain names, all nodes of a kind and shape share one session.
-        names = {name: f"v{i}" for i, name in enumerate([*inputs, *filter(None, stored.output)])} | {"": ""}
-        plain = NodeProto()
-        plain.CopyFrom(stored)
-        plain.name, plain.doc_string = "", ""
-        plain.input[:], plain.output[:] = ([names[name] for name in side] for side in (stored.input, stored.output))
-        del plain.metadata_props[:]
-        feeds = {names[name]: data for name, data in inputs.items()}
-        results = self._session(plain.SerializeToString(), tuple(feeds), types).run(feeds)
-        return {name: results[names[name]] for name in stored.output if name}
+    def constants(self, node: Node) -> list[str]:
+        """What a session for this node gets as weights, since onnxruntime picks other kernels for those."""
+        if node.op.bodies or node.op.accuracy.kind in _SAME_FOR_CONSTANTS:
+            return []
+        fixed = {value.name for value in node.reads() if value.fixed is not None}
+        return [name for name in self.reads[node] if name in fixed]
 
-    def _open_node(self, stored: bytes, names: tuple[str, ...], types: tuple[Type | None, ...]) -> Oracle:
-        node = NodeProto.FromString(stored)
-        inputs, outputs = dict(zip(names, types, strict=True)), dict.fromkeys(filter(None, node.output))
-        model = part_of(self.model, [node], inputs, outputs)
+    def run(self, node: Node, inputs: Mapping[str, Data]) -> dict[str, Data]:
+        """The node's results by name, as in a session on the whole file."""
+        oracle, results = self._run(node, self.protos[node], inputs, self.constants(node))
+        self.providers[node] = oracle.provider
+        return results
+
+    def probe(self, node: Node, inputs: Mapping[str, Data], proto: NodeProto | None = None) -> dict[str, Data]:
+        """The same with its weights fed, so that they can vary. `proto` is a variant of the node to run instead."""
+        return self._run(node, proto or self.protos[node], inputs, ())[1]
+
+    def _run(
+        self, node: Node, stored: NodeProto, inputs: Mapping[str, Data], constants: Sequence[str]
+    ) -> tuple[Oracle, dict[str, Data]]:
+        names = {name: name for name in (*inputs, *stored.output, "")}
+        if inputs and not node.op.bodies:  # bodies read by name
+            names |= {name: f"v{i}" for i, name in enumerate(filter(None, names))}
+            stored = _renamed(stored, names)  # so all nodes of a kind and shape share one session
+        declared = {value.name: value.type for value in node.reads()}
+        feeds = {names[name]: data for name, data in inputs.items() if name not in constants}
+        types = tuple((names[name], _type(inputs[name], declared.get(name))) for name in inputs if names[name] in feeds)
+        weights = [self._stored(node.graph, name, inputs[name], names[name]) for name in constants]
+        if inputs and not node.op.bodies and sum(inputs[name].nbytes for name in constants) <= _CACHED_BYTES:
+            oracle = self._session(stored.SerializeToString(), types, *(w.SerializeToString() for w in weights))
+        else:
+            oracle = self._open_node(stored, dict(types), weights)
+        results = oracle.run(feeds)
+        return oracle, {name: results[plain] for name, plain in names.items() if plain in results}
+
+    def _stored(self, graph: Graph, name: str, data: Array, new_name: str) -> TensorProto:
+        """A weight in an external file stays there, since it may be too large for a message."""
+        tensor, stored = TensorProto(), self.weights[graph].get(name)
+        if isinstance(stored, TensorProto):
+            tensor.CopyFrom(stored)
+        else:
+            write_tensor(tensor, data)
+        tensor.name = new_name
+        return tensor
+
+    def _open_serialized(self, node: bytes, types: tuple[tuple[str, Type | None], ...], *weights: bytes) -> Oracle:
+        return self._open_node(NodeProto.FromString(node), dict(types), list(map(TensorProto.FromString, weights)))
+
+    def _open_node(self, node: NodeProto, types: Mapping[str, Type | None], weights: Sequence[TensorProto]) -> Oracle:
+        model = part_of(self.model, [node], types, dict.fromkeys(filter(None, node.output)), weights)
         try:
             return self._open(model)
         except OrtCannotLoad:  # a branch that is not taken, say, may not suit these shapes
@@ -95,6 +132,9 @@ class Original:
             return self._open(model)
 
     def _open(self, model: ModelProto) -> Oracle:
+        if self.options.provider != CPU and self.options.providers() != [CPU]:
+            with suppress(OrtCannotLoad):
+                return Oracle(model, replace(self.options, provider_only=True), base_dir=self.base_dir)
         return Oracle(model, self.options, base_dir=self.base_dir)
 
 
@@ -124,7 +164,12 @@ class Evaluation:
         return decoded(found) if isinstance(found, bytes) else found
 
     def rerun(self, changed: Mapping[str, Data], proto: NodeProto | None = None) -> dict[str, Data]:
-        return self.original.run(self.node, {**self.inputs, **changed}, proto)
+        return self.original.probe(self.node, {**self.inputs, **changed}, proto)
+
+    @cached_property
+    def baseline(self) -> Mapping[str, Data]:
+        """What `rerun` gives for unchanged inputs."""
+        return self.rerun({}) if self.original.constants(self.node) else self.outputs
 
 
 def is_random(node: Node) -> bool:
@@ -138,6 +183,14 @@ def nodes_within(node: Node) -> list[Node]:
         function = function_body(outer) if called_function(outer) else None
         nodes += [inner for body in (*outer.op.bodies.values(), function) if body for inner in body.nodes]
     return nodes
+
+
+def _renamed(node: NodeProto, names: Mapping[str, str]) -> NodeProto:
+    plain = NodeProto(op_type=node.op_type, domain=node.domain, attribute=node.attribute)
+    plain.input[:], plain.output[:] = ([names[name] for name in side] for side in (node.input, node.output))
+    if node.overload:
+        plain.overload = node.overload
+    return plain
 
 
 def _type(data: Data, declared: Type | None) -> Type | None:

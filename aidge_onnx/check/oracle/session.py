@@ -48,6 +48,8 @@ class OrtOptions:
     provider: str = CPU
     optimize: bool = False
     threads: int = 1
+    provider_only: bool = False
+    """A model with a node that the provider leaves to the CPU's is refused."""
 
     def providers(self) -> list[str]:
         known = ort.get_available_providers()
@@ -92,6 +94,8 @@ class Oracle:
         if providers[0] not in self.session.get_providers():  # older releases ignore `enable_fallback`
             raise InputError(f"onnxruntime could not start {providers[0]}. Mend its installation, or use another.")
         self.session.disable_fallback()
+        self.provider = providers[0] if options.provider_only else CPU
+        """The one that is known to run it."""
         outputs = self.session.get_outputs()
         self.outputs: list[str] = [output.name for output in outputs]
         self._may_loop = isinstance(source, str) or b"Loop" in source
@@ -170,6 +174,8 @@ def _settings(options: OrtOptions, base_dir: str | os.PathLike[str] | None, save
     settings.intra_op_num_threads, settings.log_severity_level = options.threads, 4
     settings.enable_cpu_mem_arena = options.optimize  # an arena never gives memory back
     settings.enable_mem_pattern = options.optimize  # planning one takes time quadratic in a graph's width
+    if options.provider_only:
+        settings.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     if base_dir is not None:
         folder = str(Path(base_dir).resolve())
         settings.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)

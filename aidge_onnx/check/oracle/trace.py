@@ -15,6 +15,7 @@ from aidge_onnx.core.types import Data
 
 StandIn: TypeAlias = Callable[[Node, Mapping[str, Data]], dict[str, Data]]
 """Gives the results of a node that onnxruntime cannot run, from its inputs."""
+RANDOM = "it is random"
 _NO_KERNEL = re.compile("Could not find an implementation|Failed to find kernel|No Op registered|is not a registered")
 
 
@@ -59,6 +60,12 @@ class Trace:
 
     def inputs(self, node: Node) -> dict[str, Data]:
         return {name: self[name] for name in self.original.reads[node]}
+
+    def outputs(self) -> dict[str, Data]:
+        """Of the graph. The other values are dropped on the way."""
+        for node in self.cone(value.name for value in self.graph.outputs):
+            self.settle(self.evaluation(node).outputs)
+        return {value.name: self[value.name] for value in self.graph.outputs}
 
     def evaluation(self, node: Node) -> Evaluation:
         outputs = {value.name: self[value.name] for value in node.results}
@@ -110,7 +117,7 @@ class Trace:
     def _run(self, node: Node) -> dict[str, Data]:
         inputs, random = self.inputs(node), is_random(node)
         if random:
-            self.unchecked[node] = "it is random"
+            self.unchecked[node] = RANDOM
             if node in self.draws:
                 return self.draws[node]
         try:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from aidge_onnx.check.oracle.original import Original, is_random
+from onnx import ModelProto
+
+from aidge_onnx.check.oracle.original import Original
 from aidge_onnx.check.oracle.session import Oracle, OrtCannotLoad, OrtCannotRun, OrtOptions
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.types import Data
@@ -13,7 +15,7 @@ from aidge_onnx.core.types import Data
 def run_whole(
     original: Original, feeds: Mapping[str, Data], options: OrtOptions, *, generated: bool
 ) -> tuple[dict[str, Data], tuple[str, ...]]:
-    """onnxruntime's outputs for the whole file, where they can be compared with ours, and any remark on that."""
+    """onnxruntime's outputs for the whole file, if it can load that, and any remark on that."""
     try:
         outputs = Oracle(original.model, options, base_dir=original.base_dir).run(feeds)
     except OrtCannotLoad as error:
@@ -22,7 +24,17 @@ def run_whole(
         if not generated:
             raise
         raise OrtCannotRun(f"{error}\n{_advice(original.graph, feeds)}") from error
-    return {} if any(map(is_random, original.graph.nodes)) else outputs, ()
+    return outputs, ()
+
+
+def inner_values(original: Original, feeds: Mapping[str, Data]) -> dict[str, Data]:
+    """Each result of the main graph's nodes, as one session on the whole file has it."""
+    model = ModelProto()
+    model.CopyFrom(original.model)
+    returned = {output.name for output in model.graph.output}
+    for value in (value for node in original.graph.nodes for value in node.results if value.name not in returned):
+        model.graph.output.add(name=value.name)
+    return Oracle(model, original.options, base_dir=original.base_dir).run(feeds)
 
 
 def _advice(graph: Graph, feeds: Mapping[str, Data]) -> str:

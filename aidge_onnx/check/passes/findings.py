@@ -4,14 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 
 from aidge_onnx.backends.registry import FORWARD
+from aidge_onnx.check.oracle.original import Original
 from aidge_onnx.check.verdict.difference import Difference, worst_of
 from aidge_onnx.check.verdict.finding import Finding, Verdict
+from aidge_onnx.check.verdict.judge import ALL_NAN, FLIP, as_tie, may_flip
+from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.types import Data, type_of
+from aidge_onnx.ops import ThresholdedRelu, TopK, Unique
+
+Scene: TypeAlias = tuple[Original, Mapping[str, Data]]
+_FAR_APART = 0.05
 
 
 @dataclass
@@ -24,12 +32,24 @@ class Findings:
     backends: dict[Node, str] = field(default_factory=dict)
     kernels: dict[Node, str] = field(default_factory=dict)
     types: dict[Value, str] = field(default_factory=dict)
-    scenes: dict[Node, Mapping[str, Data]] = field(default_factory=dict)
-    """For each faulty node, what its graph was given."""
+    scenes: dict[Node, Scene] = field(default_factory=dict)
+    """For each faulty node, the file of its graph, and what that graph was given."""
+    providers: dict[Node, str] = field(default_factory=dict)
+    declined: dict[Node, str] = field(default_factory=dict)
+    calls: dict[Node, dict[Graph, None]] = field(default_factory=dict)
+    """The bodies that each function or Composite was looked into by."""
+    only_zeros: dict[Node, bool] = field(default_factory=dict)
+    overflowed: dict[Node, Scene] = field(default_factory=dict)
+    """Those that made an infinity in a 16-bit float, from finite inputs."""
 
     def record(self, node: Node, finding: Finding) -> None:
-        if node not in self.gravest or finding.gravity > self.gravest[node].gravity:
+        old = self.gravest.get(node, ALL_NAN)  # which any run that was really compared outranks
+        if old is ALL_NAN or (finding is not ALL_NAN and finding.gravity > old.gravity):
             self.gravest[node] = finding
+
+    def record_fault(self, node: Node, finding: Finding, scene: Scene) -> None:
+        self.scenes.setdefault(node, scene)
+        self.gravest[node] = finding
 
     def record_drift(self, node: Node, drift: Difference) -> None:
         self.drifts[node] = worst_of([drift, self.drifts.get(node, drift)])
@@ -42,10 +62,45 @@ class Findings:
     def verdict(self, node: Node) -> Verdict | None:
         return self.gravest[node].verdict if node in self.gravest else None
 
-    def has_drifted(self, node: Node) -> bool:
-        """Whether a result that the node reads differs, each side on its own earlier results."""
-        sources = (value.producer for value in node.reads() if value.producer)
-        return any(source in self.drifts and self.drifts[source].differing for source in sources)
+    def within(self, node: Node) -> Iterator[Node]:
+        """The nodes of its subgraphs and of its function, at any depth, in the order of execution."""
+        for graph in (*node.op.bodies.values(), *self.calls.get(node, ())):
+            for inner in graph.nodes:
+                yield from self.within(inner)
+                yield inner
+
+    def disturbers(self, graph: Graph) -> dict[Node, Node]:
+        """For each node that more than rounding has reached, the node that this comes from."""
+        found: dict[Node, Node] = {}
+        for node in graph.nodes:
+            earlier = (found[value.producer] for value in node.reads() if value.producer in found)
+            own = (each for each in (*self.within(node), node) if each in self.gravest and self.gravest[each].disturbs)
+            if cause := next(earlier, None) or next(own, None):
+                found[node] = cause
+        return found
+
+    def mark_ties(self, graph: Graph) -> None:
+        """Where each side ran on its own results, and a threshold made a jump of their rounding."""
+        disturbed: set[Node | None] = set()
+        for node in graph.nodes:
+            finding = self.gravest.get(node)
+            if not disturbed.isdisjoint(value.producer for value in node.reads()) or (finding and finding.disturbs):
+                disturbed.add(node)
+            elif finding and finding.isolated and self._flipped(node):
+                self.gravest[node] = as_tie(finding)
+                disturbed.add(node)
+
+    def _flipped(self, node: Node) -> bool:
+        if not (may_flip(node) and (drift := self.drifts.get(node))):
+            return False
+        step = self.groups.get(node, ())
+        operands = (self.drifts.get(v.producer) for v in node.reads() if v.producer and v.producer not in step)
+        if any(operand and operand.relative > _FAR_APART for operand in operands):
+            return False
+        # Where a result may also differ by rounding, or is that of a fused step, only the size of the error tells.
+        discrete = node.op.accuracy.kind == "exact" and not isinstance(node.op, ThresholdedRelu | TopK | Unique)
+        own = any(value.name == drift.output for value in node.results)
+        return drift.differing > 0 if own and discrete else drift.relative > FLIP
 
     def idle_kernels(self) -> Iterator[str]:
         """A remark on each kernel of the user's that was passed over, lest a pass be taken to vouch for it."""

@@ -6,16 +6,19 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import TypeAlias
 
-from aidge_onnx.backends.kernel import WrongResult
+from aidge_onnx.backends.kernel import KernelError
 from aidge_onnx.backends.lowering import Options
 from aidge_onnx.backends.steps import Step, ViewStep, Watch
 from aidge_onnx.check.oracle.trace import Trace
 from aidge_onnx.check.passes.findings import Findings
+from aidge_onnx.check.verdict.difference import is_float
 from aidge_onnx.check.verdict.finding import Finding, Verdict
-from aidge_onnx.check.verdict.judge import Judge
+from aidge_onnx.check.verdict.judge import ALL_NAN, Judge, hidden_by_nan
 from aidge_onnx.core.builtin import Constant
 from aidge_onnx.core.node import Node, NodeError, Value
 from aidge_onnx.core.types import Data, type_of
+from aidge_onnx.errors import printable
+from aidge_onnx.ops import Identity, Neg
 from aidge_onnx.runtime.single_node import run_node
 
 Runner: TypeAlias = Callable[[Watch], Sequence[Data]]
@@ -44,9 +47,10 @@ class IsolatedPass:
         try:
             self._judge(dict(zip(self.graph.outputs, runner(self._watch), strict=True)), None)
         except NodeError as error:
-            failure = error
-            if error.node and error.node.graph is self.graph and isinstance(error.__cause__, WrongResult):
-                self._record(error.node, Finding(verdict=Verdict.FAULT, reason=str(error.__cause__)))
+            failure, node = error, error.node
+            # After a fault, a right kernel may have been handed something that it cannot take.
+            if isinstance(error, KernelError) and node and node.graph is self.graph and not self.astray:
+                self._record(node, _raised(error))
         for node in self.graph.nodes:
             if node not in self.judged and node.results:
                 self._record(node, self._alone(node))
@@ -84,26 +88,36 @@ class IsolatedPass:
         group = [
             each.node for each in evaluations if each.node.results[0] not in self.folded or each is evaluations[-1]
         ]
-        if any(each.node in trace.unchecked or not self.astray.isdisjoint(each.inputs) for each in evaluations):
+        proves_nothing = any(each.node in trace.unchecked or self.astray & each.inputs.keys() for each in evaluations)
+        if proves_nothing or hidden_by_nan(evaluations[-1], ours):
             for node in group:
                 self._record(node, self._alone(node))
-            return False
+            return not proves_nothing
         finding = self.judge.judge(evaluations, ours)
         if finding.verdict is Verdict.FAULT and len(wider := trace.cone(ours, origins)) > len(evaluations):
             # The step calculated a settled value anew instead of reading it, so that rounding counts too.
             finding = self.judge.judge(list(map(trace.evaluation, wider)), ours)
         if len(group) > 1:
             self.findings.groups |= dict.fromkeys(group, group)
-        narrow = len(evaluations) > 1 and finding.verdict is Verdict.FAULT
+        narrow = len(evaluations) > 1 and (finding.verdict is Verdict.FAULT or finding.cleared)
         for node, each in (self._narrow(group, finding) if narrow else dict.fromkeys(group, finding)).items():
             self._record(node, each)
         return finding.verdict is Verdict.AGREED
 
-    def _narrow(self, group: Sequence[Node], fault: Finding) -> dict[Node, Finding]:
+    def _narrow(self, group: Sequence[Node], whole: Finding) -> dict[Node, Finding]:
         findings = {node: self._alone(node) for node in group}
-        if not any(each.reason or each.verdict is Verdict.FAULT for each in findings.values()):  # none explains it
-            findings[group[-1]] = replace(fault, reason="its step is wrong, though each node of it passes alone")
+        if not any(each.disturbs for each in findings.values()):  # none explains it
+            guilty = last_to_round(self._shortest_wrong(group) if whole.verdict is Verdict.FAULT else group)
+            findings[guilty] = replace(whole, reason=whole.reason or "its step is wrong, though each node passes alone")
         return findings
+
+    def _shortest_wrong(self, group: Sequence[Node]) -> Sequence[Node]:
+        """The fewest of its first nodes that are wrong together."""
+        for node in group[1:-1]:
+            cone = [each for each in self.trace.cone(value.name for value in node.results) if each in group]
+            if len(cone) > 1 and self._alone(node, after=cone[:-1]).verdict is Verdict.FAULT:
+                return cone
+        return group
 
     def _is_folded(self, node: Node) -> bool:
         read = [value for position, value in enumerate(node.inputs) if value and position not in node.op.type_inputs]
@@ -120,29 +134,46 @@ class IsolatedPass:
             self.findings.record_drift(node, finding.isolated)
         names = [value.name for value in node.results]
         read = [value.name for value in node.reads() if value in self.folded]
-        if finding.verdict in (Verdict.FAULT, Verdict.KNOWN) or not self.astray.isdisjoint(read):
+        if finding.disturbs or not self.astray.isdisjoint(read):
             self.astray.update(names)
         elif finding.verdict is Verdict.ROUNDING or not all(map(self.trace.is_settled, read)):
             return  # its rounding stays in the program, and counts towards the tolerance of what reads it
         self.trace.settle(names)
 
-    def _alone(self, node: Node) -> Finding:
-        trace, evaluation = self.trace, self.trace.evaluation(node)
+    def _alone(self, node: Node, after: Sequence[Node] = ()) -> Finding:
+        trace, evaluations = self.trace, [self.trace.evaluation(each) for each in (*after, node)]
         if node in trace.unchecked:
             return Finding(verdict=Verdict.NOT_CHECKED, reason=trace.unchecked[node])
         # The weights are our own, so that a mistake in reading them shows.
-        inputs = {name: x for name, x in evaluation.inputs.items() if name in trace.producers or name in trace.given}
+        read = {name: x for evaluation in evaluations for name, x in evaluation.inputs.items()}
+        inputs = {name: x for name, x in read.items() if name in trace.producers or name in trace.given}
         try:
             if isinstance(node.op, Constant):
                 ours = {node.results[0].name: node.op.array}
             else:
-                ours = run_node(node, inputs, self.options, self._is_constant)
-        except NodeError as error:
-            if not isinstance(error.__cause__, WrongResult):
-                raise
-            return Finding(verdict=Verdict.FAULT, reason=str(error.__cause__))
-        return self.judge.judge([evaluation], ours)
+                ours = run_node(node, inputs, self.options, self._is_constant, after=after)
+        except KernelError as error:
+            return _raised(error)
+        return ALL_NAN if hidden_by_nan(evaluations[-1], ours) else self.judge.judge(evaluations, ours)
 
     def _record(self, node: Node, finding: Finding) -> None:
         self.judged.add(node)
+        inputs = self.trace.inputs(node)
+        varying = [inputs[v.name] for v in node.reads() if v.name in inputs and not self._is_constant(v)]
+        if (floats := [x for x in varying if is_float(x) and x.size]) and not self._is_folded(node):
+            zeros = not any(x.flat[0] or x.any() for x in floats)
+            self.findings.only_zeros[node] = zeros and self.findings.only_zeros.get(node, True)
         self.record(node, finding)
+
+
+def last_to_round(nodes: Sequence[Node]) -> Node:
+    """The last that can be guilty of a slight error, which one that only moves or negates elements cannot."""
+    able = [node for node in nodes if node.op.accuracy.kind != "exact"]
+    return (able or [node for node in nodes if not isinstance(node.op, Identity | Neg)] or nodes)[-1]
+
+
+def _raised(error: KernelError) -> Finding:
+    cause = printable(str(error.__cause__).rstrip("."))
+    if not cause.startswith("its kernel"):
+        cause = f"its kernel raises {type(error.__cause__).__name__}" + (f": {cause}" if cause else "")
+    return Finding(verdict=Verdict.FAULT, reason=cause)

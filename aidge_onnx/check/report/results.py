@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
+from aidge_onnx.check.oracle.session import CPU
 from aidge_onnx.check.verdict.difference import Difference
 from aidge_onnx.check.verdict.finding import Finding, Verdict
 from aidge_onnx.core.builtin import Constant
@@ -29,6 +30,8 @@ class NodeResult(Finding):
     backend: str = ""
     kernel: str = ""
     """What ran it. Both are empty for a node that no step runs, such as one that follows from the weights."""
+    provider: str = ""
+    """The execution provider that ran it in onnxruntime."""
     group: tuple[str, ...] = ()
     """The nodes that ran as one step with it, itself included. Its errors are then those of the step."""
     accumulated: Difference | None = None
@@ -48,6 +51,11 @@ class Results:
     outputs: tuple[Difference, ...]
     """Each side running the whole model by itself."""
     remarks: tuple[str, ...] = ()
+    backend: str = ""
+    provider: str = CPU
+    """Those that were asked for."""
+    hidden_by_nan: bool = False
+    """NaN kept the node of every output from being checked."""
 
     @cached_property
     def counts(self) -> Counter[Verdict]:
@@ -69,9 +77,13 @@ class Results:
         return 0 if trivial and not self.faults else len(compared)
 
     @property
+    def conclusive(self) -> bool:
+        """It found a fault, or compared enough to have found one."""
+        return bool(self.faults) or (self.compared > 0 and not self.hidden_by_nan)
+
+    @property
     def ok(self) -> bool:
-        """At least one node was compared, and none is a fault."""
-        return self.compared > 0 and not self.faults
+        return self.conclusive and not self.faults
 
     def passes(self, *, strict: bool = False) -> bool:
         """With `strict`, a known difference or a node that was not checked fails too."""

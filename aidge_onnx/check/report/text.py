@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from aidge_onnx.check.oracle.session import CPU
 from aidge_onnx.check.report.results import NodeResult, Results
 from aidge_onnx.check.verdict.difference import Difference, worst_of
 from aidge_onnx.check.verdict.finding import Verdict
-from aidge_onnx.check.verdict.judge import FLIP
 from aidge_onnx.errors import printable
 
 _WORST, _REASONS, _LABEL = 5, 4, 48
@@ -25,6 +25,8 @@ def render(report: Results, strict: bool) -> str:
 def status(report: Results, strict: bool) -> str:
     if report.faults:
         return "FAULT"
+    if report.hidden_by_nan:
+        return "NAN ONLY"
     return "PASS" if report.passes(strict=strict) else "FAIL (strict)" if report.ok else "NOTHING COMPARED"
 
 
@@ -39,12 +41,24 @@ def tally(report: Results) -> str:
         for verdict in (*plural, Verdict.AGREED, Verdict.ROUNDING, Verdict.NOT_CHECKED)
         if (number := report.counts[verdict])
     ]
-    return _count(len(report.nodes), "node") + (f" ({', '.join(parts)})" if parts else "")
+    nodes = _count(len(report.nodes), "node")
+    return f"{nodes} ({', '.join(parts)}), {', '.join(_coverage(report))}" if parts else nodes
+
+
+def _coverage(report: Results) -> Iterator[str]:
+    yield f"{100 * report.compared // len(report.nodes)}% checked"
+    if report.backend:
+        yield f"{sum(node.backend == report.backend for node in report.nodes):,} ran on {report.backend!r}"
+    if report.provider != CPU:
+        providers = Counter(node.provider for node in report.nodes)
+        yield f"{providers[report.provider]:,} on {report.provider} and {providers[CPU]:,} on {CPU}"
 
 
 def context(report: Results) -> Iterator[str]:
     yield f"Ours is {report.ours}; theirs is {report.theirs}."
-    if report.outputs:
+    if report.hidden_by_nan:
+        yield "Every output is NaN throughout, which proves nothing. Give other --inputs, or another --range."
+    elif report.outputs:
         worst = worst_of(report.outputs)
         if worst.mismatch:
             yield f"The output {worst.output!r} is {worst.mismatch}."
@@ -52,8 +66,6 @@ def context(report: Results) -> Iterator[str]:
             yield f"The outputs differ by up to {error(worst)} of their largest value, in {worst.output!r}."
         else:
             yield "The outputs are identical."
-        if worst.relative > FLIP and not any(node.tie or node.reason for node in report.nodes) and not report.faults:
-            yield "No node is at fault, so rounding grows on the way; --html shows where."
 
 
 def details(node: NodeResult) -> Iterator[tuple[str, str]]:

@@ -7,62 +7,83 @@ from contextlib import suppress
 
 import numpy as np
 
+from aidge_onnx import ops
+from aidge_onnx.check.oracle.inside import holds_graphs
 from aidge_onnx.check.oracle.original import Evaluation
 from aidge_onnx.check.oracle.session import OrtCannotLoad, OrtCannotRun
 from aidge_onnx.check.verdict.difference import Bound, is_float, magnitude
-from aidge_onnx.check.verdict.probing import pushed, shaken, sum_of_magnitudes
-from aidge_onnx.check.verdict.tolerance import QUANTIZERS, epsilon, rounding
-from aidge_onnx.ops.indexing import TopK
-from aidge_onnx.ops.matrix import Einsum
-from aidge_onnx.ops.normalization import Hardmax
-from aidge_onnx.ops.reduction import ArgMin, ArgReduction, ReduceL1, ReduceSumSquare
+from aidge_onnx.check.verdict.probing import FEW, Changes, pushed, shaken, sum_of_magnitudes
+from aidge_onnx.check.verdict.sensitivity import spread_inside
+from aidge_onnx.check.verdict.terms import FLOAT32_EPSILON, epsilon
+from aidge_onnx.check.verdict.tolerance import rounding
+from aidge_onnx.ops.reduction import ArgReduction
 
 _LEVER = 4096
+_MONOTONIC = "exact", "elementwise", "gated", "periodic", "sum"
+_AT_A_TIE = 1024 * FLOAT32_EPSILON
+"""How near to half a step, as a share of itself, a sum must lie for a right kernel to round it either way."""
 
 
-def bounds_after(evaluation: Evaluation, bounds: Mapping[str, Bound]) -> dict[str, Bound]:
+def bounds_after(evaluation: Evaluation, bounds: Mapping[str, Bound], probes: int = FEW) -> dict[str, Bound]:
     """How far the node's outputs may be off, where its inputs may be off by `bounds`."""
-    own = rounding(evaluation)
-    uncertain = {name: bounds[name] for name in evaluation.inputs if name in bounds and np.any(bounds[name])}
-    if isinstance(evaluation.op, QUANTIZERS) and is_float(x := evaluation.input(0)):
-        name = evaluation.proto.input[0]  # the division rounds too, and so may fall on either side of a tie
-        uncertain[name] = uncertain.get(name, 0.0) + 2 * epsilon(x) * magnitude(x)
-    if not uncertain:
-        return own
-    carried = _carried(evaluation, uncertain)
-    return {name: bound + carried[name] for name, bound in own.items()}
+    parts = [rounding(evaluation, probes), _at_ties(evaluation)]
+    if probes > FEW and holds_graphs(evaluation.node):
+        parts.append(spread_inside(evaluation, probes))
+    if uncertain := {name: bounds[name] for name in evaluation.inputs if name in bounds and np.any(bounds[name])}:
+        parts.append(_carried(evaluation, uncertain, probes))
+    return {name: sum((part[name] for part in parts[1:] if name in part), own) for name, own in parts[0].items()}
 
 
-def _carried(evaluation: Evaluation, bounds: Mapping[str, Bound]) -> Mapping[str, Bound]:
+def _at_ties(evaluation: Evaluation) -> Changes:
+    """One step, for the quantized results that flip as the scale changes a little."""
+    op, floats = evaluation.op, {name: x for name, x in evaluation.inputs.items() if is_float(x)}
+    if isinstance(op, ops.QuantizeLinear | ops.MicrosoftQuantizeLinear) and is_float(x := evaluation.input(0)):
+        return pushed(evaluation, {evaluation.proto.input[0]: 4 * epsilon(x) * magnitude(x)})
+    if op.accuracy.kind != "quantized":
+        return {}
+    probes = [{name: max(_AT_A_TIE, epsilon(x)) * magnitude(x)} for name, x in floats.items()]
+    if isinstance(op, ops.DynamicQuantizeLinear) and (x := evaluation.input(0)).size:  # its scale follows the ends
+        probes.append({name: _AT_A_TIE * magnitude(x) * ((x > x.min()) & (x < x.max())) for name in floats})
+    flips = [pushed(evaluation, probe) for probe in probes]
+    integers = [name for name, y in evaluation.outputs.items() if not is_float(y)]
+    return {name: np.minimum(sum(flip[name] for flip in flips), 1) for name in integers}
+
+
+def _carried(evaluation: Evaluation, bounds: Mapping[str, Bound], probes: int) -> Changes:
     op, kind = evaluation.op, evaluation.op.accuracy.kind
-    multiplies = kind == "product" or isinstance(op, Einsum | ReduceL1 | ReduceSumSquare)
+    multiplies = kind == "product" or isinstance(op, ops.Einsum | ops.ReduceL1 | ops.ReduceSumSquare)
     if multiplies and all(is_float(evaluation.inputs[name]) for name in bounds):
         with suppress(OrtCannotLoad, OrtCannotRun):
             return _through_products(evaluation, bounds)
-    if isinstance(op, ArgReduction | Hardmax | TopK):
+    if isinstance(op, ArgReduction | ops.Hardmax | ops.TopK):
         return _through_ranking(evaluation, bounds)
     moved = pushed(evaluation, bounds)
-    if kind in ("exact", "elementwise", "gated", "sum", "normalization") and not multiplies:
+    if (kind in _MONOTONIC and not multiplies) or isinstance(op, ops.BatchNormalization):
         return moved
-    return {name: moved[name] + 2 * most for name, most in shaken(evaluation, bounds).items()}
+    return {name: moved[name] + 2 * most for name, most in shaken(evaluation, bounds, probes).items()}
 
 
-def _through_products(evaluation: Evaluation, bounds: Mapping[str, Bound]) -> dict[str, Bound]:
+def _through_products(evaluation: Evaluation, bounds: Mapping[str, Bound]) -> Changes:
     """The bounds are enlarged on the way, or the subtraction would lose them."""
     grown = {name: np.asarray(magnitude(evaluation.inputs[name]) + _LEVER * bound) for name, bound in bounds.items()}
     before, after = sum_of_magnitudes(evaluation), sum_of_magnitudes(evaluation, grown)
     return {name: np.abs(after[name] - before[name]) / _LEVER for name in before}
 
 
-def _through_ranking(evaluation: Evaluation, bounds: Mapping[str, Bound]) -> dict[str, Bound]:
-    """A place may go to any element, wherever its holder is within reach of its neighbour in rank."""
+def _through_ranking(evaluation: Evaluation, bounds: Mapping[str, Bound]) -> Changes:
+    """A rank may go to any element, wherever its holder and a neighbour in rank are within reach of each other."""
     op, x = evaluation.op, evaluation.input(0).astype(np.float64)
     axis = evaluation.attribute("axis", 0 if isinstance(op, ArgReduction) else -1)
-    reach = np.broadcast_to(bounds.get(evaluation.proto.input[0], 0.0), x.shape).max(axis, keepdims=True, initial=0)
-    descending = not isinstance(op, ArgMin) and evaluation.attribute("largest", 1)
-    gaps = np.diff(np.sort(-x if descending else x, axis), axis=axis, prepend=-np.inf, append=np.inf)
-    *values, places = evaluation.outputs
-    ranks = np.arange(evaluation.outputs[places].shape[axis] if values else 1)
-    close = np.minimum(gaps.take(ranks, axis), gaps.take(ranks + 1, axis)) <= 2 * reach
-    kept = isinstance(op, Hardmax) or values or evaluation.attribute("keepdims", 1)
-    return {places: float(x.shape[axis]) * (close if kept else close.squeeze(axis)), **dict.fromkeys(values, reach)}
+    keys = -x if not isinstance(op, ops.ArgMin) and evaluation.attribute("largest", 1) else x
+    order = np.argsort(keys, axis)
+    reach = np.broadcast_to(bounds.get(evaluation.proto.input[0], 0.0), x.shape)
+    keys, reach = (np.moveaxis(np.take_along_axis(each, order, axis), axis, 0) for each in (keys, reach))
+    with np.errstate(invalid="ignore"):
+        overlaps = np.diff(keys, axis=0) < reach[1:] + reach[:-1]
+    edge = np.zeros((1, *keys.shape[1:]), bool)
+    *values, positions = evaluation.outputs
+    ranks = evaluation.outputs[positions].shape[axis] if values else 1
+    close = np.moveaxis((np.concatenate([edge, overlaps]) | np.concatenate([overlaps, edge]))[:ranks], 0, axis)
+    kept = isinstance(op, ops.Hardmax) or values or evaluation.attribute("keepdims", 1)
+    reach = np.moveaxis(reach[:ranks], 0, axis)
+    return {positions: float(x.shape[axis]) * (close if kept else close.squeeze(axis)), **dict.fromkeys(values, reach)}

@@ -14,6 +14,7 @@ from aidge_onnx.inputs.files import flattened
 
 Bound: TypeAlias = Array | float
 """How far each element may be off."""
+_SAMPLE = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -160,3 +161,17 @@ def _plain(element: Any) -> Any:
     if array.dtype.kind == "c":
         return str(array)
     return float(str(numeric(array)[()])) if is_float(array) else array.item()
+
+
+def parting(ours: Data, theirs: Data) -> float:
+    """The largest error of an element, over its size or that of a smallish one. A mask or an outlier hides nothing."""
+    if (difference := measure("", ours, theirs)).mismatch or not difference.differing:
+        return difference.relative
+    a, b = dense(ours), dense(theirs)
+    if b.dtype == STRING:
+        return np.inf
+    size = magnitude(b)
+    sample = size.ravel()[:: size.size // _SAMPLE + 1]
+    smallish = 32 * np.quantile(sample[sample > 0], 0.02) if sample.any() else 1.0
+    near_one = 4 * np.finfo(size.dtype).eps * min(1.0, size.max())  # as a probability that is all but 0 has it
+    return float(((errors(a, b) - near_one) / (size + smallish)).max(initial=0))

@@ -45,5 +45,11 @@ class Finding:
     float64: Float64 | None = None
 
     @property
+    def disturbs(self) -> bool:
+        """Whether the nodes after this one may get more than its rounding."""
+        beyond = self.isolated is not None and self.isolated.beyond > 0
+        return beyond or self.tie or self.cleared or self.verdict in (Verdict.FAULT, Verdict.KNOWN)
+
+    @property
     def gravity(self) -> tuple[int, bool, float]:
         return self.verdict.gravity, self.tie or self.cleared, self.isolated.relative if self.isolated else 0

@@ -1,4 +1,4 @@
-"""The verdict on one result."""
+"""Where a verdict is decided: a result is held to its tolerance, and may then appeal."""
 
 from __future__ import annotations
 
@@ -7,31 +7,23 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from aidge_onnx import ops
+from aidge_onnx.check.oracle.inside import holds_graphs
 from aidge_onnx.check.oracle.original import Evaluation
 from aidge_onnx.check.verdict.bounds import bounds_after
-from aidge_onnx.check.verdict.difference import (
-    Bound,
-    Difference,
-    dense,
-    errors,
-    is_float,
-    magnitude,
-    measure,
-    peak,
-    worst_of,
-)
+from aidge_onnx.check.verdict.difference import Bound, Difference, dense, is_float, magnitude, measure, worst_of
 from aidge_onnx.check.verdict.excuses import appeal
 from aidge_onnx.check.verdict.finding import Finding, Verdict
-from aidge_onnx.check.verdict.tolerance import QUANTIZERS, epsilon
+from aidge_onnx.check.verdict.probing import FEW, MANY
+from aidge_onnx.check.verdict.terms import epsilon
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.node import Node
-from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import Data
 from aidge_onnx.errors import InputError
-from aidge_onnx.ops.cast import Cast, CastLike
 
 FLIP = 1e-3
-"""A relative error that rounding alone does not reach."""
+"""A relative error that the rounding of float32 alone does not reach."""
+ALL_NAN = Finding(verdict=Verdict.NOT_CHECKED, reason="its inputs are NaN already, and so are all its results")
 
 
 @dataclass(frozen=True)
@@ -55,10 +47,15 @@ class Judge:
         plain = worst_of(measure(name, data, theirs[name]) for name, data in ours.items())
         if not plain.differing:
             return Finding(verdict=Verdict.AGREED, isolated=plain)
-        bounds: dict[str, Bound] = {}
-        for evaluation in evaluations:
-            bounds |= bounds_after(evaluation, bounds)
-        findings = [self._one(evaluations, name, data, bounds[name]) for name, data in ours.items()]
+        for probes in FEW, MANY:
+            bounds: dict[str, Bound] = {}
+            for evaluation in evaluations:
+                bounds |= bounds_after(evaluation, bounds, probes)
+            allowed = {name: self.allowed(theirs[name], bounds[name]) for name in ours}
+            differences = {name: measure(name, data, theirs[name], allowed[name]) for name, data in ours.items()}
+            if plain.mismatch or not any(difference.beyond for difference in differences.values()):
+                break
+        findings = [self._one(evaluations, ours[name], differences[name], allowed[name]) for name in ours]
         return max(findings, key=lambda finding: finding.gravity)
 
     def allowed(self, theirs: Data, bound: Bound) -> Bound:
@@ -66,57 +63,46 @@ class Judge:
             return (self.atol or 0.0) + (self.rtol or 0.0) * magnitude(y)
         return bound
 
-    def _one(self, evaluations: Sequence[Evaluation], name: str, ours: Data, bound: Bound) -> Finding:
-        last = evaluations[-1]
-        theirs = last.outputs[name]
-        allowed = self.allowed(theirs, bound)
-        difference = measure(name, ours, theirs, allowed)
+    def _one(self, evaluations: Sequence[Evaluation], ours: Data, difference: Difference, allowed: Bound) -> Finding:
+        last, name = evaluations[-1], difference.output
         if not difference.differing:
             return Finding(verdict=Verdict.AGREED, isolated=difference)
         finding = Finding(verdict=Verdict.FAULT if difference.beyond else Verdict.ROUNDING, isolated=difference)
-        if is_one_step(last.op, ours, theirs, difference) and difference.beyond:
-            return as_tie(replace(finding, isolated=measure(name, ours, theirs, _step(theirs))))
         finding = appeal(finding, evaluations, name, ours, allowed, may_clear=not self.overrides)
-        if finding.verdict is Verdict.ROUNDING:
-            flipped = not is_float(dense(theirs)) or difference.relative > FLIP
-            return as_tie(finding) if flipped and any(may_flip(each.node) for each in evaluations) else finding
-        if finding.verdict is Verdict.KNOWN or len(evaluations) > 1 or not isinstance(ours, np.ndarray):
-            return finding
-        if may_flip(last.node) and not difference.mismatch and _only_at_ties(last, name, ours):
-            return replace(finding, tie=True, reason="it differs only at ties, which it breaks the other way")
+        if finding.verdict is Verdict.ROUNDING and not finding.cleared:
+            y = dense(last.outputs[name])
+            flipped = not is_float(y) or y.itemsize == 1 or difference.relative > max(FLIP, 16 * epsilon(y))
+            if flipped and any(may_flip(each.node) or holds_graphs(each.node) for each in evaluations):
+                return as_tie(finding)
+        if finding.verdict is Verdict.FAULT and len(evaluations) == 1 and not difference.mismatch:
+            return _explained(finding, last, name, ours)
         return finding
+
+
+def hidden_by_nan(evaluation: Evaluation, ours: Mapping[str, Data]) -> bool:
+    """Whether NaN came in and is all that either side gives, so that any kernel would have passed."""
+    results = [dense(data) for data in (*evaluation.outputs.values(), *ours.values())]
+    if not all(is_float(y) and y.size and np.isnan(y.flat[0]) and np.isnan(y).all() for y in results):
+        return False
+    return any(is_float(x := dense(data)) and np.isnan(x).any() for data in evaluation.inputs.values())
 
 
 def may_flip(node: Node) -> bool:
     """Whether the smallest change of an input may make a result jump."""
     source, result = node.inputs[0] if node.inputs else None, node.results[0]
     kinds = [value.dtype.kind if value and value.dtype is not None else "" for value in (source, result)]
-    return node.op.accuracy.jumps or (isinstance(node.op, Cast | CastLike) and kinds[0] == "f" != kinds[1])
+    jumps = node.op.accuracy.jumps or node.op.accuracy.kind == "quantized"
+    return jumps or (isinstance(node.op, ops.Cast | ops.CastLike) and kinds[0] == "f" != kinds[1])
 
 
 def as_tie(finding: Finding) -> Finding:
     return replace(finding, verdict=Verdict.ROUNDING, tie=True, reason="rounding flipped it at a tie")
 
 
-def is_one_step(op: Operator, ours: Data, theirs: Data, difference: Difference) -> bool:
-    """Whether a quantized result is off by one step at most, and that no more often than ties explain."""
-    quantized = op.accuracy.kind == "quantized" or isinstance(op, QUANTIZERS)
-    if not quantized or difference.mismatch or (is_float(theirs) and theirs.itemsize > 1):
-        return False
-    if isinstance(op, QUANTIZERS):  # its tolerance covers its ties already
-        rare = difference.beyond <= difference.size // 100
-    else:  # what a ReLU has cut off cannot flip
-        rare = difference.differing <= max(8, int(np.count_nonzero(theirs != theirs.min())) // 5)
-    return bool(rare and (errors(ours, theirs) <= _step(theirs)).all())
-
-
-def _step(quantized: Array) -> Bound:
-    return epsilon(quantized) * np.maximum(magnitude(quantized), 1) if is_float(quantized) else 1.0
-
-
-def _only_at_ties(evaluation: Evaluation, name: str, ours: Array) -> bool:
-    x = evaluation.input(0)
-    if not is_float(x):
-        return False
-    nudge = {evaluation.proto.input[0]: epsilon(x) * np.maximum(magnitude(x), epsilon(x) * peak(x))}
-    return not measure(name, ours, evaluation.outputs[name], bounds_after(evaluation, nudge)[name]).beyond
+def _explained(fault: Finding, evaluation: Evaluation, name: str, ours: Array) -> Finding:
+    """On equal inputs, breaking a tie the other way is a fault too, but one that is worth telling apart."""
+    if may_flip(evaluation.node) and evaluation.inputs and is_float(x := evaluation.input(0)):
+        nudge = {evaluation.proto.input[0]: epsilon(x) * magnitude(x) + float(np.finfo(np.float32).tiny)}
+        if not measure(name, ours, evaluation.outputs[name], bounds_after(evaluation, nudge)[name]).beyond:
+            return replace(fault, tie=True, reason="it differs only at ties, which it breaks the other way")
+    return fault

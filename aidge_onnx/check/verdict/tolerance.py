@@ -1,140 +1,155 @@
-"""How far two right kernels may be apart on equal inputs, by the kind of the operator's `accuracy`."""
+"""How far two right kernels may be apart on equal inputs: a formula for each kind of an operator's `accuracy`.
+
+Each gives the error of every element in machine epsilons, from the terms that this element reads.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TypeAlias
 
 import ml_dtypes
 import numpy as np
 
-from aidge_onnx.check.oracle.original import Evaluation, nodes_within
+from aidge_onnx import ops
+from aidge_onnx.check.oracle.original import Evaluation
 from aidge_onnx.check.oracle.session import OrtCannotLoad, OrtCannotRun
 from aidge_onnx.check.verdict.difference import Bound, dense, is_float, magnitude, peak
-from aidge_onnx.check.verdict.probing import shaken, sum_of_magnitudes
+from aidge_onnx.check.verdict.normalization import normalization
+from aidge_onnx.check.verdict.probing import FEW
+from aidge_onnx.check.verdict.terms import SHAKE, Terms, cancelling, drift
 from aidge_onnx.core.accuracy import Kind
-from aidge_onnx.core.dtypes import FLOAT32, Array
-from aidge_onnx.ops.convolution import Convolution, ConvTranspose
-from aidge_onnx.ops.matrix import Einsum
-from aidge_onnx.ops.qlinear import MicrosoftQuantizeLinear
-from aidge_onnx.ops.quantize import QuantizeLinear
-from aidge_onnx.ops.reduction import CumSum
+from aidge_onnx.core.dtypes import Array
+from aidge_onnx.core.types import Data
+from aidge_onnx.ops.convolution import Convolution
+from aidge_onnx.ops.resize import samplings
 
-Formula: TypeAlias = Callable[[Evaluation, str], Bound]
-"""The error that one output may have, in units of the machine epsilon."""
-QUANTIZERS = QuantizeLinear, MicrosoftQuantizeLinear
-_FLOAT32_EPSILON = float(np.finfo(FLOAT32).eps)
+Formula: TypeAlias = Callable[[Terms, str], Bound]
+_WINOGRAD_CONTRAST = 16
 
 
-def rounding(evaluation: Evaluation) -> dict[str, Bound]:
+def rounding(evaluation: Evaluation, probes: int = FEW) -> dict[str, Bound]:
     """For each output. Whatever is not a float is exact."""
-    floats = {name: y for name, data in evaluation.outputs.items() if is_float(y := dense(data))}
+    floats = {name: y for name, data in evaluation.outputs.items() if is_float(y := dense(data)) and y.size}
     bounds: dict[str, Bound] = dict.fromkeys(evaluation.outputs, 0.0)
     if floats and evaluation.op.accuracy.kind != "exact":
+        terms = Terms(evaluation, probes)
         with np.errstate(all="ignore"):
-            bounds |= {name: _bound(evaluation, name, y) for name, y in floats.items()}
+            bounds |= {name: _bound(terms, name, y) for name, y in floats.items()}
     return bounds
 
 
-def epsilon(array: Array) -> float:
-    return float(ml_dtypes.finfo(array.dtype).eps)
-
-
-def _bound(evaluation: Evaluation, name: str, y: Array) -> Bound:
-    accuracy = evaluation.op.accuracy
+def _bound(terms: Terms, name: str, y: Array) -> Bound:
     try:
-        units = _FORMULAS[accuracy.kind](evaluation, name) + accuracy.floor
+        error = terms.unit * _FORMULAS[terms.op.accuracy.kind](terms, name)
     except (OrtCannotLoad, OrtCannotRun):
-        units = _general(evaluation, name)
+        error = terms.unit * _general(terms, name)
     own = ml_dtypes.finfo(y.dtype)
     if y.itemsize >= 4:  # a kernel may flush what is below the smallest normal number to zero
-        return float(own.eps) * units + float(own.tiny)
-    # Narrow floats are calculated in float32, and then rounded once.
-    return _FLOAT32_EPSILON * units + float(own.eps) * magnitude(y) + float(own.smallest_subnormal)
+        return error + float(own.tiny)
+    return error + float(own.eps) * magnitude(y) + float(own.smallest_subnormal)  # a narrow float is rounded once
 
 
-def _elementwise(evaluation: Evaluation, name: str) -> Bound:
-    return evaluation.op.accuracy.ulps * magnitude(evaluation.outputs[name])
+def _general(terms: Terms, name: str) -> Bound:
+    return SHAKE * (terms.result(name) + 2 * terms.probed(name)) + terms.op.accuracy.floor
 
 
-def _gated(evaluation: Evaluation, name: str) -> Bound:
-    return 8 * magnitude(evaluation.input(0))
+def _elementwise(terms: Terms, name: str) -> Bound:
+    accuracy = terms.op.accuracy
+    floor = np.float32(accuracy.floor) * (terms.evaluation.input(0) < 0) if accuracy.floor else 0
+    return accuracy.ulps * terms.result(name) + floor
 
 
-def _product(evaluation: Evaluation, name: str) -> Bound:
-    x, w, y = evaluation.input(0), evaluation.input(1), evaluation.outputs[name]
-    total = sum_of_magnitudes(evaluation)[name]
-    if not isinstance(evaluation.op, Convolution):
-        length = max(x.shape[-2:]) if evaluation.attribute("transA") else x.shape[-1]
+def _gated(terms: Terms, name: str) -> Bound:
+    """The gate is off by a few epsilons of 1, until it is shut or open for good. It holds for whole periods too."""
+    x, other = terms.evaluation.input(0), terms.evaluation.input(1)
+    if other is not None and isinstance(terms.op, ops.BiasGelu | ops.FastGelu):
+        x, other = x + other, None
+    return 8 * (terms.result(name) + np.minimum(magnitude(x), 16) * (1 if other is None else magnitude(other)))
+
+
+def _sum(terms: Terms, name: str) -> Bound:
+    evaluation, y = terms.evaluation, terms.result(name)
+    length = max(evaluation.input(0).size // y.size, math.prod(evaluation.attribute("kernel_shape", ())))
+    if isinstance(terms.op, ops.CumSum | ops.Einsum):
+        length = max(length, *(max(x.shape, default=1) for x in evaluation.inputs.values()))
+    length = max(length, len(evaluation.proto.input))
+    return cancelling(length) * terms.summed(name) + drift(length) * y
+
+
+def _product(terms: Terms, name: str) -> Bound:
+    evaluation, y, total = terms.evaluation, terms.result(name), terms.summed(name)
+    x, w = evaluation.input(0), evaluation.input(1)
+    if isinstance(terms.op, Convolution):
+        length = w.size // max(1, w.shape[1 if isinstance(terms.op, ops.ConvTranspose) else 0])
+        if math.prod(w.shape[2:]) > 1:  # Winograd's method spreads rounding over neighbours of a like size
+            total = np.minimum(total.max(tuple(range(2, y.ndim)), keepdims=True), _WINOGRAD_CONTRAST * total)
     else:
-        length = w.size // max(1, w.shape[1 if isinstance(evaluation.op, ConvTranspose) else 0])
-        if math.prod(w.shape[2:]) > 1:  # Winograd's and Fourier's methods spread rounding over neighbours
-            total = total.max(axis=tuple(range(2, y.ndim)), keepdims=True, initial=0)
-    activation = 8 * magnitude(y) + 4 if evaluation.attribute("activation") not in (None, "Relu") else 0
-    # Each addition rounds a partial sum. Those are largest where little cancels, and then the result is large too.
-    bound: Bound = 8 * total + math.sqrt(length) * (total + 2 * magnitude(y)) + activation
+        length = max(x.shape[-2:]) if evaluation.attribute("transA") else x.shape[-1]
+    activation = 8 * y + 4 if evaluation.attribute("activation") not in (None, "Relu") else 0
+    return cancelling(length) * total + drift(length) * y + activation
+
+
+def _row_length(terms: Terms, name: str) -> float:
+    x, op = terms.evaluation.input(0), terms.op
+    if isinstance(op, ops.Softmax | ops.LogSoftmax):
+        return math.prod(x.shape[axis] for axis in op.row_axes(x.ndim))
+    return float(max(x.size // terms.result(name).size, x.shape[1] if x.ndim > 1 else x.size))
+
+
+def _softmax(terms: Terms, name: str) -> Bound:
+    y = terms.result(name)
+    bound: Bound = y * (12 + drift(_row_length(terms, name)) + magnitude(np.log(y)))
     return bound
 
 
-def _sum(evaluation: Evaluation, name: str) -> Bound:
-    size, y = evaluation.input(0).size, evaluation.outputs[name]
-    window = max(y.shape) if isinstance(evaluation.op, CumSum) else math.prod(evaluation.attribute("kernel_shape", ()))
-    if isinstance(evaluation.op, Einsum):
-        window = max(max(x.shape, default=1) for x in evaluation.inputs.values())
-    length = max(window, size // max(1, y.size), len(evaluation.proto.input))
-    return _growth(length) * sum_of_magnitudes(evaluation)[name]
+def _logarithm(terms: Terms, name: str) -> Bound:
+    """The relative error of its sum becomes an absolute one."""
+    floor = 8 + drift(_row_length(terms, name))
+    if isinstance(terms.op, ops.LogSoftmax):  # x may meet the logarithm of the sum with its largest term still in it
+        offset: Bound = np.minimum(magnitude(terms.evaluation.input(0)), 128)
+        return floor + 8 * terms.result(name) + 2 * offset
+    return floor + _general(terms, name)
 
 
-def _growth(length: float) -> float:
-    """Errors of a sum mostly cancel, but those of equal terms add up."""
-    return 4 + 2 * math.sqrt(length) + length / 32
+def _normalization(terms: Terms, name: str) -> Bound:
+    return normalization(terms, name) if name == terms.evaluation.proto.output[0] else _general(terms, name)
 
 
-def _softmax(evaluation: Evaluation, name: str) -> Bound:
-    y = magnitude(evaluation.outputs[name])
-    length = y.size / max(1.0, float(y.sum()))  # each row sums to 1
-    bound: Bound = y * (8 + _growth(length) + magnitude(np.log(y)))
-    return bound
+def _interpolation(terms: Terms, name: str) -> Bound:
+    """The rounding of a coordinate grows with its size, and shifts weight among the elements around it."""
+    evaluation, op = terms.evaluation, terms.op
+    if not isinstance(op, ops.Resize | ops.Upsample):
+        return _general(terms, name)
+    settings: list[Data] = [v and evaluation.inputs.get(v.name, v.constant) for v in evaluation.node.inputs[1:]]
+    if isinstance(op, ops.Upsample):
+        op, settings = op.as_resize, [None, *settings]
+    around, shift = magnitude(evaluation.input(0)), 8.0
+    for axis, table in samplings(op, around.shape, *settings).items():
+        shift += 2 * around.shape[axis]
+        around = np.max([around.take(taps, axis) for taps in table.indices.T], axis=0)
+    return min(shift, 4096) * 2 * around if around.shape == terms.result(name).shape else _general(terms, name)
 
 
-def _batch_normalization(evaluation: Evaluation, name: str) -> Bound:
-    if len(evaluation.proto.output) > 1:  # in training
-        return _general(evaluation, name)
-    return 8 * sum_of_magnitudes(evaluation, {evaluation.proto.input[3]: -magnitude(evaluation.input(3))})[name]
-
-
-def _interpolation(evaluation: Evaluation, name: str) -> Bound:
-    """The rounding of a coordinate grows with its size, and moves the result by a share of the whole range."""
-    x = evaluation.input(0)
-    return (16 + 2 * int(max(x.shape[2:] or x.shape))) * peak(x)
-
-
-def _quantizing(evaluation: Evaluation, name: str) -> Bound:
-    """It quantizes to 8 bits on the way, where one step may flip."""
-    return peak(evaluation.outputs[name]) / 128 / _FLOAT32_EPSILON
-
-
-def _general(evaluation: Evaluation, name: str) -> Bound:
-    """For any other node: a share of its largest result, and what it makes of rounding in its inputs."""
-    y = dense(evaluation.outputs[name])
-    floats: Mapping[str, Array] = {key: x for key, x in evaluation.inputs.items() if is_float(x)}
-    length = min(max((x.size for x in floats.values()), default=0), 1 << 18)
-    unit = min(epsilon(y), _FLOAT32_EPSILON)
-    stages = math.sqrt(len(nodes_within(evaluation.node)))
-    moved = shaken(evaluation, {key: epsilon(x) * magnitude(x) for key, x in floats.items()})[name]
-    return stages * ((32 + math.sqrt(length) + 2 * epsilon(y) / unit) * peak(y) + 4 * moved / unit)
+def _recurrent(terms: Terms, name: str) -> Bound:
+    """A gate that is all but shut is still off by an epsilon, and lets that much of the state through."""
+    return _general(terms, name) + 8 * min(1.0, peak(terms.result(name)))
 
 
 _FORMULAS: dict[Kind, Formula] = {
     "elementwise": _elementwise,
     "gated": _gated,
+    "periodic": _gated,
     "sum": _sum,
     "product": _product,
     "softmax": _softmax,
-    "normalization": _batch_normalization,
+    "logarithm": _logarithm,
+    "normalization": _normalization,
     "interpolation": _interpolation,
+    "recurrent": _recurrent,
+    "fitted": _general,
     "quantized": _general,
-    "quantizing": _quantizing,
+    "quantizing": _general,
     "general": _general,
 }

@@ -1,0 +1,78 @@
+"""All the passes over a model on one of our backends."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from aidge_onnx.backends.kernel import noting_declines
+from aidge_onnx.backends.steps import Watch
+from aidge_onnx.check.oracle.original import Original
+from aidge_onnx.check.oracle.session import OrtOptions
+from aidge_onnx.check.oracle.whole_model import run_whole
+from aidge_onnx.check.passes.findings import Findings
+from aidge_onnx.check.passes.outputs import Outputs
+from aidge_onnx.check.passes.watched import Check, Outcome
+from aidge_onnx.check.verdict.difference import is_float
+from aidge_onnx.check.verdict.judge import Judge
+from aidge_onnx.core.node import NodeError
+from aidge_onnx.core.types import Data
+from aidge_onnx.runtime.scheduler import Scheduler, options_of, watched
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Inputs, with the outputs of a plain call and of onnxruntime's session. Either is empty where it cannot run."""
+
+    feeds: dict[str, Data]
+    plain: dict[str, Data]
+    whole: dict[str, Data]
+    remarks: tuple[str, ...]
+
+    @property
+    def nan_outputs(self) -> int:
+        return sum(bool(is_float(y) and y.size and np.isnan(y).all()) for y in self.whole.values())
+
+
+def choose_sample(
+    original: Original,
+    scheduler: Scheduler | None,
+    candidates: Iterable[dict[str, Data]],
+    options: OrtOptions,
+    *,
+    generated: bool,
+) -> Sample:
+    """The first inputs that leave no output NaN throughout, or else those that leave the fewest."""
+    samples = []
+    for feeds in candidates:
+        try:  # before onnxruntime, since we have limits that it lacks
+            plain = scheduler.forward(feeds) if scheduler else {}
+        except NodeError:  # the watched run will meet it too
+            plain = {}
+        samples.append(Sample(feeds, plain, *run_whole(original, feeds, options, generated=generated)))
+        if not samples[-1].nan_outputs:
+            break
+    return min(samples, key=lambda sample: sample.nan_outputs)
+
+
+def check_backend(
+    original: Original, scheduler: Scheduler, sample: Sample, judge: Judge
+) -> tuple[Findings, Outcome, list[str]]:
+    """What was found, the outputs of both sides, and remarks."""
+    graph, feeds = original.graph, sample.feeds
+
+    def runner(watch: Watch) -> list[Data]:
+        outputs: Mapping[str, Data] = watched(scheduler, feeds, watch)
+        return [outputs[value.name] for value in graph.outputs]
+
+    with noting_declines() as declined:
+        findings = Findings(declined=declined)
+        check = Check(options_of(scheduler).backend, judge, findings)
+        by_nodes = check.run(original, graph, feeds, runner)
+    outputs, remarks = Outputs(check, original, feeds, runner, by_nodes), list(findings.idle_kernels())
+    if by_nodes.ours and not findings.scenes:
+        outputs.require_steady(sample.plain)
+        remarks += outputs.explain(sample.whole)
+    return findings, Outcome(by_nodes.ours, outputs.theirs(sample.whole)), remarks

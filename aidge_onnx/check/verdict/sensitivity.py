@@ -1,0 +1,94 @@
+"""How far rounding alone can move the results of a graph, measured by running it with its rounding made worse."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import TypeAlias
+
+import numpy as np
+
+from aidge_onnx.check.oracle.inside import holds_graphs, run_inside
+from aidge_onnx.check.oracle.original import Evaluation, Original
+from aidge_onnx.check.oracle.trace import StandIn, Trace
+from aidge_onnx.check.verdict.difference import Bound, dense, errors, is_float, magnitude
+from aidge_onnx.check.verdict.probing import Changes, jitter, offset_by
+from aidge_onnx.check.verdict.terms import epsilon
+from aidge_onnx.check.verdict.tolerance import rounding
+from aidge_onnx.core.dtypes import Array
+from aidge_onnx.core.graph import Graph
+from aidge_onnx.core.node import Node
+from aidge_onnx.core.types import Data
+from aidge_onnx.errors import AidgeError
+
+Noise: TypeAlias = Callable[[Evaluation], Mapping[str, Bound]]
+"""The most by which each element of a node's results is to be off."""
+MARGIN = 4
+"""How far a real error may lie beyond the largest that the noisy runs have met."""
+
+
+def last_bits(evaluation: Evaluation) -> dict[str, Bound]:
+    """Less than a kernel is allowed, and known without running anything."""
+    floats = {name: y for name, y in evaluation.outputs.items() if is_float(y)}
+    return {name: 2 * epsilon(y) * magnitude(y) for name, y in floats.items()}
+
+
+class NoisyTrace(Trace):
+    """Each result that rounds is off by a random amount, in subgraphs and functions too. With no `noise`, by none."""
+
+    def __init__(
+        self,
+        original: Original,
+        graph: Graph,
+        given: Mapping[str, Data],
+        noise: Noise | None,
+        random: np.random.Generator,
+        stand_in: StandIn | None = None,
+    ) -> None:
+        super().__init__(original, graph, given, stand_in)
+        self._noise, self._random = noise, random
+
+    def inside(self, node: Node, inputs: Mapping[str, Data]) -> dict[str, Data] | None:
+        def run(original: Original, graph: Graph, given: dict[str, Data]) -> dict[str, Data]:
+            return NoisyTrace(original, graph, given, self._noise, self._random, self.stand_in).outputs()
+
+        return run_inside(self.original, node, inputs, run)
+
+    def _run(self, node: Node) -> dict[str, Data]:
+        if holds_graphs(node):
+            with suppress(AidgeError):
+                if results := self.inside(node, self.inputs(node)):
+                    return results
+        results = super()._run(node)
+        if self._noise and node.op.accuracy.kind != "exact" and node not in self.unchecked:
+            bounds = self._noise(Evaluation(self.original, node, self.inputs(node), results))
+            return results | {
+                name: self._moved(results[name], bounds[name]) for name in bounds if is_float(results[name])
+            }
+        return results
+
+    def _moved(self, y: Array, bound: Bound) -> Array:
+        """Small whole numbers stay, since they are exact as a rule, and may be sizes or masks."""
+        size = magnitude(y)
+        whole = (size == np.rint(size)) & (size * size * epsilon(y) <= 64)
+        return offset_by(y, np.where(whole, 0, bound * jitter(self._random, y.shape) / 2))
+
+
+def spread_inside(evaluation: Evaluation, runs: int) -> Changes:
+    """How far the results of a node that holds graphs may be off, from the rounding of the nodes in those."""
+    original, node, random = evaluation.original, evaluation.node, np.random.default_rng(0)
+
+    def run(noise: Noise | None) -> dict[str, Data]:
+        with suppress(AidgeError):
+            return NoisyTrace(original, node.graph, {}, noise, random).inside(node, evaluation.inputs) or {}
+        return {}
+
+    clean = run(None)
+    spread: Changes = dict.fromkeys(evaluation.outputs, 0.0)
+    for _ in range(runs if clean else 0):
+        for name, data in run(rounding).items():
+            noisy, shape = dense(data), dense(evaluation.outputs[name]).shape
+            if noisy.shape == dense(clean[name]).shape == shape:
+                off = errors(noisy, dense(clean[name]))
+                spread[name] = np.maximum(spread[name], MARGIN * off if is_float(noisy) else off)
+    return spread

@@ -1,0 +1,76 @@
+"""The size of the terms that each element of a result is made of. Rounding is a share of that, not of the result."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+import ml_dtypes
+import numpy as np
+
+from aidge_onnx.check.oracle.original import Evaluation
+from aidge_onnx.check.verdict.difference import Bound, dense, is_float, magnitude
+from aidge_onnx.check.verdict.probing import Changes, shaken, sum_of_magnitudes, widened, with_shaken_attributes
+from aidge_onnx.core.dtypes import FLOAT32, FLOAT64, Array
+
+FLOAT32_EPSILON = float(np.finfo(FLOAT32).eps)
+SHAKE = 256
+"""By how many machine epsilons a probe moves an input: far above rounding, and far below a fault."""
+_COORDINATE_SHAKE = 4
+
+
+class Terms:
+    """Of one node, found when they are first asked for."""
+
+    def __init__(self, evaluation: Evaluation, probes: int) -> None:
+        self.evaluation, self.op, self._probes = evaluation, evaluation.op, probes
+        floats = [
+            x for data in (*evaluation.inputs.values(), *evaluation.outputs.values()) if is_float(x := dense(data))
+        ]
+        self.unit = float(np.finfo(FLOAT64).eps) if all(x.dtype == FLOAT64 for x in floats) else FLOAT32_EPSILON
+        """The machine epsilon of its arithmetic. Narrow floats are calculated in float32."""
+
+    def result(self, name: str) -> Array:
+        return magnitude(dense(self.evaluation.outputs[name]))
+
+    def summed(self, name: str) -> Array:
+        """For a node that only adds and multiplies: the sum of their magnitudes."""
+        return sum_of_magnitudes(self.evaluation)[name]
+
+    def probed(self, name: str) -> Bound:
+        """For any node: about the root of the sum of their squares, from what a slight change of them does."""
+        moved = self._moved[name]
+        return np.where(np.isfinite(moved), moved, 0) / (SHAKE * self.unit)
+
+    @cached_property
+    def _moved(self) -> Changes:
+        kind, share = self.op.accuracy.kind, SHAKE * self.unit
+        if kind == "fitted":
+            return with_shaken_attributes(self.evaluation, SHAKE * FLOAT32_EPSILON, self._probes)
+        evaluation = widened(self.evaluation)
+        floats = {name: x for name, x in evaluation.inputs.items() if is_float(x)}
+        bounds: dict[str, Bound] = {name: max(share, epsilon(x)) * magnitude(x) for name, x in floats.items()}
+        if kind == "interpolation":  # its other inputs are coordinates, which round against the size of the image
+            for name in floats.keys() - {evaluation.proto.input[0]}:
+                bounds[name] = _COORDINATE_SHAKE * epsilon(floats[name]) * (1 + magnitude(floats[name]))
+        elif kind == "quantizing":
+            x = magnitude(evaluation.input(0))
+            bounds[evaluation.proto.input[0]] = np.broadcast_to(x.max(initial=0) / 255, x.shape)
+        return shaken(evaluation, bounds, self._probes)
+
+
+def epsilon(array: Array) -> float:
+    return float(ml_dtypes.finfo(array.dtype).eps)
+
+
+def cancelling(length: float) -> float:
+    """The error of a sum, in machine epsilons of the sum of its terms' magnitudes."""
+    return 8 + min(math.sqrt(length), 64)
+
+
+def drift(length: float) -> float:
+    """Its error in machine epsilons of the result: partial sums grow where little cancels, and equal terms round alike.
+
+    A sum that drifts by more than a thousandth is wrong, however long it is.
+    """
+    return min(2 * math.sqrt(length) + length / 16, 8192)
