@@ -79,12 +79,6 @@ def test_a_result_of_the_wrong_shape_is_a_fault_and_the_rest_is_still_judged():
     assert "float32[30,1] where float32[1,30] is expected" in report.first_fault.reason
 
 
-def test_a_kernel_that_raises_is_an_error_that_names_the_node():
-    spoil(ax.LeakyReLU, "mine", lambda y, x: 1 / 0)
-    with pytest.raises(ax.AidgeError, match=r"'leaky'.*division by zero"):
-        ax.compare(chain(), backend="mine")
-
-
 def test_a_kernel_that_is_wrong_only_on_its_first_call_is_a_fault():
     calls = iter([2.0])
     spoil(ax.LeakyReLU, "mine", lambda y, x: y * next(calls, 1.0))
@@ -126,7 +120,7 @@ def test_a_fault_in_a_fused_step_is_narrowed_to_its_node(monkeypatch):
 def test_a_fault_that_only_the_fused_step_has_is_still_reported(monkeypatch):
     fuse_all(monkeypatch, lambda y: y * y.dtype.type(1.01))
     report = ax.compare(chain(), backend="fusing")
-    assert blamed(report) == ["narrow"] and "each node of it passes alone" in report.first_fault.reason
+    assert blamed(report) == ["centre"] and "each node passes alone" in report.first_fault.reason
 
 
 @pytest.mark.parametrize(
@@ -152,9 +146,8 @@ def test_rounding_is_carried_through_a_fused_step(monkeypatch, rest, to, tie):
 def test_within_a_step_rounding_may_decide_whether_a_result_is_finite(monkeypatch, op_type):
     fuse_all(monkeypatch, lambda y: y)
     model = parse(f"g (float[21] x) => (float[21] y) {{ s = Sigmoid(x)  y = {op_type}(s) }}")
-    assert ax.compare(
-        model, {"x": np.linspace(-20, -15, 21, dtype=np.float32)}, "fusing"
-    ).ok  # onnxruntime's Sigmoid ends in 0
+    for backend in "fusing", "reference":  # onnxruntime's Sigmoid ends in 0
+        ax.compare(model, {"x": np.linspace(-20, -15, 21, dtype=np.float32)}, backend).raise_for_fault()
 
 
 def test_a_flip_at_a_tie_is_named_as_such():

@@ -25,8 +25,8 @@ def test_a_fault_shrinks_to_its_node_with_real_data(name, op_type, backend, tmp_
 def test_a_fault_that_needs_fusion_keeps_two_nodes(monkeypatch):
     fuse_all(monkeypatch, lambda y: y * y.dtype.type(1.01))
     case = reduce(chain(), backend="fusing")
-    assert [node.name for node in case.model.graph.node] == ["tanh", "narrow"]
-    assert next(iter(case.inputs.values())).dtype == np.float32
+    assert [node.name for node in case.model.graph.node] == ["cast", "centre"]
+    assert next(iter(case.inputs.values())).dtype == np.uint8
 
 
 def test_no_fault_is_nothing_to_reduce():

@@ -82,11 +82,16 @@ def test_narrow_floats_are_compared(dtype):
     assert check("Cast", [X.astype(dtype)], next_float, to=1).verdict == "fault"
 
 
-@pytest.mark.parametrize(("step", "every", "verdict"), [(1, 200, "rounding"), (2, 200, "fault"), (1, 2, "fault")])
-def test_a_quantized_result_may_be_one_step_off_now_and_then(step, every, verdict):
-    offsets = step * (np.arange(X.size) % every == 0).reshape(X.shape)
-    node = check("QuantizeLinear", [X, np.float32(0.1), np.int8(0)], lambda y, *_: y + offsets)
-    assert node.verdict == verdict
+def test_a_quantized_result_may_not_be_a_step_off_away_from_a_tie():
+    offsets = (np.arange(X.size) == 200).reshape(X.shape)
+    assert check("QuantizeLinear", [X, np.float32(0.1), np.int8(0)], lambda y, *_: y + offsets).verdict == "fault"
+
+
+@pytest.mark.parametrize(("scale", "verdict"), [(2, "rounding"), (2.1, "fault")])
+def test_an_integer_product_may_round_the_other_way_at_its_ties_only(scale, verdict):
+    one, zero = np.float32(1), np.uint8(0)
+    inputs = [np.uint8([[1], [5]]), one, zero, np.uint8([[1]]), one, zero, np.float32(scale), zero]
+    assert check("QLinearMatMul", inputs, lambda y, *_: y + 1).verdict == verdict
 
 
 def test_quantizing_may_flip_any_number_of_ties_but_may_not_truncate():

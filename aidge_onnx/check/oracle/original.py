@@ -17,7 +17,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, helper
 
 from aidge_onnx.check.oracle.session import CPU, Oracle, OrtCannotLoad, OrtOptions
-from aidge_onnx.core.dtypes import Array, decoded
+from aidge_onnx.core.dtypes import decoded
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.operator import Operator
@@ -28,6 +28,7 @@ from aidge_onnx.protos.tensors import write_tensor
 
 _CACHED_SESSIONS = 256
 _CACHED_BYTES = 1 << 18
+_MOST_IN_A_MESSAGE = 1 << 30
 _SAME_FOR_CONSTANTS = "exact", "elementwise"
 
 
@@ -77,8 +78,8 @@ class Original:
         """What a session for this node gets as weights, since onnxruntime picks other kernels for those."""
         if node.op.bodies or node.op.accuracy.kind in _SAME_FOR_CONSTANTS:
             return []
-        fixed = {value.name for value in node.reads() if value.fixed is not None}
-        return [name for name in self.reads[node] if name in fixed]
+        fixed = {value.name: value.fixed.nbytes for value in node.reads() if value.fixed is not None}
+        return [name for name in self.reads[node] if name in fixed and sum(fixed.values()) < _MOST_IN_A_MESSAGE]
 
     def run(self, node: Node, inputs: Mapping[str, Data]) -> dict[str, Data]:
         """The node's results by name, as in a session on the whole file."""
@@ -100,23 +101,13 @@ class Original:
         declared = {value.name: value.type for value in node.reads()}
         feeds = {names[name]: data for name, data in inputs.items() if name not in constants}
         types = tuple((names[name], _type(inputs[name], declared.get(name))) for name in inputs if names[name] in feeds)
-        weights = [self._stored(node.graph, name, inputs[name], names[name]) for name in constants]
+        weights = [write_tensor(TensorProto(name=names[name]), inputs[name]) for name in constants]
         if inputs and not node.op.bodies and sum(inputs[name].nbytes for name in constants) <= _CACHED_BYTES:
             oracle = self._session(stored.SerializeToString(), types, *(w.SerializeToString() for w in weights))
         else:
             oracle = self._open_node(stored, dict(types), weights)
         results = oracle.run(feeds)
         return oracle, {name: results[plain] for name, plain in names.items() if plain in results}
-
-    def _stored(self, graph: Graph, name: str, data: Array, new_name: str) -> TensorProto:
-        """A weight in an external file stays there, since it may be too large for a message."""
-        tensor, stored = TensorProto(), self.weights[graph].get(name)
-        if isinstance(stored, TensorProto):
-            tensor.CopyFrom(stored)
-        else:
-            write_tensor(tensor, data)
-        tensor.name = new_name
-        return tensor
 
     def _open_serialized(self, node: bytes, types: tuple[tuple[str, Type | None], ...], *weights: bytes) -> Oracle:
         return self._open_node(NodeProto.FromString(node), dict(types), list(map(TensorProto.FromString, weights)))

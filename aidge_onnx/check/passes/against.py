@@ -19,7 +19,7 @@ from aidge_onnx.check.subjects.tensors import Counterpart, Tensors
 from aidge_onnx.check.verdict.bounds import bounds_after
 from aidge_onnx.check.verdict.difference import Bound, Difference, dense, is_float, likeness, magnitude, measure
 from aidge_onnx.check.verdict.finding import Finding, Verdict
-from aidge_onnx.check.verdict.judge import Judge, as_tie, is_one_step
+from aidge_onnx.check.verdict.judge import Judge, as_tie
 from aidge_onnx.core.dtypes import FLOAT16, INT64
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.types import Data
@@ -178,9 +178,7 @@ class Against:
         if not difference.beyond:
             finding = Finding(verdict=Verdict.ROUNDING if difference.differing else Verdict.AGREED, isolated=difference)
             return as_tie(finding) if difference.differing and not is_float(dense(ours)) else finding
-        fault = Finding(verdict=Verdict.FAULT, isolated=difference, reason=self._cause(evaluation.node))
-        in_codes = evaluation.op.accuracy.kind == "quantized"  # its ties lie inside it
-        return as_tie(fault) if in_codes and is_one_step(evaluation.op, ours, theirs.data, difference) else fault
+        return Finding(verdict=Verdict.FAULT, isolated=difference, reason=self._cause(evaluation.node))
 
     def _narrow_finding(self, evaluation: Evaluation, name: str, theirs: Counterpart, bound: Bound) -> Finding:
         ours, node, kind = evaluation.outputs[name], evaluation.node, theirs.precision.name

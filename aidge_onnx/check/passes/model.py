@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +18,7 @@ from aidge_onnx.check.passes.outputs import Outputs
 from aidge_onnx.check.passes.watched import Check, Outcome
 from aidge_onnx.check.verdict.difference import is_float
 from aidge_onnx.check.verdict.judge import Judge
-from aidge_onnx.core.node import NodeError
+from aidge_onnx.core.node import Node, NodeError
 from aidge_onnx.core.types import Data
 from aidge_onnx.runtime.scheduler import Scheduler, options_of, watched
 
@@ -30,6 +31,8 @@ class Sample:
     plain: dict[str, Data]
     whole: dict[str, Data]
     remarks: tuple[str, ...]
+    declined: dict[Node, str]
+    """In the plain call, which is the only one that asks the kernel of a view or of a folded node."""
 
     @property
     def nan_outputs(self) -> int:
@@ -47,11 +50,11 @@ def choose_sample(
     """The first inputs that leave no output NaN throughout, or else those that leave the fewest."""
     samples = []
     for feeds in candidates:
-        try:  # before onnxruntime, since we have limits that it lacks
+        plain = {}
+        # Before onnxruntime, since we have limits that it lacks. The watched run will meet a NodeError too.
+        with noting_declines() as declined, suppress(NodeError):
             plain = scheduler.forward(feeds) if scheduler else {}
-        except NodeError:  # the watched run will meet it too
-            plain = {}
-        samples.append(Sample(feeds, plain, *run_whole(original, feeds, options, generated=generated)))
+        samples.append(Sample(feeds, plain, *run_whole(original, feeds, options, generated=generated), declined))
         if not samples[-1].nan_outputs:
             break
     return min(samples, key=lambda sample: sample.nan_outputs)
@@ -68,9 +71,10 @@ def check_backend(
         return [outputs[value.name] for value in graph.outputs]
 
     with noting_declines() as declined:
-        findings = Findings(declined=declined)
+        findings = Findings()
         check = Check(options_of(scheduler).backend, judge, findings)
         by_nodes = check.run(original, graph, feeds, runner)
+    findings.declined = sample.declined | declined
     outputs, remarks = Outputs(check, original, feeds, runner, by_nodes), list(findings.idle_kernels())
     if by_nodes.ours and not findings.scenes:
         outputs.require_steady(sample.plain)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TypeAlias
@@ -15,6 +16,7 @@ from aidge_onnx.check.verdict.difference import Bound, dense, errors, is_float, 
 from aidge_onnx.check.verdict.probing import Changes, jitter, offset_by
 from aidge_onnx.check.verdict.terms import epsilon
 from aidge_onnx.check.verdict.tolerance import rounding
+from aidge_onnx.core.accuracy import ARITHMETIC, PRODUCT, SUM, Accuracy
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node
@@ -62,16 +64,16 @@ class NoisyTrace(Trace):
         results = super()._run(node)
         if self._noise and node.op.accuracy.kind != "exact" and node not in self.unchecked:
             bounds = self._noise(Evaluation(self.original, node, self.inputs(node), results))
-            return results | {
-                name: self._moved(results[name], bounds[name]) for name in bounds if is_float(results[name])
-            }
+            floats = {name: y for name, y in results.items() if name in bounds and is_float(y)}
+            return results | {name: self._moved(node.op.accuracy, y, bounds[name]) for name, y in floats.items()}
         return results
 
-    def _moved(self, y: Array, bound: Bound) -> Array:
-        """Small whole numbers stay, since they are exact as a rule, and may be sizes or masks."""
+    def _moved(self, accuracy: Accuracy, y: Array, bound: Bound) -> Array:
         size = magnitude(y)
-        whole = (size == np.rint(size)) & (size * size * epsilon(y) <= 64)
-        return offset_by(y, np.where(whole, 0, bound * jitter(self._random, y.shape) / 2))
+        stays = bound <= 2 * np.finfo(size.dtype).tiny
+        if accuracy in (ARITHMETIC, SUM, PRODUCT):  # their small whole numbers are exact, and may be sizes or masks
+            stays = stays | ((size == np.rint(size)) & (size <= 8 / math.sqrt(epsilon(y))))
+        return offset_by(y, np.where(stays, 0, bound * jitter(self._random, y.shape) / 2))
 
 
 def spread_inside(evaluation: Evaluation, runs: int) -> Changes:

@@ -108,8 +108,8 @@ def _logarithm(terms: Terms, name: str) -> Bound:
     """The relative error of its sum becomes an absolute one."""
     floor = 8 + drift(_row_length(terms, name))
     if isinstance(terms.op, ops.LogSoftmax):  # x may meet the logarithm of the sum with its largest term still in it
-        offset: Bound = np.minimum(magnitude(terms.evaluation.input(0)), 128)
-        return floor + 8 * terms.result(name) + 2 * offset
+        offset = np.minimum(magnitude(terms.evaluation.input(0)), 128)
+        return np.asarray(floor + 8 * terms.result(name) + 2 * offset)
     return floor + _general(terms, name)
 
 
