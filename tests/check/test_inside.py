@@ -51,7 +51,7 @@ def test_rounding_inside_a_function_is_no_fault_where_it_cancels(backend):
 
 def test_a_composite_lists_only_the_inner_node_that_is_wrong(backend):
     model = one_node(
-        "SkipLayerNormalization", [noise(1, 3, 8), noise(1, 3, 8, seed=1), noise(8)], domain="com.microsoft"
+        "SkipLayerNormalization", [noise(1, 3, 8), noise(1, 3, 8, seed=1), noise(8)], 1, domain="com.microsoft"
     )
     assert [node.verdict in ("agreed", "rounding") for node in ax.compare(*model, backend).nodes] == [True]
     spoil(ax.ops.Add, "mine", scaled(1.005))  # the normalisation all but hides it
