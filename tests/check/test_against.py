@@ -250,3 +250,9 @@ def test_the_report_gives_signal_to_noise_and_ranks_by_harm(tmp_path):
 def test_the_optimiser_may_respell_the_codes_of_a_quantized_model(tmp_path):
     copy = copy_of(network(NETWORK.replace("LeakyRelu<alpha = 0.1>", "Relu")), "QDQ", tmp_path)
     assert ax.compare(copy, FEEDS, backend="reference", ort_optimize=True).ok
+
+
+def test_nan_on_both_sides_proves_nothing():
+    spoiled = "[root] a = Sqrt(x)  [half] b = Mul(a, half)"
+    report = ax.compare(model(spoiled), {"x": -np.ones((4, 16), "f")}, against=model(spoiled, v=W))
+    assert not report.ok and not report.faults and verdicts(report)["last"] == "not checked" and "NaN" in str(report)

@@ -19,7 +19,8 @@ from aidge_onnx.check.subjects.tensors import Counterpart, Tensors
 from aidge_onnx.check.verdict.bounds import bounds_after
 from aidge_onnx.check.verdict.difference import Bound, Difference, dense, is_float, likeness, magnitude, measure
 from aidge_onnx.check.verdict.finding import Finding, Verdict
-from aidge_onnx.check.verdict.judge import Judge, as_tie
+from aidge_onnx.check.verdict.judge import ALL_NAN, Judge, as_tie, hidden_by_nan
+from aidge_onnx.check.verdict.probing import MANY
 from aidge_onnx.core.dtypes import FLOAT16, INT64
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.types import Data
@@ -170,6 +171,8 @@ class Against:
 
     def _finding(self, evaluation: Evaluation, name: str, theirs: Counterpart, bound: Bound) -> Finding:
         ours = evaluation.outputs[name]
+        if hidden_by_nan(evaluation, {name: theirs.data}):
+            return ALL_NAN
         if theirs.precision.name and is_float(ours) and ours.shape == theirs.data.shape and not self.judge.overrides:
             return self._narrow_finding(evaluation, name, theirs, bound)
         difference = _measured(name, ours, theirs.data, self.judge.allowed(theirs.data, bound))
@@ -217,7 +220,7 @@ class Against:
         """A node that computes nothing hands its finding to the last one before it that does."""
         self.findings.record_drift(node, drift)
         faulty = finding.verdict is Verdict.FAULT
-        if (faulty or narrow) and (guilty := _guilty(self._stretch_to(node))) is not node:
+        if finding.isolated and (faulty or narrow) and (guilty := _guilty(self._stretch_to(node))) is not node:
             self.findings.gravest[guilty] = finding
             self.findings.record_drift(guilty, drift)
             finding = _PASSED_ON if faulty else replace(finding, reason="")
@@ -258,7 +261,7 @@ def _on_the_copy(comparison: Against, copy: OtherFile) -> Findings:
     findings = Findings()
     for name, (finding, drift) in comparison.results.items():
         nodes = copy.nodes_for(name, comparison.results)
-        finding = replace(finding, isolated=finding.isolated and _mirrored(finding.isolated))
+        finding = replace(finding, isolated=_mirrored(finding.isolated)) if finding.isolated else finding
         for node in nodes:
             if node is _guilty(nodes):
                 findings.record(node, finding)
@@ -266,7 +269,7 @@ def _on_the_copy(comparison: Against, copy: OtherFile) -> Findings:
             elif finding.verdict is Verdict.FAULT:
                 findings.record(node, replace(_PASSED_ON, reason="it is judged together with a fault"))
             else:
-                findings.record(node, Finding(verdict=finding.verdict))
+                findings.record(node, finding if finding.isolated is None else Finding(verdict=finding.verdict))
     for node in copy.other.graph.nodes:
         if node not in findings.gravest:
             findings.record(node, _UNMATCHED)
@@ -293,9 +296,8 @@ def _inner_rounding(evaluation: Evaluation, name: str) -> Bound:
     if evaluation.op.accuracy.kind in ("exact", "product"):
         return 0.0
     unit = float(np.finfo(FLOAT16).eps) * np.sqrt(len(nodes_within(evaluation.node)))
-    return bounds_after(evaluation, {key: unit * magnitude(x) for key, x in evaluation.inputs.items() if is_float(x)})[
-        name
-    ]
+    rounded = {key: unit * magnitude(x) for key, x in evaluation.inputs.items() if is_float(x)}
+    return bounds_after(evaluation, rounded, MANY)[name]
 
 
 def _same(ours: Data, forms: list[Counterpart]) -> bool:

@@ -11,6 +11,7 @@ from aidge_onnx.check.oracle.original import Evaluation
 from aidge_onnx.check.oracle.session import OrtCannotLoad, OrtCannotRun
 from aidge_onnx.check.verdict.bounds import bounds_after
 from aidge_onnx.check.verdict.difference import Bound, dense, errors, is_float, magnitude, numeric
+from aidge_onnx.check.verdict.probing import MANY
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.types import Data
 
@@ -34,9 +35,9 @@ class Stretch:
 
     def advance(self, evaluation: Evaluation) -> dict[str, Bound]:
         """How far each result may be off. That is carried on until it is forgotten."""
-        own = bounds_after(evaluation, {})
+        own = bounds_after(evaluation, {}, MANY)
         uncertain = [name for name in evaluation.inputs if np.any(self.bounds.get(name, 0))]
-        worst = bounds_after(evaluation, self.bounds) if uncertain else own
+        worst = bounds_after(evaluation, self.bounds, MANY) if uncertain else own
         shadows = self._shadows_after(evaluation) if uncertain else evaluation.outputs
         for name, y in evaluation.outputs.items():
             bound, shadow = worst[name], shadows[name] if shadows else None
