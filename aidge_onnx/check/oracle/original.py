@@ -63,12 +63,7 @@ class Original:
 
     def weight(self, graph: Graph, name: str) -> Data:
         """An initializer, as onnxruntime reads it."""
-        stored = self.weights[graph][name]
-        if isinstance(stored, TensorProto):
-            model = part_of(self.model, [], {}, {name: None}, [stored])
-        else:
-            densify = helper.make_node("Identity", [name], [f"{name}/dense"])
-            model = part_of(self.model, [densify], {}, {f"{name}/dense": None}, [stored])
+        model = part_of(self.model, [], {}, {name: None}, [self.weights[graph][name]])
         try:
             return next(iter(self._open(model).run({}).values()))
         except OrtCannotLoad:  # of an element type that it does not know

@@ -19,6 +19,7 @@ import onnxruntime as ort
 from onnx import ModelProto
 
 from aidge_onnx.backends.onnxruntime.values import NARROW_TYPES, from_ort, to_ort
+from aidge_onnx.check.oracle.sparse import with_dense_outputs
 from aidge_onnx.core.dtypes import FLOAT32
 from aidge_onnx.core.types import Data, TensorType
 from aidge_onnx.errors import InputError, UnsupportedError, did_you_mean, printable
@@ -78,7 +79,7 @@ class Oracle:
     ) -> None:
         options = options or OrtOptions()
         if isinstance(model, ModelProto):
-            source: str | bytes = model.SerializeToString()
+            source: str | bytes = with_dense_outputs(model).SerializeToString()
         elif Path(model).suffix == ".onnx":
             source = os.fspath(model)
         else:  # it may be one of ONNX's text formats, which onnxruntime does not read
@@ -103,6 +104,8 @@ class Oracle:
 
     def run(self, feeds: Mapping[str, Data]) -> dict[str, Data]:
         """The outputs by name."""
+        if not self.outputs:  # onnxruntime refuses to run for nothing
+            return {}
         try:
             given = {name: to_ort(data, wrap=self._narrow) for name, data in feeds.items() if data is not None}
             run = self.session.run_with_ort_values if self._narrow else self.session.run
