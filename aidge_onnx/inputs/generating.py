@@ -6,19 +6,34 @@ import math
 import re
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
-from aidge_onnx.core.dtypes import BOOL, FLOAT64, INT64, INTEGERS, NARROW_INTEGERS, STRING, Array, DType, dtype_name
+from aidge_onnx.core.dtypes import (
+    BOOL,
+    FLOAT64,
+    INT32,
+    INT64,
+    INTEGERS,
+    NARROW_INTEGERS,
+    STRING,
+    Array,
+    DType,
+    dtype_name,
+)
 from aidge_onnx.core.limits import check_size
 from aidge_onnx.core.node import Value
-from aidge_onnx.core.types import Data, OptionalType, SequenceType, TensorType, type_of
+from aidge_onnx.core.types import Data, OptionalType, SequenceType, TensorType, Type, type_of
 from aidge_onnx.errors import InputError
 from aidge_onnx.inputs.files import as_written
 from aidge_onnx.inputs.fitting import Note, out_of_range
+from aidge_onnx.inputs.rehearsal import may_steer
+from aidge_onnx.inputs.solving import Choice, Solver
 from aidge_onnx.inputs.usage import Range, is_mask, suitable_range
 
 LENGTH, IMAGE_SIDE = 32, 224
+_LARGEST_SWITCH = 8
 _BATCH = re.compile(r"batch|^[nb]$", re.IGNORECASE)
 
 
@@ -30,24 +45,54 @@ def generate(
     seed: int,
     note: Note,
 ) -> dict[str, Data]:
-    """Data for `inputs`. `sizes` are those of named dimensions."""
+    """Data for `inputs`. `sizes` are those of named dimensions. What is not given is chosen to suit the graph."""
     known = dict(sizes)
     for value, shape in shapes.items():
         known |= {dim: size for dim, size in zip(value.shape or (), shape, strict=False) if isinstance(dim, str)}
-    chosen = {value: shapes[value] if value in shapes else _shape(value, known) for value in inputs}
-    length = max((shape[1] for shape in chosen.values() if len(shape) > 1), default=LENGTH)
+    given = set(known)
+    choice = Choice(
+        {value: tuple(shapes[value] if value in shapes else _shape(value, known)) for value in inputs}, ranges
+    )
+    tensors = {value: shape for value, shape in choice.shapes.items() if isinstance(value.type, TensorType)}
+    dims = {
+        (value, axis): dim
+        for value in tensors
+        if value not in shapes
+        for axis, dim in enumerate((None,) if value.shape is None else value.shape)
+        if not isinstance(dim, int) and dim not in sizes
+    }
+    switches = [value for value in tensors if value not in ranges and _is_switch(value, tensors[value])]
+    if dims or switches:
+        solver = Solver(next(iter(tensors)).graph, list(dims), switches, partial(_sketch, seed=seed))
+        choice = solver.solve(choice, {axis for axis, dim in dims.items() if dim not in given})
     feeds = {}
-    for value, shape in chosen.items():
-        dtype = _tensor_type(value).dtype
-        has_numbers = value.dtype is not None and dtype != STRING
-        low, high = ranges.get(value) or (suitable_range(value, length) if has_numbers else (0, 9))
-        random = np.random.default_rng([seed, zlib.crc32(value.name.encode())])
-        mask = value not in ranges and (low, high) == (0, 1) and is_mask(value)
-        array = _mask(random, shape, dtype) if mask else _uniform(random, shape, dtype, low, high, value.name)
+    for value in choice.shapes:
+        array, (low, high) = _draw(value, choice, seed)
         type = value.type.element if isinstance(value.type, OptionalType) else value.type
         feeds[value.name] = [array, array.copy()] if isinstance(type, SequenceType) else array
         note(f"Generated {value.name!r}: {type_of(array)} from {_spell(low, high)}, seed {seed}.")
     return feeds
+
+
+def _is_switch(value: Value, shape: Sequence[int]) -> bool:
+    return value.dtype in {BOOL, INT32, INT64} and math.prod(shape) <= _LARGEST_SWITCH
+
+
+def _sketch(choice: Choice, seed: int) -> dict[Value, Array | Type | None]:
+    """The type of each tensor, or its data where that may matter."""
+    types = {v: TensorType(v.tensor.dtype, shape) for v, shape in choice.shapes.items() if v.dtype is not None}
+    return {value: _draw(value, choice, seed)[0] if may_steer(type) else type for value, type in types.items()}
+
+
+def _draw(value: Value, choice: Choice, seed: int) -> tuple[Array, Range]:
+    shape, dtype = choice.shapes[value], _tensor_type(value).dtype
+    length = max((other[1] for other in choice.shapes.values() if len(other) > 1), default=LENGTH)
+    has_numbers = value.dtype is not None and dtype != STRING
+    low, high = choice.ranges.get(value) or (suitable_range(value, length) if has_numbers else (0, 9))
+    random = np.random.default_rng([seed, zlib.crc32(value.name.encode())])
+    if value not in choice.ranges and (low, high) == (0, 1) and is_mask(value):
+        return _mask(random, shape, dtype), (low, high)
+    return _uniform(random, shape, dtype, low, high, value.name), (low, high)
 
 
 def _tensor_type(value: Value) -> TensorType:

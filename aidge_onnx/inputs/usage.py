@@ -38,10 +38,15 @@ def suitable_range(value: Value, length: int) -> Range:
         return np.iinfo(dtype).min, np.iinfo(dtype).max
     if "len" in name:
         return length, length
-    for node, position in uses:  # a switch, such as a sample rate
-        if value.shape == () and node.op_type == "Equal" and (number := _number(node, 1 - position)) is not None:
-            return number, number
+    if value.shape == () and (numbers := compared_with(value)):  # a switch, such as a sample rate
+        return numbers[0], numbers[0]
     return 1, 9
+
+
+def compared_with(value: Value) -> list[float]:
+    """The numbers for which the graph tests it."""
+    numbers = (_number(node, 1 - position) for node, position in _uses(value) if node.op_type == "Equal")
+    return [number for number in numbers if number is not None]
 
 
 def is_mask(value: Value) -> bool:
