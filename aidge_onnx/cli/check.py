@@ -3,7 +3,7 @@ from __future__ import annotations
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -24,8 +24,8 @@ from aidge_onnx.cli._options import (
     save_inputs_option,
     timeout_option,
 )
-from aidge_onnx.cli._output import note, print_json, print_table, spare_weights
-from aidge_onnx.errors import AidgeError, InputError
+from aidge_onnx.cli._output import note, print_json, spare_weights
+from aidge_onnx.errors import AidgeError, InputError, printable
 from aidge_onnx.onnx_io.files import discard, write_bytes
 from aidge_onnx.system.plugins import IMPORTED
 
@@ -102,8 +102,8 @@ def command(
 ) -> int:
     """Compare a model with onnxruntime node by node, tell rounding from a fault, and name the node at fault.
 
-    Several models, a folder of them or a folder of samples give a table. Each check then has a worker process, and
-    600 s unless --timeout says otherwise.
+    Several models, a folder of them or a folder of samples give a table, whose rows appear as they finish. Each check
+    then runs in a worker process, and has 600 s unless --timeout says otherwise.
 
     Exit status: 0 no fault, 1 a fault, 2 it could not be done or nothing was compared.
 
@@ -133,13 +133,13 @@ def command(
             for remark in dict.fromkeys(remarks):
                 note(remark)
             rows[:] = [batch.Row(job, 0, error=_UNFINISHED) for job in jobs]
-            _check_many(rows, cluster, workers, timeout, **options)
+            _check_many(rows, _table(rows, strict, as_json), cluster, workers, timeout, **options)
         else:
             start = time.monotonic()
             report = within(timeout, partial(compare, models[0], inputs, note=note, **options))
             rows[:] = [batch.Row(jobs[0], time.monotonic() - start, report)]
     if many:
-        _print_many(rows, strict, as_json)
+        _sum_up(rows, strict, as_json)
     elif as_json:
         print_json(report.to_json())
     else:
@@ -171,9 +171,14 @@ def _recording(rows: list[Row], junit: str | None, strict: bool) -> Iterator[Non
 
 
 def _check_many(
-    rows: list[Row], cluster: str | None, workers: int | None, timeout: float | None, **options: Any
+    rows: list[Row],
+    show: Callable[[Row], None],
+    cluster: str | None,
+    workers: int | None,
+    timeout: float | None,
+    **options: Any,
 ) -> None:
-    """Replaces each row as its check ends."""
+    """Replaces and shows each row as its check ends."""
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
@@ -186,23 +191,41 @@ def _check_many(
     if cluster:
         runner = partial(on_cluster, address=cluster, patience=timeout or PATIENCE, note=note)
     console = Console(stderr=True)
-    bar = Progress(
-        *Progress.get_default_columns(), MofNCompleteColumn(), console=console, transient=console.is_terminal
-    )
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    bar = Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal)
     with bar, closing(check_many([row.job for row in rows], runner, timeout or TIMEOUT, **options)) as ended:
         task = bar.add_task("Checking", total=len(rows))
         for position, row in ended:
             rows[position] = row
             bar.advance(task)
+            bar.live.stop()  # or the row would be written into the bar
+            show(row)
+            bar.start()
 
 
-def _print_many(rows: list[Row], strict: bool, as_json: bool) -> None:
+def _table(rows: list[Row], strict: bool, as_json: bool) -> Callable[[Row], None]:
+    """What prints a row, and the heading before the first. Beside JSON, the table goes to standard error."""
+
+    def names(row: Row) -> tuple[str, str]:
+        return printable(row.job.model), printable(Path(row.job.sample).name)
+
+    models, samples = (max(map(len, column)) for column in zip(("model", "inputs"), *map(names, rows), strict=True))
+    line = f"{{:7}}  {{:{models}}}  {{:{samples}}}  {{:>7}}  {{}}".format
+    heading = [line("verdict", "model", "inputs", "seconds", "result")]
+
+    def show(row: Row) -> None:
+        cells = row.status(strict), *names(row), f"{row.seconds:.1f}", printable(row.summary)
+        click.echo("\n".join([*heading, line(*cells)]), err=as_json)
+        heading.clear()
+
+    return show
+
+
+def _sum_up(rows: list[Row], strict: bool, as_json: bool) -> None:
     from aidge_onnx.check.batch import to_json
 
     if as_json:
         print_json(to_json(rows, strict=strict))
         return
-    cells = [(r.status(strict), r.job.model, Path(r.job.sample).name, f"{r.seconds:.1f}", r.summary) for r in rows]
-    print_table(["verdict", "model", "inputs", "seconds", "result"], cells, right=["seconds"])
     failed, undone = sum(row.is_failure(strict) for row in rows), sum(row.is_error for row in rows)
     click.echo(f"\n{len(rows) - failed - undone} passed, {failed} failed, {undone} could not be done.")

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import logging
 import time
+import uuid
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from aidge_onnx.errors import AidgeError, InputError
-from aidge_onnx.system.worker import Outcome, Work
+from aidge_onnx.system.worker import Outcome, Work, Workers
 
 T = TypeVar("T")
 PATIENCE = 30.0
 """The seconds for which a scheduler may be silent and, by default, a cluster may have no worker."""
 _SECONDS_TO_CONNECT, _SECONDS_BETWEEN_LOOKS = 5, 0.2
+_WORKERS = Workers()
+"""Those of one of the cluster's processes. They end by themselves once they are idle."""
 
 
 def on_cluster(
@@ -55,7 +58,7 @@ def _outcomes(
     client: Any, works: Sequence[Work[T]], patience: float, note: Callable[[str], object]
 ) -> Iterator[tuple[int, Outcome[T]]]:
     # Submitting comes before waiting, since an adaptive cluster starts workers only for tasks that it has.
-    futures = dict(enumerate(client.map(_attempt, works, pure=False)))
+    futures = dict(enumerate(client.map(_attempt, works, pure=False, batch=uuid.uuid4().hex)))
     deadline = None
     while True:
         for position in [position for position, future in futures.items() if future.done()]:
@@ -85,10 +88,12 @@ async def _fetch(future: Any) -> Any:
     return await future
 
 
-def _attempt(work: Work[T]) -> Outcome[T]:
+def _attempt(work: Work[T], batch: str) -> Outcome[T]:
     """Runs on the cluster. Dask only marks a running task as cancelled, and leaves it to the task to stop."""
     from distributed import Status, get_worker
 
     worker = get_worker()
     task = worker.state.tasks[worker.get_current_task()]
-    return work.in_worker(lambda: task.state == "cancelled" or worker.status in (Status.closing, Status.closed))
+    return _WORKERS.run(
+        work, lambda: task.state == "cancelled" or worker.status in (Status.closing, Status.closed), batch
+    )

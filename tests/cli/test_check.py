@@ -196,3 +196,23 @@ def test_a_folder_stands_for_all_its_models_and_data_but_not_for_what_a_kill_lef
         ("model.onnx", "inputs.npz"),
         ("model.onnx", "test_data_set_1"),
     ]
+
+
+@pytest.mark.parametrize("stream", ["stdout", "stderr"])
+def test_a_row_reaches_a_pipe_while_the_next_check_still_runs(command, stream):
+    onnx.save(parse("g (float[2] x) => (float[2] y) { y = Abs(x) }"), "waiting.onnx")
+    Path("wait.py").write_text(
+        "import os, time, aidge_onnx as ax\n"
+        "@ax.register_forward(ax.ops.Abs, 'reference')\n"
+        "def wait(op, x):\n"
+        "    while not os.path.exists('go'): time.sleep(0.01)\n"
+        "    return abs(x)"
+    )
+    line = "-m aidge_onnx check chain.onnx waiting.onnx --jobs 1 --timeout 60 --backend reference --plugin wait.py"
+    line += " --json" * (stream == "stderr")
+    with subprocess.Popen([sys.executable, *line.split()], text=True, **{stream: subprocess.PIPE}) as process:
+        heading, row = (getattr(process, stream).readline().split() for _ in range(2))
+        Path("go").touch()
+        process.communicate()
+    assert heading == ["verdict", "model", "inputs", "seconds", "result"]
+    assert row[:3] == ["PASS", "chain.onnx", "generated"] and process.returncode == 0
