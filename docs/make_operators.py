@@ -6,6 +6,7 @@ from itertools import groupby
 import aidge_onnx.backends.reference
 import aidge_onnx.ops  # noqa: F401
 from aidge_onnx.backends.registry import FORWARD
+from aidge_onnx.check.verdict.known import ENTRIES
 from aidge_onnx.core.fields import fields_of
 from aidge_onnx.core.operator import OPERATORS
 from aidge_onnx.protos.schemas import versions
@@ -25,21 +26,12 @@ before the activation.
 ## Where results differ from onnxruntime's
 
 The operators that ONNX lacks, such as those of `com.microsoft`, are defined by onnxruntime's CPU kernels, and we follow
-those. For all others we follow the ONNX specification. `check` names each difference that it knows as it meets it.
-Among them are:
+those. For all others we follow the ONNX specification. These are the differences that `check` knows and names. Each
+excuses only the elements that have the specification's value, or one that a reading of it allows.
 
-- On x86 processors without VNNI, onnxruntime can overflow when it multiplies uint8 by int8. Our sums are exact.
-  Quantizing with `reduce_range=True` avoids the overflow.
-- With `ceil_mode` and `count_include_pad`, AveragePool counts the overhang of a dilated window, as ONNX's node cases
-  do, and not that of any other, as onnxruntime and PyTorch do. The specification's text says neither.
-- MatMulNBits never rounds its first input. With `accuracy_level` 4, onnxruntime quantizes it to 8 bits.
-- A Loop with a trip count and no condition input runs to the end. onnxruntime stops when the body's condition is false.
-- StringSplit without a delimiter splits at any white space, and onnxruntime only at spaces.
-- The PROBIT transform is exact, and onnxruntime's is an approximation. A `post_transform` also applies to a single
-  score, where onnxruntime skips some.
-- A TreeEnsembleClassifier of two classes picks the higher score. onnxruntime compares one score with 0 or 0.5, which
-  is the same for what skl2onnx writes, but not where leaves vote for the second class or there are two base values.
-- TreeEnsembleRegressor adds the base value to a target that no leaf votes for, and onnxruntime does not.
+| Operators | Known difference |
+|---|---|
+{known}
 
 ## What is not supported
 
@@ -66,9 +58,13 @@ def row(op):
     return f"| {name} | {changed} | {'kernel' if op in FORWARD.kernels else 'function'} | {fields} |"
 
 
+def known_row(entry):
+    return f"| {', '.join(sorted({op.onnx_name for op in entry.operators}))} | {entry.reason} |"
+
+
 def page():
     ours = [op for _, op in sorted(OPERATORS.items()) if inspect.getmodule(op).__name__.startswith("aidge_onnx.")]
-    lines = [INTRODUCTION]
+    lines = [INTRODUCTION.format(known="\n".join(map(known_row, ENTRIES)))]
     for domain, group in groupby(ours, lambda op: op.onnx_domain or "ai.onnx"):
         rows = list(map(row, group))
         lines += [f"## {domain}", "", "| Operator | Versions | Runs as | Fields |", "|---|---|---|---|", *rows, ""]

@@ -64,9 +64,9 @@ def test_every_file_is_in_a_layer():
     assert {module(path).split(".")[1] for path in FILES} == set(LAYERS)
 
 
-def test_only_the_oracle_and_its_own_backend_use_onnxruntime_and_nothing_uses_onnx_reference():
+def test_only_the_oracle_and_its_own_backend_use_onnxruntime_and_only_the_referee_uses_onnx_reference():
     allowed = "aidge_onnx.check.", "aidge_onnx.bench.", "aidge_onnx.backends.onnxruntime."
     for path in FILES:
         for name in imported(path):
-            assert not name.startswith("onnx.reference"), path
+            assert not name.startswith("onnx.reference") or module(path).endswith(".verdict.referee"), path
             assert not name.startswith("onnxruntime") or module(path).startswith(allowed), path

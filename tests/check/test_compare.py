@@ -69,7 +69,8 @@ def test_a_wrong_reference_kernel_cannot_vouch_for_itself_in_float64():
     spoil(ax.ops.Conv, "reference", scaled(1.001))
     model, feeds = one_node("Conv", [noise(1, 4, 8, 8), noise(4, 4, 3, 3)])
     report = ax.compare(model, feeds, "reference")
-    assert not report.first_fault.float64.independent and "may share a fault" in str(report)
+    wide = report.first_fault.float64
+    assert not wide.independent and wide.theirs < wide.ours / 100
 
 
 def test_a_result_of_the_wrong_shape_is_a_fault_and_the_rest_is_still_judged():

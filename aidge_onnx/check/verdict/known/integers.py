@@ -1,0 +1,98 @@
+"""Known differences of integer and quantized arithmetic."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from aidge_onnx import ops
+from aidge_onnx.check.verdict.difference import magnitude
+from aidge_onnx.check.verdict.dispute import Dispute, Elements, only
+from aidge_onnx.check.verdict.known.entries import known
+from aidge_onnx.check.verdict.tolerance import epsilon
+from aidge_onnx.check.verdict.witnesses import respelled
+from aidge_onnx.core.dtypes import (
+    FLOAT64,
+    INT8,
+    INT32,
+    INTEGERS,
+    UINT8,
+    Array,
+)
+
+_OPERANDS: dict[type, dict[int, int]] = {
+    ops.MatMulInteger: {0: 2, 1: 3},
+    ops.ConvInteger: {0: 2, 1: 3},
+    ops.QLinearMatMul: {0: 2, 3: 5},
+    ops.QLinearConv: {0: 2, 3: 5},
+    ops.MicrosoftQLinearConv: {0: 2, 3: 5},
+    ops.QGemm: {0: 2, 3: 5},
+    ops.MatMulIntegerToFloat: {0: 4, 1: 5},
+    ops.DynamicQuantizeMatMul: {1: 3},
+    ops.QAttention: {0: 6, 1: 7},
+    ops.DynamicQuantizeLSTM: {1: 9, 2: 11},
+}
+"""The position of each factor, with that of its zero point."""
+
+
+@known(
+    "on x86 without VNNI, onnxruntime saturates pairs of products with int8 at 16 bits, "
+    "which quantizing with reduce_range=True avoids",
+    *_OPERANDS,
+)
+def _saturation(dispute: Dispute) -> Elements:
+    """Its products of uint8 by uint8 are exact, and adding 128 to a factor and to its zero point changes nothing."""
+    op, theirs = dispute.evaluation.op, dispute.theirs
+    changed: dict[int, Array] = {}
+    for factor, zero in _OPERANDS[type(op)].items():
+        if dispute.input(factor).dtype == INT8:
+            given = np.zeros((), INT8) if dispute.input(zero) is None else dispute.input(zero)
+            changed |= {
+                factor: _unsigned(dispute.input(factor)),
+                zero: _unsigned(given),
+            }
+    if not changed:
+        return None
+    if theirs.dtype == INT8:
+        zero = 8 if isinstance(op, ops.QGemm) else 7
+        changed[zero] = _unsigned(dispute.input(zero))
+    exact = respelled(dispute.evaluation, changed)
+    if theirs.dtype not in (INT8, UINT8):
+        return dispute.confirmed(exact)
+    # The sum is scaled in floats and then rounded, which may go either way at a tie.
+    scale, offset = exact.proto.input[1], 128 if theirs.dtype == INT8 else 0
+    nudged = [np.asarray(exact.inputs[scale] * (1 + ulps * epsilon(exact.inputs[scale]))) for ulps in (-8, 8)]
+    one, other = (exact.rerun({scale: x})[dispute.name].astype(INT32) - offset for x in nudged)
+    return dispute.between(np.minimum(one, other), np.maximum(one, other))
+
+
+def _unsigned(x: Array) -> Array:
+    return np.asarray(x.astype(INT32) + 128, UINT8)
+
+
+@known("with accuracy_level 4, onnxruntime rounds the first input to 8 bits", ops.MatMulNBits)
+def _rounded_activations(dispute: Dispute) -> Elements:
+    if dispute.attribute("accuracy_level") != 4:
+        return None
+    return dispute.confirmed(respelled(dispute.evaluation, accuracy_level=None))
+
+
+@known(
+    "onnxruntime takes integers through float64",
+    *(ops.Pow, ops.ReduceL1, ops.ReduceL2, ops.ReduceMean, ops.ReduceProd, ops.ReduceSum, ops.ReduceSumSquare),
+)
+def _through_float64(dispute: Dispute) -> Elements:
+    theirs = dispute.theirs
+    if theirs.dtype not in INTEGERS or dispute.undisputed is None:
+        return None
+    limits = np.iinfo(theirs.dtype)
+    saturated = (theirs == limits.max) | ((theirs == limits.min) & (limits.min < 0))
+    large = (magnitude(theirs) >= 2**53) | (magnitude(dispute.input(0)).sum() >= 2**53)
+    return only(dispute.confirmed(dispute.built_in), saturated | large)
+
+
+@known("the specification does not say how a logarithm is rounded to an integer", ops.ReduceLogSum, ops.ReduceLogSumExp)
+def _integer_logarithm(dispute: Dispute) -> Elements:
+    if dispute.theirs.dtype not in INTEGERS:
+        return None
+    real = respelled(dispute.evaluation, {0: dispute.input(0).astype(FLOAT64)}).outputs[dispute.name]
+    return dispute.between(np.floor(real), np.ceil(real))

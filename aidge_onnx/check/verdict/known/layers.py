@@ -1,0 +1,60 @@
+"""Known differences of layers of networks, and of the Fourier transform."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from aidge_onnx import ops
+from aidge_onnx.check.verdict.dispute import Dispute, Elements, only
+from aidge_onnx.check.verdict.known.entries import known
+from aidge_onnx.check.verdict.tolerance import epsilon
+from aidge_onnx.core.dtypes import (
+    FLOAT64,
+)
+
+
+@known("outside training the mask is all ones, and before opset 12 onnxruntime leaves it zero", ops.Dropout)
+def _mask(dispute: Dispute) -> Elements:
+    old = dispute.evaluation.original.graph.model.opsets[""] < 12
+    return dispute.near(np.ones_like(dispute.theirs)) if old and dispute.position == 1 else None
+
+
+@known("as the saved variance, onnxruntime gives the reciprocal of the standard deviation", ops.BatchNormalization)
+def _saved_variance(dispute: Dispute) -> Elements:
+    if dispute.position != 4:
+        return None
+    x, theirs = dispute.input(0).astype(FLOAT64), dispute.theirs
+    axes = (0, *range(2, x.ndim)) if dispute.attribute("spatial", 1) else 0
+    variance = x.var(axes)
+    slack = 16 * epsilon(theirs) * (variance + np.sqrt(variance) * np.abs(x.mean(axes)))
+    return dispute.near(variance.astype(theirs.dtype), slack)
+
+
+@known("onnxruntime leaves out the epsilon, and so gives NaN where nothing varies", ops.MeanVarianceNormalization)
+def _no_variance(dispute: Dispute) -> Elements:
+    x, axes = dispute.input(0), tuple(dispute.attribute("axes", (0, 2, 3)))
+    return only(dispute.near(np.zeros_like(x)), np.ptp(x, axes or None, keepdims=True) == 0)
+
+
+@known("onnxruntime does not give Affine and ThresholdedRelu their default alpha", ops.GRU, ops.LSTM, ops.RNN)
+def _default_alpha(dispute: Dispute) -> Elements:
+    names = [name.lower() for name in dispute.attribute("activations", ())]
+    with_alpha = [name for name in names if name not in (b"relu", b"tanh", b"sigmoid", b"softsign", b"softplus")]
+    lacking = with_alpha[len(dispute.attribute("activation_alpha", ())) :]
+    return dispute.confirmed(dispute.built_in) if {b"affine", b"thresholdedrelu"} & set(lacking) else None
+
+
+@known("with past keys, onnxruntime's causal mask needs as many new keys as queries", ops.Attention)
+def _causal_past(dispute: Dispute) -> Elements:
+    if not dispute.attribute("is_causal") or dispute.input(4) is None:
+        return None
+    return dispute.confirmed(dispute.built_in) if dispute.input(0).shape[-2] != dispute.input(1).shape[-2] else None
+
+
+@known("onnxruntime's inverse one-sided transform differs where dft_length cuts the spectrum short", ops.DFT)
+def _short_inverse(dispute: Dispute) -> Elements:
+    x, length, axis = map(dispute.input, range(3))
+    if not (dispute.attribute("inverse") and dispute.attribute("onesided")) or length is None:
+        return None
+    axis, used = dispute.attribute("axis", -2) if axis is None else axis.item(), length.item() // 2 + 1
+    return dispute.confirmed(dispute.built_in) if used < x.shape[axis] else None

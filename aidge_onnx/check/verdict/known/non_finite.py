@@ -1,0 +1,53 @@
+"""Known differences in what becomes of NaN and infinity."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from aidge_onnx import ops
+from aidge_onnx.check.verdict.difference import is_float
+from aidge_onnx.check.verdict.dispute import Dispute, Elements, only
+from aidge_onnx.check.verdict.known.entries import known
+
+
+@known(
+    "onnxruntime clips NaN and infinity in the gates, where the specification's formulas carry them on",
+    *(ops.DynamicQuantizeLSTM, ops.GRU, ops.LSTM, ops.RNN),
+)
+@known(
+    "next to NaN or infinity, the specification does not say whether a weight of 0 leaves its term out",
+    *(ops.Conv, ops.ConvTranspose, ops.DeformConv, ops.Resize, ops.RoiAlign, ops.Upsample),
+)
+@known(
+    "with NaN or infinity among the terms, the result depends on the order of evaluation, which is open",
+    *(ops.BatchNormalization, ops.GroupNormalization, ops.InstanceNormalization, ops.LayerNormalization, ops.LRN),
+    *(ops.SkipLayerNormalization, ops.SkipSimplifiedLayerNormalization, ops.RMSNormalization),
+    *(ops.Einsum, ops.LogSoftmax, ops.Softmax, ops.SoftmaxCrossEntropyLoss),
+)
+def _by_the_formula(dispute: Dispute) -> Elements:
+    """Where the result reads such a value, it may be what the specification's formula gives as it is written."""
+    reached = _reached(dispute)
+    return None if reached is None else only(dispute.confirmed(dispute.built_in), reached)
+
+
+@known(
+    "the specification does not say where NaN or infinity samples, nor what a weight of 0 makes of one", ops.GridSample
+)
+def _nowhere(dispute: Dispute) -> Elements:
+    lost = ~np.isfinite(dispute.input(1)).all(-1)[:, None]
+    reached = _reached(dispute)
+    return None if reached is None else only(dispute.confirmed(dispute.built_in), reached | lost)
+
+
+@known("the specification gives NaN and infinity no range to be quantized in", ops.DynamicQuantizeLinear)
+def _no_range(dispute: Dispute) -> Elements:
+    return None if np.isfinite(dispute.input(0)).all() else dispute.confirmed(dispute.built_in)
+
+
+def _reached(dispute: Dispute) -> Elements:
+    """The elements that read a NaN or an infinity, for us once all of those are NaN, or for onnxruntime."""
+    floats = {name: x for name, x in dispute.evaluation.inputs.items() if is_float(x) and not np.isfinite(x).all()}
+    if not floats or dispute.undisputed is None:
+        return None
+    marked = {name: np.where(np.isfinite(x), x, x.dtype.type(np.nan)) for name, x in floats.items()}
+    return np.asarray(np.isnan(dispute.built_in.rerun(marked)[dispute.name]) | ~np.isfinite(dispute.theirs))
