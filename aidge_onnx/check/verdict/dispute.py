@@ -12,7 +12,7 @@ import numpy as np
 from aidge_onnx import ops
 from aidge_onnx.check.oracle.original import Evaluation
 from aidge_onnx.check.verdict.bounds import bounds_after
-from aidge_onnx.check.verdict.difference import Bound, dense, errors, is_float, measure
+from aidge_onnx.check.verdict.difference import Bound, dense, errors, is_float, measure, peak
 from aidge_onnx.check.verdict.witnesses import Witness, built_in
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.types import Data
@@ -81,7 +81,8 @@ class Dispute:
         value = witness.outputs[self.name]
         if not is_float(dense(value)) or not _alike(self.ours, value) or (self.fixed_tolerance and self._alike):
             return 0.0
-        return bounds_after(witness, {})[self.name]
+        # An ill-conditioned node may have any tolerance, and then a match would prove nothing.
+        return np.fmin(bounds_after(witness, {})[self.name], peak(dense(value)) / 64)
 
     def between(self, low: Array, high: Array) -> Elements:
         """Where ours lies from `low` to `high`, which may be of any dtype."""
