@@ -65,7 +65,7 @@ CASES = [
     case("largest finite", "MaxPool", F([[[-INF, -INF, 1, 2]]]), kernel_shape=[2], strides=[2]),
     case("how NaN ranks", "ArgMax", ROWS, axis=1),
     case("how NaN ranks", "Hardmax", ROWS),
-    case("how NaN ranks", "TopK", ROWS, np.array([2]), outputs=2, largest=0),
+    case("how NaN ranks", "TopK", ROWS, np.array([2]), outputs=2),
     case("how NaN ranks", "ReduceMin", ROWS, np.array([1])),
     case("how NaN ranks", "MaxPool", F([[[NAN, 1, 2, NAN, 3, 4]]]), kernel_shape=[2], strides=[2]),
     case("how NaN ranks", "ScatterElements", F([NAN, 2, 3]), np.array([0, 1]), F([1, 5]), reduction="max"),
