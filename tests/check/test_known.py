@@ -183,6 +183,11 @@ def test_a_row_may_not_mix_two_readings():
     assert verdict(model, feeds) == "fault"
 
 
+def test_a_bound_of_nan_clips_nothing(backend):
+    model, feeds = one_node("Clip", [F([-2, 0, 2]), F(NAN), F(1)])
+    assert run(model, feeds, backend)[0].tolist() == [-2, 0, 1] and verdict(model, feeds, backend) == "agreed"
+
+
 def test_excuses_add_up():
     model, feeds = one_node("Cast", [F([0.5, 1e20, 3])], to=22)
     give(model, [np.array([0, 5, 3]).astype(run(model, feeds)[0].dtype)])

@@ -129,17 +129,14 @@ formula(ops.Where, _BOOLS, lambda op, condition, yes, no: where(condition, yes, 
 @rule(ops.Clip, dtypes=NUMBERS, elementwise=True)
 def clip(b: Builder, op: ops.Clip, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     limits = ml_dtypes.iinfo(x.dtype) if x.dtype in INTEGERS else ml_dtypes.finfo(x.dtype)
-    for bound, limit, by_number, by_tensor in (
-        (low, limits.min, m.at_least, m.maximum),
-        (high, limits.max, m.at_most, m.minimum),
-    ):
+    for bound, limit, clamp in (low, limits.min, m.at_least), (high, limits.max, m.at_most):
         if bound is None or bound.weights:
             number = limit if bound is None else constant(single(bound)).item()
             if math.isnan(number):
                 raise Declined
-            x = apply(lambda x, limited=by_number, number=number: limited(x, number), x)
+            x = apply(lambda x, limited=clamp, number=number: limited(x, number), x)
         else:
-            x = apply(by_tensor, x, b.viewable(single(bound)).reshaped())
+            x = apply(clamp, x, b.viewable(single(bound)).reshaped())
     return x
 
 
