@@ -8,7 +8,7 @@ from aidge_onnx import ops
 from aidge_onnx.check.verdict.difference import magnitude
 from aidge_onnx.check.verdict.dispute import Dispute, Elements, only
 from aidge_onnx.check.verdict.known.entries import known
-from aidge_onnx.check.verdict.tolerance import epsilon
+from aidge_onnx.check.verdict.terms import epsilon
 from aidge_onnx.check.verdict.witnesses import respelled
 from aidge_onnx.core.dtypes import (
     FLOAT64,

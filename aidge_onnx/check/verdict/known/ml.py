@@ -12,7 +12,7 @@ from aidge_onnx.check.verdict.bounds import bounds_after
 from aidge_onnx.check.verdict.difference import is_float, magnitude
 from aidge_onnx.check.verdict.dispute import Dispute, Elements, only
 from aidge_onnx.check.verdict.known.entries import known
-from aidge_onnx.check.verdict.tolerance import epsilon
+from aidge_onnx.check.verdict.terms import epsilon
 from aidge_onnx.check.verdict.witnesses import respelled
 from aidge_onnx.core.dtypes import (
     FLOAT64,
