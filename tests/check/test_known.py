@@ -224,21 +224,22 @@ PRODUCTS = {
 @pytest.fixture
 def saturating(monkeypatch):
     """An oracle that gets products with large int8 weights wrong, as on a processor without VNNI."""
-    exact = Original.run
+    exact = Original._run
 
-    def inexact(self, node, inputs, *more, **named):
-        is_weight = {name: x.dtype == np.int8 and x.ndim > 1 for name, x in inputs.items()}
+    def inexact(self, node, proto, inputs, constants):
+        is_weight = {name: np.ndim(x) > 1 and x.dtype == np.int8 for name, x in inputs.items()}
         inputs = {name: x.clip(-64, 64) if is_weight[name] else x for name, x in inputs.items()}
-        return exact(self, node, inputs, *more, **named)
+        return exact(self, node, proto, inputs, constants)
 
-    monkeypatch.setattr(Original, "run", inexact)
+    monkeypatch.setattr(Original, "_run", inexact)
 
 
 @pytest.mark.parametrize("name", PRODUCTS)
 def test_exact_products_pass_where_onnxruntime_saturates(name, backend, saturating):
     inputs, attributes = PRODUCTS[name]
     model, feeds = one_node(name.split()[0], inputs, **attributes)
-    assert "VNNI" in ax.compare(model, feeds, backend).nodes[0].reason
+    report = ax.compare(model, feeds, backend)
+    assert report.ok and "VNNI" in str(report)
     give(model, [spoilt(run(model, feeds)[0], 1)])
     assert verdict(model, feeds) == "fault"
 

@@ -13,6 +13,7 @@ from aidge_onnx import ops
 from aidge_onnx.check.oracle.original import Evaluation
 from aidge_onnx.check.verdict.bounds import bounds_after
 from aidge_onnx.check.verdict.difference import Bound, dense, errors, is_float, measure, peak
+from aidge_onnx.check.verdict.probing import MANY
 from aidge_onnx.check.verdict.witnesses import Witness, built_in
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.types import Data
@@ -78,11 +79,12 @@ class Dispute:
 
     def tolerance_of(self, witness: Evaluation) -> Bound:
         """What is allowed follows from onnxruntime's result, and says little where that is wrong."""
-        value = witness.outputs[self.name]
-        if not is_float(dense(value)) or not _alike(self.ours, value) or (self.fixed_tolerance and self._alike):
+        value = dense(witness.outputs[self.name])
+        if value.shape != dense(self.ours).shape or (self.fixed_tolerance and self._alike and is_float(value)):
             return 0.0
+        bound = bounds_after(witness, {}, MANY)[self.name]
         # An ill-conditioned node may have any tolerance, and then a match would prove nothing.
-        return np.fmin(bounds_after(witness, {})[self.name], peak(dense(value)) / 64)
+        return np.fmin(bound, peak(value) / 64) if is_float(value) else bound
 
     def between(self, low: Array, high: Array) -> Elements:
         """Where ours lies from `low` to `high`, which may be of any dtype."""

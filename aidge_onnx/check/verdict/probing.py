@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -46,9 +47,7 @@ def widened(evaluation: Evaluation) -> Evaluation:
     wide = {name: x.astype(FLOAT32) for name, x in evaluation.inputs.items() if is_float(x) and x.dtype in HALVES}
     if wide:
         with suppress(OrtCannotLoad, OrtCannotRun):
-            return Evaluation(
-                evaluation.original, evaluation.node, {**evaluation.inputs, **wide}, evaluation.rerun(wide)
-            )
+            return replace(evaluation, inputs={**evaluation.inputs, **wide}, outputs=evaluation.rerun(wide))
     return evaluation
 
 

@@ -16,7 +16,7 @@ from aidge_onnx.check.verdict.dispute import Dispute, Elements, only
 from aidge_onnx.check.verdict.finding import Float64
 from aidge_onnx.check.verdict.terms import epsilon
 from aidge_onnx.check.verdict.witnesses import on_built_in_kernels
-from aidge_onnx.core.dtypes import FLOAT32, FLOAT64, FLOATS, HALVES, STRING, DType
+from aidge_onnx.core.dtypes import FLOAT32, FLOAT64, FLOATS, STRING, DType
 from aidge_onnx.core.types import Data, type_of
 from aidge_onnx.errors import AidgeError, UnsupportedError
 from aidge_onnx.protos.parts import part_of
@@ -35,7 +35,7 @@ class Referee:
 
     @cached_property
     def _onnxruntime(self) -> Data:
-        return self._widely(_on_onnxruntime, FLOAT64)
+        return self._widely(_on_onnxruntime, FLOAT64) if self._widens(FLOAT64) else None
 
     @cached_property
     def _reference(self) -> Data:
@@ -52,9 +52,8 @@ class Referee:
 
     def rulings(self) -> Iterator[tuple[str, Elements]]:
         """The elements that each ruling clears. The dearest comes last."""
-        inputs = [x for evaluation in self.dispute.evaluations for x in evaluation.inputs.values() if is_float(x)]
         yield _BY_ITSELF.format("float64"), self._sides_with(self._onnxruntime)
-        if self._onnxruntime is None and any(x.dtype in HALVES for x in inputs):
+        if self._onnxruntime is None and self._widens(FLOAT32):
             yield _BY_ITSELF.format("float32"), self._sides_with(self._widely(_on_onnxruntime, FLOAT32))
         reference, undisputed = self._sides_with(self._reference), self.dispute.undisputed
         if reference is not None and (undisputed is None or (reference & ~undisputed).any()):
@@ -81,6 +80,13 @@ class Referee:
             with suppress(AidgeError):
                 near = dispute.near(value, dispute.tolerance_of(dispute.built_in))
         return dispute.whole_rows(near)
+
+    def _widens(self, dtype: DType) -> bool:
+        return any(
+            _is_plain_float(x) and x.itemsize > evaluation.inputs[name].itemsize
+            for evaluation in self.dispute.evaluations
+            for name, x in _widened(evaluation, evaluation.inputs, dtype).items()
+        )
 
     def _widely(self, run: Runner, dtype: DType | None) -> Data:
         """With the inputs as they are, if `dtype` is None."""

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from onnx import NodeProto, helper
@@ -22,20 +22,26 @@ from aidge_onnx.errors import UnsupportedError
 from aidge_onnx.inference.node import infer_node
 from aidge_onnx.protos.functions import function_body
 
+_Runner: TypeAlias = Callable[[Mapping[str, Data], NodeProto], dict[str, Data]]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Witness(Evaluation):
     """A node, with the results that `runner` gives it. A tolerance follows from it as from any evaluation."""
 
     spelling: NodeProto
-    runner: Callable[[Mapping[str, Data], NodeProto], dict[str, Data]]
+    runner: _Runner
 
     @property
     def proto(self) -> NodeProto:
         return self.spelling
 
     def rerun(self, changed: Mapping[str, Data], proto: NodeProto | None = None) -> dict[str, Data]:
-        return self.runner(changed, proto or self.spelling)
+        return self.runner({**self.inputs, **changed}, proto or self.spelling)
+
+    @property
+    def baseline(self) -> Mapping[str, Data]:
+        return self.outputs
 
 
 def respelled(evaluation: Evaluation, inputs: Mapping[int, Data] | None = None, **attributes: Any) -> Witness:
@@ -55,22 +61,19 @@ def respelled(evaluation: Evaluation, inputs: Mapping[int, Data] | None = None, 
 
 def spelled(evaluation: Evaluation, proto: NodeProto, added: Mapping[str, Data]) -> Witness:
     """onnxruntime, on another node, which may read the `added` inputs too."""
-    return _witness(evaluation, proto, added, lambda changed, node: evaluation.rerun({**added, **changed}, node))
+    return _witness(evaluation, proto, added, evaluation.rerun)
 
 
 def built_in(evaluation: Evaluation) -> Witness:
-    def run(changed: Mapping[str, Data], _: NodeProto) -> dict[str, Data]:
-        return on_built_in_kernels(evaluation, {**evaluation.inputs, **changed})
-
-    return _witness(evaluation, evaluation.proto, {}, run)
+    return _witness(evaluation, evaluation.proto, {}, lambda inputs, _: on_built_in_kernels(evaluation, inputs))
 
 
-def _witness(evaluation: Evaluation, proto: NodeProto, added: Mapping[str, Data], runner: Any) -> Witness:
+def _witness(evaluation: Evaluation, proto: NodeProto, added: Mapping[str, Data], runner: _Runner) -> Witness:
     same = {field.name: getattr(evaluation, field.name) for field in fields(Evaluation)}
-    witness = Witness(**same, spelling=proto, runner=runner)
     replaced = set(evaluation.proto.input) - set(proto.input)
     inputs = {name: x for name, x in {**evaluation.inputs, **added}.items() if name not in replaced}
-    return replace(witness, inputs=inputs, outputs=witness.rerun({}))
+    same |= {"inputs": inputs, "outputs": runner(inputs, proto)}
+    return Witness(**same, spelling=proto, runner=runner)
 
 
 def on_built_in_kernels(evaluation: Evaluation, inputs: Mapping[str, Data]) -> dict[str, Data]:
@@ -84,7 +87,7 @@ def _run(node: Node, data: Mapping[Value, Data]) -> list[Data]:
     given = {value: data.get(value, value.constant) for value in node.reads()}
     tensors = {value: sealed(x.view()) for value, x in given.items() if isinstance(x, np.ndarray)}
     others = {value: value.type or type_of(x) for value, x in given.items() if value not in tensors}
-    graph = isolate(node, others, tensors)
+    graph = isolate([node], others, tensors)
     (copy,), fed = graph.nodes, dict(zip(graph.inputs, map(given.get, others), strict=True))
     if not copy.op.bodies:
         for value, type in zip(copy.outputs, infer_node(copy), strict=True):

@@ -8,7 +8,6 @@ from aidge_onnx import ops
 from aidge_onnx.check.verdict.difference import magnitude
 from aidge_onnx.check.verdict.dispute import Dispute, Elements, only
 from aidge_onnx.check.verdict.known.entries import known
-from aidge_onnx.check.verdict.terms import epsilon
 from aidge_onnx.check.verdict.witnesses import respelled
 from aidge_onnx.core.dtypes import (
     FLOAT64,
@@ -56,13 +55,9 @@ def _saturation(dispute: Dispute) -> Elements:
         zero = 8 if isinstance(op, ops.QGemm) else 7
         changed[zero] = _unsigned(dispute.input(zero))
     exact = respelled(dispute.evaluation, changed)
-    if theirs.dtype not in (INT8, UINT8):
+    if theirs.dtype != INT8:
         return dispute.confirmed(exact)
-    # The sum is scaled in floats and then rounded, which may go either way at a tie.
-    scale, offset = exact.proto.input[1], 128 if theirs.dtype == INT8 else 0
-    nudged = [np.asarray(exact.inputs[scale] * (1 + ulps * epsilon(exact.inputs[scale]))) for ulps in (-8, 8)]
-    one, other = (exact.rerun({scale: x})[dispute.name].astype(INT32) - offset for x in nudged)
-    return dispute.between(np.minimum(one, other), np.maximum(one, other))
+    return dispute.near((exact.outputs[dispute.name].astype(INT32) - 128).astype(INT8), dispute.tolerance_of(exact))
 
 
 def _unsigned(x: Array) -> Array:
