@@ -13,7 +13,6 @@ import numpy as np
 from aidge_onnx.core.dtypes import (
     BOOL,
     FLOAT64,
-    INT32,
     INT64,
     INTEGERS,
     NARROW_INTEGERS,
@@ -29,11 +28,10 @@ from aidge_onnx.errors import InputError
 from aidge_onnx.inputs.files import as_written
 from aidge_onnx.inputs.fitting import Note, out_of_range
 from aidge_onnx.inputs.rehearsal import may_steer
-from aidge_onnx.inputs.solving import Choice, Solver
+from aidge_onnx.inputs.solving import STEERING_TYPES, Choice, Solver, is_switch
 from aidge_onnx.inputs.usage import Range, is_mask, suitable_range
 
 LENGTH, IMAGE_SIDE = 32, 224
-_LARGEST_SWITCH = 8
 _BATCH = re.compile(r"batch|^[nb]$", re.IGNORECASE)
 
 
@@ -61,9 +59,9 @@ def generate(
         for axis, dim in enumerate((None,) if value.shape is None else value.shape)
         if not isinstance(dim, int) and dim not in sizes
     }
-    switches = [value for value in tensors if value not in ranges and _is_switch(value, tensors[value])]
-    if dims or switches:
-        solver = Solver(next(iter(tensors)).graph, list(dims), switches, partial(_sketch, seed=seed))
+    unranged = [value for value in tensors if value not in ranges and value.dtype in STEERING_TYPES]
+    if dims or any(is_switch(value, tensors[value]) for value in unranged):
+        solver = Solver(next(iter(tensors)).graph, list(dims), unranged, partial(_sketch, seed=seed))
         choice = solver.solve(choice, {axis for axis, dim in dims.items() if dim not in given})
     feeds = {}
     for value in choice.shapes:
@@ -72,10 +70,6 @@ def generate(
         feeds[value.name] = [array, array.copy()] if isinstance(type, SequenceType) else array
         note(f"Generated {value.name!r}: {type_of(array)} from {_spell(low, high)}, seed {seed}.")
     return feeds
-
-
-def _is_switch(value: Value, shape: Sequence[int]) -> bool:
-    return value.dtype in {BOOL, INT32, INT64} and math.prod(shape) <= _LARGEST_SWITCH
 
 
 def _sketch(choice: Choice, seed: int) -> dict[Value, Array | Type | None]:

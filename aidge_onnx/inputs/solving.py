@@ -6,13 +6,14 @@ goes on from any change that gets further, and comes back if that leads nowhere.
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Set
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import TypeAlias
 
-from aidge_onnx.core.dtypes import BOOL, INT64, Array
+from aidge_onnx.core.dtypes import BOOL, INT32, INT64, Array
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.types import Type
@@ -23,6 +24,8 @@ from aidge_onnx.inputs.usage import Range, compared_with
 
 Axis: TypeAlias = tuple[Value, int]
 
+STEERING_TYPES = BOOL, INT32, INT64
+_LARGEST_SWITCH = 8
 _STARTING_SIZES = 8, 1
 """If no single change helps, as when the user's mask is shorter than both its parts, all start again this small."""
 _ROUND_SIZES = [1 << power for power in range(1, 17)]
@@ -49,17 +52,17 @@ class Choice:
 
 
 class Solver:
-    """It may change the `axes`, and the number in each of the `switches`. `sketch` says what a choice would feed."""
+    """It may change the `axes`, and the numbers in the `unranged` inputs. `sketch` says what a choice would feed."""
 
     def __init__(
         self,
         graph: Graph,
         axes: list[Axis],
-        switches: list[Value],
+        unranged: list[Value],
         sketch: Callable[[Choice], Mapping[Value, Array | Type | None]],
     ) -> None:
         self._rehearsal, self._sketch = Rehearsal(graph), sketch
-        self._groups, self._switches = _groups(axes), switches
+        self._groups, self._unranged = _groups(axes), unranged
         self._tried: set[Hashable] = set()
 
     def solve(self, guess: Choice, guessed: Set[Axis]) -> Choice:
@@ -98,15 +101,16 @@ class Solver:
         met, lengths = obstacle.sizes, _lengths(choice)
         sums = {a + b for a, b in combinations(lengths, 2)}
         differences = {abs(a - b) for a, b in combinations(lengths, 2)}
-        for sizes in sums & met, sums - met, differences, met:
+        for sizes in met.intersection(lengths), sums & met, sums - met, differences, met:
             for size in sorted(sizes - {0, 1}):
                 # A batch grows last, since all the work grows with it.
                 yield from (choice.resized(group, size) for group in groups if any(choice.size(a) > 1 for a in group))
-        for value in self._switches:
-            if value in obstacle.inputs:
-                others = sorted(met | sums | {*lengths})
-                for number in (1, 0) if value.dtype == BOOL else (*compared_with(value), 1, 0, *others, -1):
-                    yield replace(choice, ranges={**choice.ranges, value: (number, number)})
+        for value, shape in choice.shapes.items():
+            if value in obstacle.inputs and value in self._unranged:
+                numbers: list[float] = [1]  # a long one may be a mask
+                if is_switch(value, shape):
+                    numbers = [*compared_with(value), 1, 0, *sorted(met | sums | {*lengths}), -1]
+                yield from (replace(choice, ranges={**choice.ranges, value: (n, n)}) for n in numbers)
         for size in 1, *sorted((met | sums | differences) - {0}), *_ROUND_SIZES, 0:
             # A list of axes that is too long to be followed would seem to work.
             yield from (choice.resized(g, size) for g in groups if size <= SMALL or not any(_is_list(v) for v, _ in g))
@@ -114,18 +118,24 @@ class Solver:
                 yield choice.resized({axis for group in groups for axis in group if choice.size(axis) > 1}, size)
 
 
+def is_switch(value: Value, shape: Sequence[int]) -> bool:
+    """It holds a few integers, such as a rate, a length or an axis."""
+    return value.dtype in STEERING_TYPES and math.prod(shape) <= _LARGEST_SWITCH
+
+
 def _is_list(value: Value) -> bool:
     return value.dtype == INT64 and len(value.shape or ()) == 1
 
 
 def _lengths(choice: Choice) -> list[int]:
-    """Each size that a length might be made of, once for each kind of input that has it."""
-    kinds = {(value.type, axis, size) for value, shape in choice.shapes.items() for axis, size in enumerate(shape)}
-    return sorted(
-        size
-        for type, axis, size in kinds
-        if size == 1 or not isinstance((getattr(type, "shape", None) or {axis: None})[axis], int)
-    )
+    """The sizes that a length might be made of: the open ones but a batch of 1, and a token that comes alone."""
+    kinds = {}
+    for value, shape in choice.shapes.items():
+        for axis, (size, dim) in enumerate(zip(shape, value.shape or [None] * len(shape), strict=False)):
+            is_fixed = isinstance(dim, int)
+            if (axis > 0 and (not is_fixed or len(shape) == 2)) if size == 1 else not is_fixed:
+                kinds[value.type, axis, size] = size  # inputs of one type, such as the layers of a cache, count once
+    return sorted(kinds.values())
 
 
 def _groups(axes: list[Axis]) -> list[frozenset[Axis]]:

@@ -59,6 +59,11 @@ def test_a_table_of_positions_limits_the_lengths():
     assert new + past == total <= 40
 
 
+def test_positions_that_are_counted_from_the_mask():
+    text = "g (int64[1,t] keep) => (float[1,t,4] y) { p = CumSum(keep, step)  y = Gather(places, p) }"
+    assert solved(parse(text, **WEIGHTS), "t=30")["keep"].max() == 1
+
+
 def test_the_mask_of_an_attention_node():
     body = f"{EMBED} m = Cast<to=9>(full)  y, k, v = Attention(q, q, q, m, past, past)"
     feeds = solved(decoder(body=body, more=", int64[new,total] full", opset=23))

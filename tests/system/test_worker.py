@@ -1,3 +1,4 @@
+import sys
 import time
 from functools import partial
 from pathlib import Path
@@ -45,6 +46,12 @@ def test_a_call_does_not_pay_for_an_earlier_one():
 
 def test_a_worker_is_replaced_after_many_calls():
     assert len(set(run_all(*[PID] * 201))) == 2
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no getrusage")
+def test_a_worker_that_has_held_much_memory_is_replaced():
+    first, second = run_all(f"len(b'x' * (1 << 30)) and {PID}", PID)
+    assert first != second
 
 
 def test_a_hang_costs_one_call():
