@@ -60,7 +60,7 @@ def generate(
         if not isinstance(dim, int) and dim not in sizes
     }
     unranged = [value for value in tensors if value not in ranges and value.dtype in STEERING_TYPES]
-    if dims or any(is_switch(value, tensors[value]) for value in unranged):
+    if dims or any(not value.is_static or is_switch(value, tensors[value]) for value in unranged):
         solver = Solver(next(iter(tensors)).graph, list(dims), unranged, partial(_sketch, seed=seed))
         choice = solver.solve(choice, {axis for axis, dim in dims.items() if dim not in given})
     feeds = {}
