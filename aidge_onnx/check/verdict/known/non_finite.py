@@ -17,6 +17,7 @@ from aidge_onnx.check.verdict.known.entries import known
 @known(
     "next to NaN or infinity, the specification does not say whether a weight of 0 leaves its term out",
     *(ops.Conv, ops.ConvTranspose, ops.DeformConv, ops.Resize, ops.RoiAlign, ops.Upsample),
+    *(ops.Attention, ops.MicrosoftAttention, ops.MultiHeadAttention),
 )
 @known(
     "with NaN or infinity among the terms, the result depends on the order of evaluation, which is open",
