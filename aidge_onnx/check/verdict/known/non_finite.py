@@ -23,7 +23,7 @@ from aidge_onnx.check.verdict.known.entries import known
     "with NaN or infinity among the terms, the result depends on the order of evaluation, which is open",
     *(ops.BatchNormalization, ops.GroupNormalization, ops.InstanceNormalization, ops.LayerNormalization, ops.LRN),
     *(ops.SkipLayerNormalization, ops.SkipSimplifiedLayerNormalization, ops.RMSNormalization),
-    *(ops.Einsum, ops.LogSoftmax, ops.Softmax, ops.SoftmaxCrossEntropyLoss),
+    *(ops.DFT, ops.Einsum, ops.LogSoftmax, ops.Softmax, ops.SoftmaxCrossEntropyLoss, ops.STFT),
 )
 def _by_the_formula(dispute: Dispute) -> Elements:
     """Where the result reads such a value, it may be what the specification's formula gives as it is written."""
