@@ -67,7 +67,7 @@ class Step:
     @property
     def origins(self) -> list[Node]:
         """The nodes of the user's graph that this step works for."""
-        return list(dict.fromkeys(node.origin for node in self.nodes if node.origin))
+        return list(dict.fromkeys(origin for node in self.nodes for origin in node.origins))
 
     def listing(self) -> str:
         """Its generated code, if it has any."""

@@ -8,6 +8,7 @@ from aidge_onnx.backends.lowering import Lowering, Options
 from aidge_onnx.backends.steps import Step
 from aidge_onnx.backends.transfers import Device
 from aidge_onnx.compile.arena import Allocation, allocate
+from aidge_onnx.compile.integers import make_integer
 from aidge_onnx.compile.nested import nested_steps
 from aidge_onnx.compile.outline import Outline
 from aidge_onnx.compile.placement import Placement
@@ -40,6 +41,7 @@ def compile(
     expanded: set[Node] = set()
     while True:
         stretch = Specialiser(outline, types, options, known or Known(), expanded).run()
+        make_integer(stretch, options)
         placement = Placement(stretch.graph, options).run()
         lowering = Lowering(stretch.graph, options, placement.steps | nested_steps(stretch.graph, options)).run()
         if not lowering.declined:

@@ -23,6 +23,7 @@ from aidge_onnx.inference.folding import fold, known_inputs
 from aidge_onnx.inference.graph import Inference
 from aidge_onnx.inference.node import infer_node
 from aidge_onnx.ops.control_flow import If
+from aidge_onnx.ops.quantize import DequantizeLinear
 from aidge_onnx.protos.functions import called_function, function_body
 
 Copies = dict[Value, Value]
@@ -60,6 +61,8 @@ class Stretch:
     origins: dict[Value, Value] = field(default_factory=dict)
     """For the values of the private graph that stand for one of the user's graph, that one."""
     from_weights: dict[Node, Results] = field(default_factory=dict)
+    sources: dict[Value, tuple[Node, Sequence[Value | None]]] = field(default_factory=dict)
+    """For each weight that was dequantized ahead of time, the node that did it and that node's inputs."""
 
 
 class Specialiser:
@@ -179,6 +182,8 @@ class Specialiser:
         self._budget -= sum(x.nbytes for x in results if x is not None)
         pairs = zip(copy.outputs, results, strict=True)
         constants = [self.graph.literal(data, value.name) for value, data in pairs if value]
+        if isinstance(copy.op, DequantizeLinear):
+            self.stretch.sources[constants[0]] = copy, copy.inputs
         if permanent:
             self._permanent.update(constants)
         return constants

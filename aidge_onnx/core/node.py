@@ -130,10 +130,16 @@ class Node:
         self.spelling: Any = None
         self.origin: Node | None = None
         """In a program's private graph, the node of the user's graph that this one works for."""
+        self.group: Sequence[Node] = ()
+        """All of them, if it works for several."""
         self._op = op
         self._become(op, inputs)
         for value in self.results:
             value.producer = self
+
+    @property
+    def origins(self) -> Sequence[Node]:
+        return self.group or ([self.origin] if self.origin else [])
 
     @property
     def op(self) -> Operator:

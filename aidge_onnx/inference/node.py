@@ -14,7 +14,7 @@ from aidge_onnx.core.literals import settle
 from aidge_onnx.core.node import Node, NodeError, Value
 from aidge_onnx.core.types import TensorType, Type
 from aidge_onnx.errors import MALFORMED, AidgeError
-from aidge_onnx.ops.fixed_point import FixedPoint
+from aidge_onnx.ops.fixed_point import FixedPoint, FixedPointProduct
 from aidge_onnx.protos.attributes import write_plain
 from aidge_onnx.protos.operators import attributes_of
 from aidge_onnx.protos.schemas import NEWEST_OPSET, Schema, newest_schema, versions
@@ -49,14 +49,20 @@ def infer_node(node: Node) -> list[Type | None]:
 def _own_types(node: Node) -> Sequence[Type | None] | None:
     if not isinstance(node.op, FixedPoint):
         return node.op.infer(node.inputs, len(node.outputs))
-    given, scratch = [value for value in node.inputs if value], Graph()
-    if len(given) != len(node.op.exponents):
-        raise ValueError(f"it has {len(node.op.exponents)} exponents for its inputs")
-    if not all(value.type for value in given):
+    op, scratch = node.op, Graph()
+    if len(node.inputs) != len(op.encodings):
+        raise ValueError(f"it has {len(op.encodings)} encodings for its inputs")
+    if not all(value.type for value in node.reads()):
         return [None]
-    floats = [scratch.add_input(f"x{i}", FLOAT32, value.shape) for i, value in enumerate(given)]
-    (result,) = infer_node(scratch.add_node(node.op.inner, floats))
-    return [TensorType(given[0].tensor.dtype, result.shape if isinstance(result, TensorType) else None)]
+    floats: list[Value | None] = []
+    for value, encoding in zip(node.inputs, op.encodings, strict=True):
+        floats.append(value and scratch.new_value(f"x{len(floats)}", value.type))
+        if value and (twin := floats[-1]):
+            twin.type, twin.constant = (
+                (TensorType(FLOAT32, value.shape), None) if encoding else (value.type, value.fixed)
+            )
+    (result,) = infer_node(scratch.add_node(op.inner, floats[:2] if isinstance(op, FixedPointProduct) else floats))
+    return [TensorType(op.result.dtype, result.shape if isinstance(result, TensorType) else None)]
 
 
 ONNX_ERRORS = onnx.shape_inference.InferenceError, onnx.checker.ValidationError

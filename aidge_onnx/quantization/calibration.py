@@ -6,11 +6,12 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from aidge_onnx.backends.reference.fixed_point import to_fixed, to_float
+from aidge_onnx.backends.reference.fixed_point import decode, encode
 from aidge_onnx.core.dtypes import FLOAT64, Array, DType
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.ops.elementwise import ReLU
+from aidge_onnx.ops.fixed_point import Encoding
 from aidge_onnx.quantization.samples import Sample
 from aidge_onnx.runtime.scheduler import Scheduler
 
@@ -70,4 +71,5 @@ def _tensors(graph: Graph, values: Sequence[Value], samples: Sequence[Sample]) -
 
 
 def _squared_error(x: Array, exponent: int, dtype: DType) -> float:
-    return float(np.square(to_float(to_fixed(x, exponent, dtype), exponent) - x).sum())
+    encoding = Encoding.of(dtype, 2.0**exponent)
+    return float(np.square(decode(encode(x, encoding), encoding, FLOAT64) - x).sum())

@@ -7,14 +7,15 @@ from typing import Any, get_args
 import numpy as np
 
 from aidge_onnx import ops
-from aidge_onnx.backends.reference.fixed_point import as_multiplier, to_fixed
-from aidge_onnx.core.dtypes import FLOAT32, INT8, INT16, INT32, DType
+from aidge_onnx.backends.reference.fixed_point import clamp_for, encode
+from aidge_onnx.core.dtypes import FLOAT32, FLOAT64, INT8, INT16, INT32, Array, DType
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
+from aidge_onnx.core.types import TensorType
 from aidge_onnx.errors import InputError, UnsupportedError
 from aidge_onnx.inference.graph import infer_types
-from aidge_onnx.ops.fixed_point import scale_and_zero
+from aidge_onnx.ops.fixed_point import Encoding
 from aidge_onnx.quantization.calibration import Method, calibrate, covering_exponent
 from aidge_onnx.quantization.samples import checked_samples
 from aidge_onnx.quantization.selection import LAYERS, REARRANGING, operands, select
@@ -87,8 +88,18 @@ class _Rewriter:
             node.inputs = [*inputs, *node.inputs[1:]]
         else:
             layer = LAYERS[type(node.op)]
-            exponent = exponent if layer.keeps_exponent else self.exponents[node.results[0]]
-            node.op, node.inputs = layer(_representable(node.op), tuple(map(_exponent, inputs)), exponent), inputs
+            exponent = (
+                exponent
+                if isinstance(node.op, ops.ReLU | ops.MaxPool | ops.GlobalMaxPool)
+                else self.exponents[node.results[0]]
+            )
+            encodings = tuple(
+                Encoding.of(x.constant.dtype if x.constant is not None else self.dtype, 2.0 ** _exponent(x))
+                for x in inputs
+            )
+            result = Encoding.of(self.dtype, 2.0**exponent)
+            clamp = clamp_for((0, math.inf), result) if isinstance(node.op, ops.ReLU) else None
+            node.op, node.inputs = layer(_representable(node.op), encodings, result, clamp), inputs
         for value in node.results:
             self._dequantize(value, exponent)
 
@@ -112,7 +123,7 @@ class _Rewriter:
     def _weight(self, value: Value, exponent: int, dtype: DType) -> Value:
         assert value.constant is not None
         name = self.graph.fresh_name(f"{value.name}_quantized")
-        weight = self.graph.add_weight(name, to_fixed(value.constant, exponent, dtype))
+        weight = self.graph.add_weight(name, encode(value.constant.astype(FLOAT64), Encoding.of(dtype, 2.0**exponent)))
         weight.exponent = exponent
         return weight
 
@@ -124,6 +135,7 @@ class _Rewriter:
         if dtype != FLOAT32:
             (result,) = graph.insert(result, ops.Cast(dtype)).results
         result.type, value.exponent, value.declared = value.type, exponent, None
+        value.type = TensorType(self.dtype, value.shape)
         self._integers[result] = value
 
 
@@ -134,4 +146,11 @@ def _exponent(value: Value) -> int:
 
 def _representable(op: Operator) -> Operator:
     """With the slope that the integer kernel uses, so that the export says the same."""
-    return ops.LeakyReLU(math.ldexp(*as_multiplier(op.negative_slope))) if isinstance(op, ops.LeakyReLU) else op
+    if not isinstance(op, ops.LeakyReLU):
+        return op
+    mantissa, exponent = math.frexp(op.negative_slope)
+    return ops.LeakyReLU(math.ldexp(round(math.ldexp(mantissa, 15)), exponent - 15))
+
+
+def scale_and_zero(exponent: int, dtype: DType) -> tuple[Array, Array]:
+    return Encoding.of(dtype, 2.0**exponent).scale_and_zero()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from aidge_onnx import ops
-from aidge_onnx.backends.reference.fixed_point import ROUNDING, to_float
+from aidge_onnx.backends.reference.fixed_point import ROUNDING
 from aidge_onnx.core.dtypes import FLOATS
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
@@ -59,7 +59,7 @@ def measure(original: Graph, quantized: Graph, samples: Iterable[Mapping[str, An
     signal, noise = np.zeros((2, len(ours)))
     for expected, actual in zip(observe(original, theirs, feeds), observe(quantized, ours, feeds), strict=True):
         for i, (value, twin) in enumerate(zip(theirs, ours, strict=True)):
-            x, y = as_read(value, expected[i]), as_read(value, to_float(actual[i], twin.exponent or 0))
+            x, y = as_read(value, expected[i]), as_read(value, np.ldexp(actual[i].astype(float), twin.exponent or 0))
             finite = np.isfinite(x)
             signal[i] += np.square(x[finite]).sum()
             noise[i] += np.square(x[finite] - y[finite]).sum() if x.shape == y.shape else np.inf

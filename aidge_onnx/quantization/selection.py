@@ -13,13 +13,13 @@ LAYERS: dict[type[Operator], type[fixed_point.FixedPoint]] = {
     ops.Conv: fixed_point.FixedPointConv,
     ops.Gemm: fixed_point.FixedPointMatMul,
     ops.MatMul: fixed_point.FixedPointMatMul,
-    ops.Add: fixed_point.FixedPointAdd,
+    ops.Add: fixed_point.FixedPointBinary,
     ops.Concat: fixed_point.FixedPointConcat,
-    ops.AveragePool: fixed_point.FixedPointAveragePool,
-    ops.GlobalAveragePool: fixed_point.FixedPointAveragePool,
+    ops.AveragePool: fixed_point.FixedPointMean,
+    ops.GlobalAveragePool: fixed_point.FixedPointMean,
     ops.MaxPool: fixed_point.FixedPointMaxPool,
     ops.GlobalMaxPool: fixed_point.FixedPointMaxPool,
-    ops.ReLU: fixed_point.FixedPointReLU,
+    ops.ReLU: fixed_point.FixedPointRescale,
     ops.LeakyReLU: fixed_point.FixedPointLeakyReLU,
 }
 REARRANGING = ops.Slice, ops.Split, ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze, ops.Transpose, ops.Identity

@@ -1,32 +1,22 @@
-"""Fixed-point arithmetic and kernels: exact sums in int64, then one rounding and saturation.
+"""The kernels of the integer graph. Sums of products are exact, and the rest follows ONNX's formulas to the letter."""
 
-All but QuantizedLeakyReLU round to nearest with ties to even, as QuantizeLinear does.
-"""
-
-import math
+from collections.abc import Callable
 
 import numpy as np
 
+from aidge_onnx import ops
 from aidge_onnx.backends.reference.convolution import convolve
-from aidge_onnx.backends.reference.elementwise import aligned
-from aidge_onnx.backends.reference.pooling import global_max_pool, max_pool
-from aidge_onnx.backends.reference.window import patches
-from aidge_onnx.backends.registry import register_forward
-from aidge_onnx.core.dtypes import FLOAT64, INT8, INT16, INT64, Array, DType
+from aidge_onnx.backends.reference.matrix import matmul
+from aidge_onnx.backends.reference.operands import expect_broadcast, expect_shape
+from aidge_onnx.backends.reference.quantize import centred
+from aidge_onnx.backends.registry import FORWARD, REFERENCE, register_forward
+from aidge_onnx.core.dtypes import FLOAT32, INT8, INT16, INT64, Array, DType
+from aidge_onnx.core.operator import Operator
 from aidge_onnx.ops import fixed_point
-from aidge_onnx.ops.convolution import Conv, conv_window
-from aidge_onnx.ops.elementwise import Add, LeakyReLU
-from aidge_onnx.ops.fixed_point import WIDEST_SHIFT, FixedPoint, QuantizedLeakyReLU
-from aidge_onnx.ops.matrix import Gemm
-from aidge_onnx.ops.movement import Concat
-from aidge_onnx.ops.pooling import AveragePool, GlobalMaxPool, MaxPool, average_counts, pool_window
+from aidge_onnx.ops.convolution import conv_window
+from aidge_onnx.ops.fixed_point import CODES, WIDEST_SHIFT, Encoding, FixedPoint, FixedPointProduct, QuantizedLeakyReLU
 
 ROUNDING = "to nearest, ties to even"
-_BITS = 61
-"""What is left of int64 after a sign, and room to add and to round."""
-_FRACTION_BITS = 32
-_SLOPE_BITS = 15
-_FIXED = INT8, INT16
 
 
 @register_forward(QuantizedLeakyReLU, "reference", [INT8, INT16], inplace=True)
@@ -36,107 +26,102 @@ def quantized_leaky_relu(op: QuantizedLeakyReLU, x: Array) -> Array:
     return np.where(x < 0, np.clip(scaled, limits.min, limits.max).astype(x.dtype), x)
 
 
-def to_fixed(x: Array, exponent: int, dtype: DType) -> Array:
-    return saturate(np.rint(np.ldexp(x.astype(FLOAT64), -exponent)), dtype)
+def encode(x: Array, encoding: Encoding, limits: tuple[int, int] | None = None) -> Array:
+    """As QuantizeLinear, in the precision of `x`."""
+    with np.errstate(all="ignore"):
+        return _rounded(x / encoding.scale_and_zero(x.ndim)[0], encoding, limits or encoding.limits)
 
 
-def to_float(x: Array, exponent: int) -> Array:
-    return np.asarray(np.ldexp(x.astype(FLOAT64), exponent))
+def decode(codes: Array, encoding: Encoding, precision: DType = FLOAT32) -> Array:
+    scale, zero = encoding.scale_and_zero(codes.ndim)
+    return np.asarray(centred(codes, zero, precision) * scale)
 
 
-def saturate(x: Array, dtype: DType) -> Array:
-    limits = np.iinfo(dtype)
-    return np.asarray(np.clip(x, limits.min, limits.max), dtype)
+def _rounded(steps: Array, encoding: Encoding, limits: tuple[int, int]) -> Array:
+    """NaN gives the least code."""
+    codes = np.rint(steps) + encoding.scale_and_zero(steps.ndim)[1]
+    return np.asarray(np.fmin(np.fmax(codes, limits[0]), limits[1]), encoding.dtype)
 
 
-def divide(x: Array, divisor: Array | int) -> Array:
-    """By a positive divisor."""
-    quotient, remainder = np.divmod(x, divisor)
-    return np.asarray(quotient + (2 * remainder + (quotient & 1) > divisor))
+def clamp_for(bounds: tuple[float, float], encoding: Encoding) -> tuple[int, int]:
+    """Rounding keeps the order, so clamping codes to these is the same as clipping numbers to `bounds`."""
+    low, high = encode(np.array(bounds, FLOAT32), encoding).tolist()
+    return low, high
 
 
-def rescale(x: Array, old: int, new: int) -> Array:
-    """From one exponent to another, as int64. What would overflow that stays too large for any tensor."""
-    x, shift = x.astype(INT64, copy=False), min(abs(old - new), _BITS)
-    if old >= new:
-        return np.asarray(np.clip(x, -(1 << _BITS - shift), 1 << _BITS - shift) << shift)
-    return np.asarray((x + ((1 << shift - 1) - 1) + ((x >> shift) & 1)) >> shift)
+def tabulate(function: Callable[[Array], Array], source: Encoding, result: Encoding) -> Array:
+    low, high = source.limits
+    return encode(function(decode(np.arange(low, high + 1), source)), result)
 
 
-def total(terms: list[tuple[Array, int]], exponent: int) -> Array:
-    """The sum of tensors with their exponents, rounded once, to `exponent`."""
-    common = max(min(own for _, own in terms), exponent - _FRACTION_BITS)
-    return rescale(np.asarray(sum(rescale(x, own, common) for x, own in terms)), common, exponent)
+def in_float(op: Operator, x: Array, *others: Array | None) -> Array:
+    """What the reference kernel of a float operator gives."""
+    kernel = FORWARD.own(op, REFERENCE, (x.dtype, x.dtype))
+    assert kernel is not None
+    with np.errstate(all="ignore"):
+        return np.asarray(kernel.function(op, x, *others))
 
 
-def as_multiplier(slope: float) -> tuple[int, int]:
-    """A multiplier and an exponent that come nearest to a slope."""
-    mantissa, exponent = math.frexp(slope)
-    return round(math.ldexp(mantissa, _SLOPE_BITS)), exponent - _SLOPE_BITS
+def _factors(op: FixedPoint, *inputs: Array) -> list[Array]:
+    """NumPy multiplies matrices quickly only in floats. float64 holds a sum of 2**21 products of codes exactly."""
+    return [centred(x, op.encoding(i).scale_and_zero(x.ndim)[1]) for i, x in enumerate(inputs)]
 
 
-def _for_products(x: Array) -> Array:
-    """NumPy multiplies matrices quickly only in floats. float64 holds a sum of 2**23 products of int16 exactly."""
-    return x.astype(FLOAT64)
+def _scaled(op: FixedPointProduct, sums: Array, bias: Array | None, axes_after_channels: int) -> Array:
+    def by_channel(x: Array) -> Array:
+        return x.reshape(()) if x.size == 1 else x.reshape(*x.shape, *[1] * axes_after_channels)
+
+    if bias is not None and op.bias_is_in_sums:
+        sums = sums + by_channel(bias)
+    elif bias is not None:
+        real = decode(bias, op.encoding(2), op.precision) if op.encodings[2] else bias
+        sums = sums + by_channel(real.astype(sums.dtype) / op.sum_scales)
+    return _rounded(sums.astype(op.precision) * by_channel(op.multipliers), op.result, op.limits)
 
 
-def _biased(op: FixedPoint, products: Array, bias: Array | None) -> Array:
-    terms = [(products.astype(INT64), op.exponents[0] + op.exponents[1])]
-    return total(terms if bias is None else [*terms, (bias, op.exponents[2])], op.exponent)
+@register_forward(fixed_point.FixedPointConv, "reference", CODES)
+def integer_conv(op: FixedPointProduct, x: Array, w: Array, bias: Array | None = None) -> Array:
+    assert isinstance(op.inner, ops.Conv)
+    expect_shape("bias", bias, w.shape[:1])
+    x, w = _factors(op, x, w)
+    return _scaled(op, convolve(x, w, conv_window(op.inner, x.shape, w.shape), op.inner.group), bias, x.ndim - 2)
 
 
-@register_forward(fixed_point.FixedPointConv, "reference", _FIXED)
-def integer_conv(op: FixedPoint, x: Array, w: Array, bias: Array | None = None) -> Array:
-    assert isinstance(op.inner, Conv)
-    products = convolve(_for_products(x), _for_products(w), conv_window(op.inner, x.shape, w.shape), op.inner.group)
-    return saturate(_biased(op, products, None if bias is None else bias.reshape(-1, *[1] * (x.ndim - 2))), x.dtype)
-
-
-@register_forward(fixed_point.FixedPointMatMul, "reference", _FIXED)
-def integer_matmul(op: FixedPoint, a: Array, b: Array, bias: Array | None = None) -> Array:
-    if isinstance(op.inner, Gemm):
+@register_forward(fixed_point.FixedPointMatMul, "reference", CODES)
+def integer_matmul(op: FixedPointProduct, a: Array, b: Array, bias: Array | None = None) -> Array:
+    a, b = _factors(op, a, b)
+    if isinstance(op.inner, ops.Gemm):
         a, b = a.T if op.inner.transA else a, b.T if op.inner.transB else b
-    return saturate(_biased(op, np.asarray(_for_products(a) @ _for_products(b)), bias), a.dtype)
+    sums = matmul(ops.MatMul(), a, b)
+    if bias is not None:
+        expect_broadcast("C", bias, sums.shape)
+    return _scaled(op, sums, bias, 0)
 
 
-@register_forward(fixed_point.FixedPointAdd, "reference", _FIXED, inplace=True)
-def integer_add(op: FixedPoint, a: Array, b: Array) -> Array:
-    assert isinstance(op.inner, Add)
-    return saturate(total([(a, op.exponents[0]), (aligned(op.inner, a, b), op.exponents[1])], op.exponent), a.dtype)
+@register_forward(fixed_point.FixedPointTable, "reference", CODES, inplace=True)
+def integer_table(op: fixed_point.FixedPointTable, x: Array) -> Array:
+    assert op.table is not None
+    return np.asarray(np.clip(op.table, *op.limits)[x.astype(np.intp) - op.encoding(0).limits[0]])
 
 
-@register_forward(fixed_point.FixedPointConcat, "reference", _FIXED)
-def integer_concat(op: FixedPoint, *inputs: Array) -> Array:
-    assert isinstance(op.inner, Concat)
-    parts = [saturate(rescale(x, own, op.exponent), x.dtype) for x, own in zip(inputs, op.exponents, strict=True)]
-    return np.concatenate(parts, op.inner.axis)
+@register_forward(fixed_point.FixedPointRescale, "reference", CODES, inplace=True)
+def integer_rescale(op: FixedPoint, x: Array, *bounds: Array | None) -> Array:
+    if op.encoding(0) == op.result:
+        return np.asarray(np.clip(x, *op.limits))
+    return encode(decode(x, op.encoding(0), op.precision), op.result, op.limits)
 
 
-@register_forward(fixed_point.FixedPointAveragePool, "reference", _FIXED)
-def integer_average_pool(op: FixedPoint, x: Array) -> Array:
-    spatial = tuple(range(2, x.ndim))
-    if isinstance(op.inner, AveragePool):
-        sums = patches(x, pool_window(op.inner, x.shape)).sum(spatial, INT64)
-        counts = average_counts(op.inner, x.shape)
-    else:
-        sums, counts = x.sum(spatial, INT64, keepdims=True), np.array(math.prod(x.shape[2:]))
-    finer = min(op.exponents[0], op.exponent)
-    return saturate(divide(rescale(sums, op.exponents[0], finer), rescale(counts, op.exponent, finer)), x.dtype)
-
-
-@register_forward(fixed_point.FixedPointMaxPool, "reference", _FIXED)
-def integer_max_pool(op: FixedPoint, x: Array) -> Array:
-    return np.asarray(max_pool(op.inner, x) if isinstance(op.inner, MaxPool) else global_max_pool(GlobalMaxPool(), x))
-
-
-@register_forward(fixed_point.FixedPointReLU, "reference", _FIXED, inplace=True)
-def integer_relu(op: FixedPoint, x: Array, *, out: Array | None = None) -> Array:
-    return np.asarray(np.maximum(x, 0, out=out))
-
-
-@register_forward(fixed_point.FixedPointLeakyReLU, "reference", _FIXED, inplace=True)
-def integer_leaky_relu(op: FixedPoint, x: Array) -> Array:
-    assert isinstance(op.inner, LeakyReLU)
-    (own,), (multiplier, shift) = op.exponents, as_multiplier(op.inner.negative_slope)
-    negative = rescale(x.astype(INT64) * multiplier, own + shift, op.exponent)
-    return saturate(np.where(x < 0, negative, rescale(x, own, op.exponent)), x.dtype)
+@register_forward(fixed_point.FixedPointBinary, "reference", CODES, inplace=True)
+@register_forward(fixed_point.FixedPointLeakyReLU, "reference", CODES, inplace=True)
+@register_forward(fixed_point.FixedPointSoftmax, "reference", CODES, inplace=True)
+@register_forward(fixed_point.FixedPointConcat, "reference", CODES)
+@register_forward(fixed_point.FixedPointMean, "reference", CODES)
+@register_forward(fixed_point.FixedPointMaxPool, "reference", CODES)
+@register_forward(fixed_point.FixedPointPad, "reference", CODES)
+@register_forward(fixed_point.FixedPointResize, "reference", CODES)
+def integer_formula(op: FixedPoint, x: Array, *others: Array | None) -> Array:
+    pairs = zip(others, op.encodings[1:], strict=False)
+    reals = [
+        decode(other, encoding, op.precision) if encoding and other is not None else other for other, encoding in pairs
+    ]
+    return encode(in_float(op.inner, decode(x, op.encoding(0), op.precision), *reals), op.result, op.limits)

@@ -7,9 +7,9 @@ from aidge_onnx.core.dtypes import FLOAT32
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.types import TensorType
 from aidge_onnx.errors import UnsupportedError
-from aidge_onnx.ops.fixed_point import WIDEST_SHIFT, FixedPoint, QuantizedLeakyReLU, scale_and_zero
+from aidge_onnx.ops.fixed_point import INTEGER_FORMS, WIDEST_SHIFT, Encoding, FixedPoint, QuantizedLeakyReLU
 from aidge_onnx.ops.quantize import DequantizeLinear, QuantizeLinear
-from aidge_onnx.transforms.opsets.rewrites import Draft, definition, dtype_of, rewrite
+from aidge_onnx.transforms.opsets.rewrites import Draft, definition, rewrite
 
 _CAST_LIKE = 15
 
@@ -65,17 +65,18 @@ def quantized_leaky_relu(opset: int) -> FunctionProto:
         }}""")
 
 
-@rewrite(*FixedPoint.__subclasses__())
+@rewrite(*dict.fromkeys(INTEGER_FORMS.values()))
 def in_float(op: FixedPoint, node: Node, b: Draft) -> Value:
-    inputs = list(node.reads())
-    floats = [_dequantized(b, x, exponent) for x, exponent in zip(inputs, op.exponents, strict=True)]
-    return b(QuantizeLinear(), b(op.inner, *floats), *scale_and_zero(op.exponent, dtype_of(inputs[0])))
+    pairs = zip(node.inputs, op.encodings, strict=True)
+    floats = [_dequantized(b, x, encoding) if x and encoding else x for x, encoding in pairs]
+    return b(QuantizeLinear(), b(op.inner, *floats), *op.result.scale_and_zero())
 
 
-def _dequantized(b: Draft, x: Value, exponent: int) -> Value:
+def _dequantized(b: Draft, x: Value, encoding: Encoding) -> Value:
     """Added past the draft, which would fold a small weight back into floats."""
     name = b.graph.fresh_name(f"{x.name}_dequantized")
-    node = b.graph.add_node(DequantizeLinear(), [x, *scale_and_zero(exponent, dtype_of(x))], [name], name=name)
+    op = DequantizeLinear() if encoding.axis is None else DequantizeLinear(encoding.axis)
+    node = b.graph.add_node(op, [x, *encoding.scale_and_zero()], [name], name=name)
     b.nodes.append(node)
     node.results[0].type = TensorType(FLOAT32, x.shape)
     return node.results[0]
