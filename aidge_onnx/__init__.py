@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from aidge_onnx.backends.transfers import register_transfer as register_transfer
     from aidge_onnx.building import sequential as sequential
     from aidge_onnx.check.compare import compare as compare
+    from aidge_onnx.check.subjects.runtimes import register_runtime as register_runtime
     from aidge_onnx.convert.conversion import convert_onnx as convert_onnx
     from aidge_onnx.core.accuracy import Accuracy as Accuracy
     from aidge_onnx.core.builtin import GenericOperator as GenericOperator
@@ -59,6 +60,7 @@ _MODULES = {
     "ops": ["Cast", "LeakyReLU", "QuantizedLeakyReLU", "ReLU", "Slice"],
     "ops.cast": ["Convert"],
     "check.compare": ["compare"],
+    "check.subjects.runtimes": ["register_runtime"],
     "convert.conversion": ["convert_onnx"],
     "quantization.quantize": ["quantize"],
     "runtime.scheduler": ["Scheduler"],

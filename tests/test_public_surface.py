@@ -20,7 +20,8 @@ PARAMETERS = {
     "Slice": "starts ends axes steps",
     "TensorType": "dtype shape",
     "attribute": "onnx default",
-    "compare": "model inputs backend against rtol atol provider ort_optimize base_dir save_inputs",
+    "compare": "model inputs backend against rtol atol provider ort_optimize base_dir save_inputs "
+    "runtime precision python patience",
     "convert_onnx": "source output opset ir_version freeze_weights cut_from cut_to shapes simplify rename",
     "export_onnx": "graph path opset ir_version external_data",
     "infer_types": "graph",
@@ -29,6 +30,7 @@ PARAMETERS = {
     "quantize": "graph samples bits calibration",
     "register_backward": "op backend dtypes",
     "register_forward": "op backend dtypes inplace view",
+    "register_runtime": "name",
     "register_transfer": "source target",
     "rename": "graph names",
     "sequential": "ops dtype shape",

@@ -6,7 +6,9 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from onnx import ModelProto, TensorProto, numpy_helper
 
 from aidge_onnx.check.report.report import Report
@@ -30,6 +32,60 @@ sys.exit(0 if report.ok else 1)
 '''
 
 
+_SCRIPT_FOR_A_RUNTIME = '''"""Shows a runtime's fault on model.onnx, and exits with 1 for as long as it is there.
+
+It needs only that runtime, onnx and NumPy. The expected values are onnxruntime's; report.txt has the details.
+"""
+
+{adapter}
+
+def main():
+    import faulthandler
+    import sys
+    from pathlib import Path
+
+    import numpy as np
+    import onnx
+    from onnx import numpy_helper
+
+    here = Path(__file__).parent
+    graph = onnx.load(str(here / "model.onnx")).graph
+
+    def read(role, position, value):
+        stored = (here / "test_data_set_0" / f"{{role}}_{{position}}.pb").read_bytes()
+        if value.type.HasField("sequence_type"):
+            return numpy_helper.to_list(onnx.SequenceProto.FromString(stored))
+        return numpy_helper.to_array(onnx.TensorProto.FromString(stored))
+
+    feeds = {{value.name: read("input", i, value) for i, value in enumerate(graph.input)}}
+    expected = {{value.name: read("output", i, value) for i, value in enumerate(graph.output)}}
+    faulthandler.enable()
+    faulthandler.dump_traceback_later({patience!r}, exit=True)  # a hang
+    outputs = load(str(here / "model.onnx"), {options!r})(feeds)
+    name, index, allowed = {worst!r}  # the element that was worst, and its tolerance
+    got, want = (np.asarray(side[name]) for side in (outputs, expected))
+    if index is None:
+        print(f"{{name}}: {{got.dtype}}{{list(got.shape)}}, expected {{want.dtype}}{{list(want.shape)}}")
+        sys.exit(int((got.dtype, got.shape) != (want.dtype, want.shape)))
+    got, want = got.reshape(want.shape)[index], want[index]
+    print(f"{{name}}{{list(index)}}: {{got}}, expected {{want}} within {{allowed:.2g}}")
+    same = got == want or (got != got and want != want)
+    sys.exit(0 if same or (allowed and abs(float(got) - float(want)) <= allowed) else 1)
+
+
+main()
+'''
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """What drives a runtime without this package."""
+
+    text: str
+    options: Mapping[str, Any]
+    patience: float
+
+
 @dataclass(frozen=True)
 class Case:
     model: ModelProto
@@ -39,6 +95,7 @@ class Case:
     report: Report
     options: Mapping[str, str | float]
     """Those of `compare` under which it fails."""
+    adapter: Adapter | None = None
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write it in ONNX's test-data layout, with its report and a script, into a folder that is new or empty."""
@@ -63,6 +120,16 @@ class Case:
                 (data / f"{role}_{position}.pb").write_bytes(_serialized(name, value))
 
     def _script(self) -> str:
+        if adapter := self.adapter:
+            fault = self.report.first_fault
+            difference = fault and fault.isolated
+            name = difference.output if difference and difference.output in self.expected else next(iter(self.expected))
+            element = difference.worst if difference and isinstance(self.expected[name], np.ndarray) else None
+            worst = (name, element.index, element.allowed) if element else (name, None, 0)
+            given = {**adapter.options, "outputs": list(self.expected), "alone": len(self.model.graph.node) == 1}
+            return _SCRIPT_FOR_A_RUNTIME.format(
+                adapter=adapter.text, options=given, worst=worst, patience=adapter.patience
+            )
         plugins = [f"runpy.run_{'path' if Path(name).is_absolute() else 'module'}({name!r})\n" for name in IMPORTED]
         options = ", ".join(f"{key}={value!r}" for key, value in self.options.items())
         return _SCRIPT.format(imports="import runpy\n" if plugins else "", plugins="".join(plugins), options=options)

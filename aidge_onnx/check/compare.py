@@ -14,10 +14,12 @@ from aidge_onnx.check.oracle.original import Original
 from aidge_onnx.check.oracle.session import CPU, Oracle, OrtOptions
 from aidge_onnx.check.passes.against import against_file
 from aidge_onnx.check.passes.findings import Findings
-from aidge_onnx.check.passes.model import Sample, check_backend, choose_sample
+from aidge_onnx.check.passes.model import Sample, choose_sample
+from aidge_onnx.check.passes.subject import Subject
 from aidge_onnx.check.report.assembly import node_results, outputs_hidden_by_nan, zero_remarks
 from aidge_onnx.check.report.report import Report
 from aidge_onnx.check.subjects.model import Model, name_of, open_model
+from aidge_onnx.check.subjects.runtime_process import PATIENCE
 from aidge_onnx.check.verdict.difference import measure
 from aidge_onnx.check.verdict.finding import Verdict
 from aidge_onnx.check.verdict.judge import Judge
@@ -44,6 +46,10 @@ def compare(
     ort_optimize: bool = False,
     base_dir: str | os.PathLike[str] | None = None,
     save_inputs: str | os.PathLike[str] | None = None,
+    runtime: object = None,
+    precision: str | None = None,
+    python: str | os.PathLike[str] | None = None,
+    patience: float = PATIENCE,
     note: Note = silent,
 ) -> Report:
     """Judge each node of a path, a ModelProto or a Graph, as `backend` runs it, against onnxruntime.
@@ -51,27 +57,36 @@ def compare(
     `inputs` are arrays by name, or a file of them; they are generated if None, and `note` is told how. With
     `against`, onnxruntime runs both models instead, and tensors of equal names are compared. With `ort_optimize`,
     a node at which onnxruntime's optimiser changes the result is a fault too.
+
+    `runtime` is judged in place of a backend: a registered name, or a module with ONNX's Backend interface. It runs
+    in a process of its own, on the interpreter `python` if that is given, and is held to the arithmetic of
+    `precision`. A call that takes `patience` seconds longer than expected is a hang.
     """
-    judge, options = Judge(rtol, atol), OrtOptions(provider, ort_optimize)
+    subject = Subject(backend, runtime, precision, python, patience, provider)
+    judge, options = (
+        Judge(rtol, atol, subject.leeway),
+        OrtOptions(CPU if runtime is not None else provider, ort_optimize),
+    )
+    chosen = {"--against": against, "--ort-optimize": ort_optimize or None, "--runtime": runtime}
+    if len(given := [option for option, value in chosen.items() if value is not None]) > 1:
+        raise InputError(f"{' and '.join(given)} each choose the other side. Give one of them.")
     manner = ", optimising" if ort_optimize else ""
     engine = f"onnxruntime {onnxruntime.__version__} ({options.providers()[0]}{manner})"
-    if against is not None and ort_optimize:
-        raise InputError("--against and --ort-optimize each choose the other side. Give one of them.")
-    with open_model(model, options, base_dir) as original:
-        graph = original.graph
-        scheduler = Scheduler(graph, backend) if against is None else None  # before the inputs: it names what it lacks
-        sample = sample_for(original, scheduler, inputs, options, note, save_inputs)
-        feeds = sample.feeds
+    with subject.opened() as subject, open_model(model, options, base_dir) as original:
+        graph, remarks = original.graph, list[str]()
         if against is not None:
+            sample = sample_for(original, None, inputs, options, note, save_inputs)
             with open_model(against, options) as other:
-                findings, outcome = against_file(original, other, feeds, judge)
-            sides, remarks = (name_of(model), f"{name_of(against)}, both on {engine}"), list[str]()
-        elif scheduler is not None:
-            findings, outcome, remarks = check_backend(original, scheduler, sample, judge)
-            sides = f"the backend {backend!r}", engine
+                findings, outcome = against_file(original, other, sample.feeds, judge)
+            sides = name_of(model), f"{name_of(against)}, both on {engine}"
+        else:
+            scheduler = subject.scheduler(graph)  # before the inputs: it names what it lacks
+            sample = sample_for(original, scheduler, inputs, options, note, save_inputs)
+            findings, outcome, remarks = subject.check(model, original, scheduler, sample, judge)
+            sides = subject.description, engine
             if ort_optimize:
-                _add_optimiser_faults(findings, original, feeds, judge, options)
-    types = {name: str(type_of(data) or graph.value(name).type) for name, data in feeds.items()}
+                _add_optimiser_faults(findings, original, sample.feeds, judge, options)
+    types = {name: str(type_of(data) or graph.value(name).type) for name, data in sample.feeds.items()}
     outputs = tuple(measure(name, data, outcome.theirs[name]) for name, data in outcome.ours.items())
     return Report(
         name_of(model),
@@ -80,8 +95,9 @@ def compare(
         tuple(node_results(graph, findings)),
         outputs,
         (*sample.remarks, *remarks, *zero_remarks(graph, findings)),
-        backend=backend if against is None else "",
+        backend=subject.name if against is None else "",
         provider=options.providers()[0],
+        ran_whole=bool(outcome.ours) or not graph.outputs,
         hidden_by_nan=outputs_hidden_by_nan(graph, findings),
     )
 

@@ -35,6 +35,22 @@ atol_option = click.option(
 provider_option = click.option(
     "--provider", default="CPUExecutionProvider", metavar="NAME", help="onnxruntime's execution provider."
 )
+_RUNTIME_OPTIONS = (
+    click.option(
+        "--runtime", metavar="NAME", help="Judge another runtime: openvino, opencv, onnxruntime, or a module."
+    ),
+    click.option("--python", metavar="PATH", help="The Python of the environment that the runtime lives in."),
+    click.option("--precision", metavar="P", help="Hold it to float16, bfloat16 or tf32 in place of float32."),
+    click.option("--patience", type=float, default=20.0, metavar="S", help="Seconds before a runtime counts as hung."),
+)
+
+
+def runtime_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in reversed(_RUNTIME_OPTIONS):
+        command = option(command)
+    return command
+
+
 timeout_option = click.option(
     "--timeout",
     type=click.FloatRange(0, 1e9, min_open=True),

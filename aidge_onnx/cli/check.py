@@ -21,6 +21,7 @@ from aidge_onnx.cli._options import (
     plugin_option,
     provider_option,
     rtol_option,
+    runtime_options,
     save_inputs_option,
     timeout_option,
 )
@@ -75,6 +76,7 @@ def _make_way(reports: list[str], read: list[str]) -> None:
 @input_options
 @save_inputs_option
 @backend_option
+@runtime_options
 @plugin_option
 @click.option("--against", metavar="OTHER.onnx", help="Compare with another file instead, by the names of tensors.")
 @provider_option
@@ -111,6 +113,7 @@ def command(
     Examples:
       aidge-onnx check model.onnx
       aidge-onnx check model.onnx --inputs sample.npz --plugin my_kernels.py --html report.html
+      aidge-onnx check model.onnx --runtime openvino
       aidge-onnx check model.onnx --against optimised.onnx
       aidge-onnx check models/ --junit results.xml
     """

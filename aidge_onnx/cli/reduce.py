@@ -15,6 +15,7 @@ from aidge_onnx.cli._options import (
     plugin_option,
     provider_option,
     rtol_option,
+    runtime_options,
     timeout_option,
 )
 from aidge_onnx.cli._output import note
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 @click.option("-o", "--output", metavar="DIR", required=True, help="A new or empty folder for the small case.")
 @input_options
 @backend_option
+@runtime_options
 @plugin_option
 @provider_option
 @rtol_option

@@ -87,12 +87,11 @@ class _Worker:
 
     def __init__(self, variables: Mapping[str, str], purpose: object) -> None:
         self.purpose, self.is_ready, self.is_spent = purpose, True, False
-        paths = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**os.environ, **variables, "PYTHONPATH": paths},
+            env={**environment(), **variables},
             start_new_session=True,
         )
         self._answers: SimpleQueue[tuple[bytes, bool] | None] = SimpleQueue()
@@ -115,7 +114,7 @@ class _Worker:
                     continue
                 message = None
             if message is None:
-                raise _Crash(f"The worker process crashed ({_ending(self._process.wait())}).")
+                raise _Crash(f"The worker process crashed ({ending(self._process.wait())}).")
             pickled, self.is_spent = message
             self.is_ready = True
             return pickled
@@ -135,7 +134,7 @@ class _Worker:
                 self._process.wait(_SECONDS_TO_CLEAR_UP)
             with UNDISTURBED:
                 if self._process.returncode != 0:
-                    _kill_group(self._process.pid)
+                    kill_group(self._process.pid)
                     self._process.kill()
                 self._process.wait()
                 self._listener.join(_SECONDS_TO_CLEAR_UP)
@@ -229,14 +228,19 @@ def _messages(pipe: IO[bytes]) -> Iterator[Any]:
             yield pickle.load(pipe)
 
 
-def _kill_group(worker: int) -> None:
+def environment() -> dict[str, str]:
+    """For a process that is to find the same modules as this one."""
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)}
+
+
+def kill_group(worker: int) -> None:
     """A worker leads a group of its own, with whatever it has started."""
     if hasattr(os, "killpg"):
         with suppress(OSError):
             os.killpg(worker, signal.SIGKILL)
 
 
-def _ending(status: int) -> str:
+def ending(status: int) -> str:
     return f"exit status {status}" if status >= 0 else signal.strsignal(-status) or f"signal {-status}"
 
 
@@ -255,7 +259,7 @@ def _calls() -> Iterator[_Call]:
         for call in _messages(pipe):
             calls.put(call)
         remove_scratch_folders()
-        _kill_group(os.getpid())
+        kill_group(os.getpid())
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()

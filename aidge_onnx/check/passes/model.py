@@ -15,7 +15,8 @@ from aidge_onnx.check.oracle.session import OrtOptions
 from aidge_onnx.check.oracle.whole_model import run_whole
 from aidge_onnx.check.passes.findings import Findings
 from aidge_onnx.check.passes.outputs import Outputs
-from aidge_onnx.check.passes.watched import Check, Outcome
+from aidge_onnx.check.passes.parting import Parting
+from aidge_onnx.check.passes.watched import Outcome, Watched
 from aidge_onnx.check.verdict.difference import is_float
 from aidge_onnx.check.verdict.judge import Judge
 from aidge_onnx.core.node import Node, NodeError
@@ -72,11 +73,12 @@ def check_backend(
 
     with noting_declines() as declined:
         findings = Findings()
-        check = Check(options_of(scheduler).backend, judge, findings)
+        check = Watched(options_of(scheduler).backend, judge, findings)
         by_nodes = check.run(original, graph, feeds, runner)
     findings.declined = sample.declined | declined
-    outputs, remarks = Outputs(check, original, feeds, runner, by_nodes), list(findings.idle_kernels())
+    parting, remarks = Parting(check, original, feeds, by_nodes.theirs, sample.whole), list(findings.idle_kernels())
     if by_nodes.ours and not findings.scenes:
+        outputs = Outputs(parting, runner, by_nodes.ours)
         outputs.require_steady(sample.plain)
-        remarks += outputs.explain(sample.whole)
-    return findings, Outcome(by_nodes.ours, outputs.theirs(sample.whole)), remarks
+        remarks += outputs.explain()
+    return findings, Outcome(by_nodes.ours, parting.theirs), remarks

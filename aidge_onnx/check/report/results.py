@@ -54,6 +54,8 @@ class Results:
     backend: str = ""
     provider: str = CPU
     """Those that were asked for."""
+    ran_whole: bool = True
+    """Our side ran the whole model, and not only its nodes."""
     hidden_by_nan: bool = False
     """NaN kept the node of every output from being checked."""
 
@@ -86,5 +88,6 @@ class Results:
         return self.conclusive and not self.faults
 
     def passes(self, *, strict: bool = False) -> bool:
-        """With `strict`, a known difference or a node that was not checked fails too."""
-        return self.ok and not (strict and (self.counts[Verdict.KNOWN] or self.counts[Verdict.NOT_CHECKED]))
+        """With `strict`, a known difference, a node that was not checked or a model that was refused fails too."""
+        flawless = self.ran_whole and not (self.counts[Verdict.KNOWN] or self.counts[Verdict.NOT_CHECKED])
+        return self.ok and (flawless or not strict)

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
+import onnx
+
 from aidge_onnx.check.oracle.original import Original
 from aidge_onnx.check.oracle.session import OrtOptions, require_known_versions
 from aidge_onnx.core.graph import Graph
@@ -35,6 +37,22 @@ def open_model(model: Model, options: OrtOptions, base_dir: str | os.PathLike[st
     yield Original(
         proto, graph, Path(base_dir) if base_dir is not None else Path(file).parent if file else None, options
     )
+
+
+@contextmanager
+def as_file(model: Model, original: Original) -> Iterator[Path]:
+    """The user's own file where there is one that any runtime reads, and else a copy with its weights beside it."""
+    if isinstance(model, str | os.PathLike) and Path(model).suffix == ".onnx":
+        yield Path(model)
+        return
+    with scratch_folder() as folder:
+        proto = onnx.ModelProto()
+        proto.CopyFrom(original.model)
+        if original.base_dir:
+            onnx.load_external_data_for_model(proto, str(original.base_dir))
+        large = sum(len(weight.raw_data) for weight in proto.graph.initializer) > 1 << 30
+        onnx.save(proto, path := folder / "model.onnx", save_as_external_data=large)
+        yield path
 
 
 def name_of(model: Model) -> str:

@@ -14,6 +14,7 @@ from aidge_onnx.check.verdict.bounds import bounds_after
 from aidge_onnx.check.verdict.difference import Bound, Difference, dense, is_float, magnitude, measure, worst_of
 from aidge_onnx.check.verdict.excuses import appeal
 from aidge_onnx.check.verdict.finding import Finding, Verdict
+from aidge_onnx.check.verdict.leeway import Leeway
 from aidge_onnx.check.verdict.probing import FEW, MANY
 from aidge_onnx.check.verdict.terms import epsilon
 from aidge_onnx.core.dtypes import Array
@@ -32,6 +33,8 @@ class Judge:
 
     rtol: float | None = None
     atol: float | None = None
+    leeway: Leeway | None = None
+    """For another runtime than ours."""
 
     def __post_init__(self) -> None:
         if not all(number is None or 0 <= number < np.inf for number in (self.rtol, self.atol)):
@@ -50,13 +53,21 @@ class Judge:
         for probes in FEW, MANY:
             bounds: dict[str, Bound] = {}
             for evaluation in evaluations:
-                bounds |= bounds_after(evaluation, bounds, probes)
+                bounds |= self.bounds_after(evaluation, bounds, probes, lenient=probes == MANY)
             allowed = {name: self.allowed(theirs[name], bounds[name]) for name in ours}
             differences = {name: measure(name, data, theirs[name], allowed[name]) for name, data in ours.items()}
             if plain.mismatch or not any(difference.beyond for difference in differences.values()):
                 break
         findings = [self._one(evaluations, ours[name], differences[name], allowed[name]) for name in ours]
         return max(findings, key=lambda finding: finding.gravity)
+
+    def bounds_after(
+        self, evaluation: Evaluation, bounds: Mapping[str, Bound], probes: int = FEW, *, lenient: bool = True
+    ) -> dict[str, Bound]:
+        """Most results of float32 need no leeway, so it is worked out only when it is asked for."""
+        if self.leeway and (lenient or self.leeway.precision != "float32"):
+            return self.leeway.bounds_after(evaluation, bounds, probes)
+        return bounds_after(evaluation, bounds, probes)
 
     def allowed(self, theirs: Data, bound: Bound) -> Bound:
         if self.overrides and is_float(y := dense(theirs)):

@@ -16,7 +16,7 @@ from aidge_onnx.check.verdict.difference import Bound, dense, errors, is_float, 
 from aidge_onnx.check.verdict.probing import Changes, jitter, offset_by
 from aidge_onnx.check.verdict.terms import epsilon
 from aidge_onnx.check.verdict.tolerance import rounding
-from aidge_onnx.core.accuracy import ARITHMETIC, PRODUCT, SUM, Accuracy
+from aidge_onnx.core.accuracy import ARITHMETIC, EXACT, PRODUCT, SUM, THRESHOLD, Accuracy
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node
@@ -31,7 +31,7 @@ MARGIN = 4
 
 def last_bits(evaluation: Evaluation) -> dict[str, Bound]:
     """Less than a kernel is allowed, and known without running anything."""
-    floats = {name: y for name, y in evaluation.outputs.items() if is_float(y)}
+    floats = {n: y for n, y in evaluation.outputs.items() if is_float(y) and evaluation.op.accuracy.kind != "exact"}
     return {name: 2 * epsilon(y) * magnitude(y) for name, y in floats.items()}
 
 
@@ -62,16 +62,22 @@ class NoisyTrace(Trace):
                 if results := self.inside(node, self.inputs(node)):
                     return results
         results = super()._run(node)
-        if self._noise and node.op.accuracy.kind != "exact" and node not in self.unchecked:
+        if self._noise and node not in self.unchecked:
             bounds = self._noise(Evaluation(self.original, node, self.inputs(node), results))
-            floats = {name: y for name, y in results.items() if name in bounds and is_float(y)}
+            floats = {name: y for name, y in results.items() if is_float(y) and np.any(bounds.get(name, 0))}
             return results | {name: self._moved(node.op.accuracy, y, bounds[name]) for name, y in floats.items()}
         return results
 
     def _moved(self, accuracy: Accuracy, y: Array, bound: Bound) -> Array:
         size = magnitude(y)
         stays = bound <= 2 * np.finfo(size.dtype).tiny
-        if accuracy in (ARITHMETIC, SUM, PRODUCT):  # their small whole numbers are exact, and may be sizes or masks
+        if accuracy in (
+            EXACT,
+            THRESHOLD,
+            ARITHMETIC,
+            SUM,
+            PRODUCT,
+        ):  # their small whole numbers are exact, and may be sizes or masks
             stays = stays | ((size == np.rint(size)) & (size <= 8 / math.sqrt(epsilon(y))))
         return offset_by(y, np.where(stays, 0, bound * jitter(self._random, y.shape) / 2))
 

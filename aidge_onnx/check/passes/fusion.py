@@ -1,0 +1,160 @@
+"""Another runtime on the whole model, and the search for the nodes that are wrong only when they stand together."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from aidge_onnx.check.oracle.cutting import Part, cut, edges_of, fewest
+from aidge_onnx.check.oracle.original import Original
+from aidge_onnx.check.passes.findings import Findings
+from aidge_onnx.check.passes.foreign import UNSUPPORTED, Foreign
+from aidge_onnx.check.passes.isolated import last_to_round
+from aidge_onnx.check.passes.model import Sample
+from aidge_onnx.check.passes.parting import Parting
+from aidge_onnx.check.passes.watched import Outcome
+from aidge_onnx.check.subjects.runtime_process import Failure, Refusal, RuntimeProcess
+from aidge_onnx.check.verdict.difference import measure, parting
+from aidge_onnx.check.verdict.finding import Finding, Verdict
+from aidge_onnx.check.verdict.judge import Judge
+from aidge_onnx.check.verdict.sensitivity import MARGIN
+from aidge_onnx.core.builtin import Constant
+from aidge_onnx.core.node import Node, Value
+from aidge_onnx.core.printing import labels
+from aidge_onnx.core.types import Data
+from aidge_onnx.errors import AidgeError
+
+_WORTH_A_SEARCH = 2e-5
+"""Less than needs explaining, since a model may all but hide what a fusion gets wrong."""
+_PLAINLY_WRONG = 2e-3
+_MOST_TO_JUDGE = 40
+"""Over a longer run of nodes, their tolerances add up to more than the model's sensitivity."""
+_ONLY_WHOLE = "each node passes alone, and no part of the model shows it, but the output of the whole is wrong"
+
+
+def check_runtime(
+    original: Original, file: Path, process: RuntimeProcess, sample: Sample, judge: Judge, patience: float
+) -> tuple[Findings, Outcome, list[str]]:
+    """What was found, the outputs of both sides, and remarks. `file` holds the model untouched."""
+    foreign, graph = Foreign(process, judge, patience), original.graph
+    by_nodes = foreign.check_body(original, graph, sample.feeds)
+    whole = _Whole(foreign, Parting(foreign, original, sample.feeds, by_nodes, sample.whole))
+    remarks = [] if foreign.hangs else list(whole.check(file))
+    return foreign.findings, Outcome(whole.ours, whole.parting.theirs), remarks
+
+
+class _Whole:
+    def __init__(self, foreign: Foreign, parting: Parting) -> None:
+        self.foreign, self.parting, self.findings, self.graph = foreign, parting, foreign.findings, parting.graph
+        self.ours: dict[str, Data] = {}
+        self._clean = parting.clean()
+
+    def check(self, file: Path) -> Iterator[str]:
+        try:
+            self.ours = self.foreign.run(file, self.graph.nodes, self.parting.feeds, self.parting.theirs)
+        except Refusal as refusal:
+            yield f"The runtime refuses the whole model, so only its nodes were judged: {refusal}."
+        except Failure as failure:
+            if not self.findings.scenes:
+                nodes = [node for node in self.graph.nodes if node.results]
+                self._blame(*(self._search(nodes) or (nodes, Finding(verdict=Verdict.FAULT, reason=str(failure)))))
+        for value in dict.fromkeys(self.graph.outputs):
+            if value.name in self.ours and value.name not in self.parting.drawn and not self.findings.scenes:
+                yield from self._account_for(value)
+
+    def _account_for(self, output: Value) -> Iterator[str]:
+        name, ours, theirs = output.name, self.ours[output.name], self.parting.theirs[output.name]
+        difference = measure(name, ours, theirs)
+        parts, last = self.parting.parts(ours, theirs), output.producer
+        if not parts and last and self.findings.gravest[last].reason.startswith(UNSUPPORTED):  # only when it is alone
+            verdict = Verdict.ROUNDING if difference.differing else Verdict.AGREED
+            self.findings.gravest[last] = Finding(verdict=verdict, isolated=replace(difference, beyond=0))
+            self.findings.backends[last] = self.foreign.process.runtime.name
+        if not parts and (self.foreign.judge.overrides or parting(ours, theirs) <= _WORTH_A_SEARCH):
+            return
+        leading = self._clean.cone([name])
+        found = self._search([node for node in leading if not self._has_excuse(node)])
+        cause = next(filter(self._has_excuse, leading), None)
+        if found and found[1].verdict is Verdict.FAULT:
+            self._blame(*found)
+        elif not parts:
+            return
+        elif cause:
+            yield self.parting.remark_on_cause(name, cause)
+        elif self.parting.is_within_noise(name, ours):
+            yield from self.parting.remarks_on_noise(name, ours)
+        elif self.graph.nodes:
+            nodes = found[0] if found else leading or self.graph.nodes
+            self._blame(nodes, Finding(verdict=Verdict.FAULT, isolated=difference, reason="" if found else _ONLY_WHOLE))
+
+    def _has_excuse(self, node: Node) -> bool:
+        inside = (self.findings.gravest.get(each) for each in (*self.findings.within(node), node))
+        self._clean.evaluation(node)
+        return node in self._clean.unchecked or any(finding and finding.disturbs for finding in inside)
+
+    def _search(self, nodes: Sequence[Node]) -> tuple[Sequence[Node], Finding] | None:
+        """The fewest of these that still part from onnxruntime, and the finding on them."""
+        nodes = [node for node in nodes if not isinstance(node.op, Constant)]
+        level = _WORTH_A_SEARCH
+
+        def fails(nodes: Sequence[Node]) -> bool:
+            """The nearer a part ends to the fault, the more it shows, while one that only rounds falls behind."""
+            nonlocal level
+            if (gap := self._gap(nodes)) < level:
+                return False
+            level = max(level, min(gap / 2, _PLAINLY_WRONG))
+            return True
+
+        if not nodes or not fails(nodes):
+            return None
+        nodes = fewest(nodes, fails)
+        part = self._cut(nodes)
+        try:
+            ours = self.foreign.run(part.model, nodes, part.feeds, part.expected)
+        except Refusal:
+            return None
+        except Failure as failure:
+            return nodes, Finding(verdict=Verdict.FAULT, reason=str(failure))
+        worst = max(ours, key=lambda name: parting(ours[name], part.expected[name]))
+        last = self._clean.producers[worst]
+        if len(nodes) > _MOST_TO_JUDGE:
+            return nodes, Finding(verdict=Verdict.ROUNDING)
+        evaluations = [self._clean.evaluation(node) for node in nodes[: nodes.index(last) + 1]]
+        return nodes, self.foreign.judge.judge(
+            evaluations, {v.name: ours[v.name] for v in last.results if v.name in ours}
+        )
+
+    def _cut(self, nodes: Sequence[Node]) -> Part:
+        inputs, outputs = edges_of(self.parting.original, nodes)
+        return cut(self.parting.original, nodes, {name: self._clean[name] for name in (*inputs, *outputs)})
+
+    def _gap(self, nodes: Sequence[Node]) -> float:
+        """By how much these nodes part from onnxruntime; 0 if their own sensitivity explains that."""
+        part = self._cut(nodes)
+        try:
+            ours = self.foreign.run(part.model, nodes, part.feeds, part.expected)
+        except Refusal:
+            return 0
+        except Failure:
+            return math.inf
+        given = {name: self._clean[name] for name in edges_of(self.parting.original, nodes)[0]}
+        noisy, largest = self.parting.noisy(cheap=True, given=given), 0.0
+        for name, expected in part.expected.items():
+            gap = parting(ours[name], expected)
+            with suppress(AidgeError):
+                if gap > max(largest, _WORTH_A_SEARCH) and gap > MARGIN * parting(noisy[name], expected):
+                    largest = gap
+        return largest
+
+    def _blame(self, nodes: Sequence[Node], finding: Finding) -> None:
+        label, guilty = labels(self.graph), last_to_round(nodes)
+        reason = finding.reason
+        if reason != _ONLY_WHOLE and len(nodes) > 1:
+            self.findings.groups[guilty] = nodes
+            names = ", ".join(label[node] for node in nodes[:6]) + (" and others" if len(nodes) > 6 else "")
+            fusion = f"each node passes alone, but {names} fail together, as in a fusion or an optimiser"
+            reason = f"{fusion}: {reason}" if reason else fusion
+        self.findings.record_fault(guilty, replace(finding, reason=reason), (self.parting.original, self.parting.feeds))

@@ -1,0 +1,221 @@
+"""Other runtimes: onnxruntime wrapped as one, with faults planted in it, and the real ones on the trap cases."""
+
+import os
+import subprocess
+import sys
+import time
+import types
+import venv
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import aidge_onnx as ax
+from aidge_onnx.check.reduce import reduce
+from aidge_onnx.check.subjects.runtimes import RUNTIMES
+from tests.support.faults import noise
+from tests.support.models import one_node, parse
+
+DIGITS = "models/digits_cnn.onnx"
+
+
+@pytest.fixture(autouse=True)
+def scratch_runtimes():
+    before = dict(RUNTIMES)
+    yield
+    RUNTIMES.clear()
+    RUNTIMES.update(before)
+
+
+def session_on(model):
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    names = [output.name for output in model.graph.output]
+    return lambda feeds: dict(zip(names, session.run(names, feeds), strict=True))
+
+
+def wrapped(tamper):
+    """onnxruntime on the model as `tamper` leaves it. That may also return what happens first on each call."""
+
+    @ax.register_runtime("mine")
+    def load(model):
+        before = tamper(model, {node.name: node for node in model.graph.node}) or (lambda: None)
+        run = session_on(model)
+        return lambda feeds: before() or run(feeds)
+
+    return "mine"
+
+
+def steepen(node):
+    node.attribute[0].f *= 1.02
+
+
+def fused_only(model, nodes):
+    inner = {name for node in model.graph.node for name in node.output} - {o.name for o in model.graph.output}
+    if "act1" in nodes and nodes["act1"].input[0] in inner:
+        steepen(nodes["act1"])
+
+
+def blamed(report):
+    return [node.label for node in report.faults]
+
+
+def test_a_right_runtime_passes():
+    report = ax.compare(DIGITS, runtime=wrapped(lambda model, nodes: None))
+    assert report.passes(strict=True) and "11 ran on 'mine'" in repr(report) and report.outputs
+
+
+@pytest.mark.parametrize(
+    ("tamper", "words"),
+    [
+        (lambda node: steepen(node), ""),
+        (lambda node: os.abort, "the runtime crashes (Aborted"),
+        (lambda node: lambda: os._exit(3), "the runtime crashes (exit status 3)"),
+        (lambda node: lambda: 1 / 0, "the runtime raises ZeroDivisionError"),
+    ],
+    ids=["slope", "abort", "exit", "error"],
+)
+def test_a_fault_costs_its_own_node(tamper, words):
+    report = ax.compare(DIGITS, runtime=wrapped(lambda model, nodes: "act2" in nodes and tamper(nodes["act2"])))
+    assert blamed(report) == ["act2"] and report.compared == 11 and words in report.first_fault.reason
+
+
+def test_a_hang_costs_its_own_node():
+    runtime = wrapped(lambda model, nodes: "stuck" in nodes and (lambda: time.sleep(600)))
+    model = parse("g (float[4] x) => (float[4] y) { a = Abs(x)  [stuck] n = Neg(a)  y = Exp(n) }")
+    report = ax.compare(model, runtime=runtime, patience=5)
+    assert blamed(report) == ["stuck"] and report.compared == 3 and "hangs" in report.first_fault.reason
+
+
+def test_a_fault_that_needs_two_nodes_names_both():
+    fault = ax.compare(DIGITS, runtime=wrapped(fused_only)).first_fault
+    assert fault.label == "act1" and fault.group == ("norm1", "act1") and "fail together" in fault.reason
+
+
+def test_a_crash_that_needs_two_nodes_names_both():
+    runtime = wrapped(lambda model, nodes: {"a", "b"} <= nodes.keys() and (lambda: os._exit(3)))
+    model = parse("g (float[4] x) => (float[4] y) { n = Neg(x)  [a] e = Exp(n)  [b] t = Tanh(e)  y = Abs(t) }")
+    fault = ax.compare(model, runtime=runtime).first_fault
+    assert fault.group == ("a", "b") and "crashes" in fault.reason
+
+
+@pytest.mark.parametrize("when", ["loading", "running"])
+def test_a_node_that_it_refuses_is_listed(when):
+    def refuse():
+        raise ax.UnsupportedError("only 2-D pools")
+
+    runtime = wrapped(lambda model, nodes: "act1" in nodes and (refuse() if when == "loading" else refuse))
+    report = ax.compare(DIGITS, runtime=runtime)
+    assert report.ok and not report.passes(strict=True) and "refuses the whole model" in str(report)
+    assert "act1: unsupported by the runtime: only 2-D pools" in str(report)
+
+
+def test_a_fault_inside_a_loop_is_the_inner_node_s():
+    @ax.register_runtime("mine")
+    def load(model):
+        graphs = [model.graph, *(a.g for node in model.graph.node for a in node.attribute)]
+        for node in (node for graph in graphs for node in graph.node if node.op_type == "LeakyRelu"):
+            steepen(node)
+        return session_on(model)
+
+    text = """g (float[4] x) => (float[4] y) { y = Loop(n, yes, x) <body = b (int64 i, bool c, float[4] a)
+        => (bool d, float[4] z) { d = Identity(c)  [leaky] z = LeakyRelu<alpha=0.5>(a) }> }"""
+    report = ax.compare(parse(text, n=np.int64(3), yes=np.array(True)), {"x": -np.ones(4, np.float32)}, runtime="mine")
+    assert blamed(report) == ["leaky"]
+
+
+def numpy_runtime(function):
+    ax.register_runtime("mine")(lambda model: lambda feeds: {"y0": np.float32(function(*feeds.values()))})
+    return "mine"
+
+
+@pytest.mark.parametrize(("off", "ok"), [(4e-7, True), (1e-4, False)])
+def test_a_fast_approximation_is_allowed(off, ok):
+    runtime = numpy_runtime(lambda x: np.tanh(x) + off)
+    assert ax.compare(*one_node("Tanh", [noise(64) / 9]), runtime=runtime).ok == ok
+
+
+@pytest.mark.parametrize(
+    ("precision", "factor", "ok"),
+    [(None, 1, False), ("float16", 1, True), ("tf32", 1, True), ("bfloat16", 1, True), ("float16", 1.02, False)],
+)
+def test_a_precision_is_what_it_is_entitled_to(precision, factor, ok):
+    runtime = numpy_runtime(lambda a, b: factor * np.float32(np.float16(a)) @ np.float32(np.float16(b)))
+    model = one_node("MatMul", [noise(16, 32), noise(32, 16, seed=1)])
+    assert ax.compare(*model, runtime=runtime, precision=precision).ok == ok
+
+
+@pytest.mark.parametrize("runtime", ["onnxruntime", "onnx.reference", "aidge_onnx.onnx_backend", "an object"])
+def test_the_built_in_ones_and_onnx_s_backend_interface(runtime):
+    if runtime == "an object":
+        runtime = types.SimpleNamespace(prepare=lambda model: ax.onnx_backend.prepare(model, backend="reference"))
+    ax.compare(DIGITS, runtime=runtime).raise_for_fault(strict=True)
+
+
+def test_strings_and_sequences_reach_it():
+    text = "g (string[2] s, float[4] x) => (t, parts) { t = StringConcat(s, s)  parts = SplitToSequence(x) }"
+    feeds = {"s": np.array(["é", "a\n"], object), "x": noise(4)}
+    ax.compare(parse(text), feeds, runtime="onnxruntime").raise_for_fault(strict=True)
+
+
+@pytest.fixture(scope="module")
+def only_numpy(tmp_path_factory):
+    """An environment that has NumPy and nothing else."""
+    folder = tmp_path_factory.mktemp("environment")
+    venv.create(folder, symlinks=os.name != "nt")
+    (packages,) = folder.glob("**/site-packages") if os.name == "nt" else folder.glob("lib/*/site-packages")
+    for part in Path(np.__file__).parents[1].glob("numpy*"):
+        (packages / part.name).symlink_to(part)
+    return folder, packages
+
+
+def test_another_environment_needs_only_numpy_and_the_runtime(only_numpy, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    folder, packages = only_numpy
+    with pytest.raises(ax.AidgeError, match=r"-m pip install onnxruntime"):
+        ax.compare(DIGITS, runtime="onnxruntime", python=folder)
+    (packages / "onnxruntime").symlink_to(Path(onnxruntime.__file__).parent)
+    ax.compare(DIGITS, runtime="onnxruntime", python=folder).raise_for_fault(strict=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"runtime": "openvnio"}, "Did you mean 'openvino'.*onnx.reference, onnxruntime, opencv"),
+        ({"runtime": "json"}, "has no `prepare`"),
+        ({"runtime": "onnxruntime", "python": "no/such/python"}, "Cannot start the Python"),
+        ({"runtime": "onnxruntime", "provider": "Abacus"}, "no provider 'Abacus'"),
+        ({"runtime": "onnxruntime", "precision": "half"}, "no precision 'half'"),
+        ({"runtime": "onnxruntime", "against": DIGITS}, "Give one of them"),
+        ({"runtime": "onnxruntime", "backend": "reference"}, "Give one of them"),
+        ({"python": sys.executable}, "Name that with --runtime"),
+    ],
+)
+def test_bad_options_are_refused(options, words):
+    with pytest.raises(ax.AidgeError, match=words):
+        ax.compare(DIGITS, **options)
+
+
+def without_this_package(script):
+    code = f"import runpy, sys; sys.modules['aidge_onnx'] = None; runpy.run_path({str(script)!r})"
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+
+
+def test_a_reduced_case_needs_only_the_runtime(tmp_path):
+    @ax.register_runtime("mine")
+    def load(model):
+        if not model.graph.node:
+            raise ax.UnsupportedError("it has no nodes")
+        if not os.environ.get("MENDED"):
+            fused_only(model, {node.name: node for node in model.graph.node})
+        return session_on(model)
+
+    reduce(DIGITS, runtime="mine").save(tmp_path / "bug")
+    assert [node.name for node in onnx.load(tmp_path / "bug/model.onnx").graph.node] == ["norm1", "act1"]
+    shown = without_this_package(tmp_path / "bug/reproduce.py")
+    assert (shown.returncode, shown.stderr) == (1, "") and "expected" in shown.stdout
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MENDED", "1")
+        assert without_this_package(tmp_path / "bug/reproduce.py").returncode == 0
