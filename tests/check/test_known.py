@@ -75,6 +75,10 @@ CASES = [
     case("weight of 0", "Resize", F([[[[1, INF, 2, 3, 4]]]]), None, F([1, 1, 1, 2]), mode="linear"),
     case("order of evaluation", "BatchNormalization", F([[1, 2]]), F([INF, 1]), F([0, 0]), F([0.5, 0]), F([1, 1])),
     case("samples", "GridSample", X, F([[[[INF, 0], [NAN, 0], [0.1, 0.2]]]]), padding_mode="border"),
+    case(
+        *("roi of NaN", "Resize", X, F([0, 0, 0.4, NAN, 1, 1, 0.6, 0.8]), None, np.array([1, 2, 3, 3])),
+        **{"mode": "linear", "coordinate_transformation_mode": "tf_crop_and_resize"},
+    ),
     case("no range", "DynamicQuantizeLinear", F([1, NAN, 2, -3]), outputs=3, output=1),
     case("PROBIT", "LinearRegressor", F([[0.999], [0.01], [0.5]]), coefficients=[1.0], post_transform="PROBIT", **ML),
     case("single score", "LinearRegressor", F([[0.9], [2]]), coefficients=[1.0], post_transform="LOGISTIC", **ML),

@@ -40,6 +40,12 @@ def _nowhere(dispute: Dispute) -> Elements:
     return None if reached is None else only(dispute.confirmed(dispute.built_in), reached | lost)
 
 
+@known("the specification does not say what a roi of NaN or infinity crops", ops.Resize)
+def _no_region(dispute: Dispute) -> Elements:
+    crops, roi = dispute.attribute("coordinate_transformation_mode") == "tf_crop_and_resize", dispute.input(1)
+    return dispute.confirmed(dispute.built_in) if crops and roi is not None and not np.isfinite(roi).all() else None
+
+
 @known("the specification gives NaN and infinity no range to be quantized in", ops.DynamicQuantizeLinear)
 def _no_range(dispute: Dispute) -> Elements:
     return None if np.isfinite(dispute.input(0)).all() else dispute.confirmed(dispute.built_in)
