@@ -50,11 +50,11 @@ def _openvino(
 ) -> dict[str, Callable[[], object]]:
     if importlib.util.find_spec("openvino") is None:
         return {}
-    import openvino
+    from aidge_onnx.check.subjects.adapters.on_openvino import CORE  # with its telemetry off
 
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
     try:
-        request = openvino.Core().compile_model(os.fspath(model), "CPU", settings).create_infer_request()
+        request = CORE.compile_model(os.fspath(model), "CPU", settings).create_infer_request()
         request.infer(dict(feeds))
     except Exception:
         return {}

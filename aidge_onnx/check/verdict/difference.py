@@ -172,6 +172,9 @@ def parting(ours: Data, theirs: Data) -> float:
         return np.inf
     size = magnitude(b)
     sample = size.ravel()[:: size.size // _SAMPLE + 1]
-    smallish = 32 * np.quantile(sample[sample > 0], 0.02) if sample.any() else 1.0
+    smallish = 32 * float(np.quantile(sample[sample > 0], 0.02)) if sample.any() else 1.0
     near_one = 4 * np.finfo(size.dtype).eps * min(1.0, size.max())  # as a probability that is all but 0 has it
-    return float(((errors(a, b) - near_one) / (size + smallish)).max(initial=0))
+    with np.errstate(all="ignore"):
+        return float(
+            np.nan_to_num((errors(a, b) - near_one) / (size + smallish), nan=np.inf, posinf=np.inf).max(initial=0)
+        )

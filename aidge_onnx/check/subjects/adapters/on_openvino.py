@@ -14,7 +14,7 @@ CORE = openvino.Core()
 
 
 def load(path: str, options: dict[str, Any]) -> Any:
-    settings = {"INFERENCE_PRECISION_HINT": PRECISIONS[options["precision"]], **options.get("settings", {})}
+    settings = {"INFERENCE_PRECISION_HINT": PRECISIONS[options["precision"]]}
     compiled = CORE.compile_model(path, "CPU", settings)
     request = compiled.create_infer_request()
     ports = {name: port for port in compiled.inputs for name in port.get_names()}
