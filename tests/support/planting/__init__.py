@@ -1,0 +1,1 @@
+"""Planting faults in every operator. benchmarks/planted_operators.py states the method."""
