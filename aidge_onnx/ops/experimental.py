@@ -54,6 +54,7 @@ class ScaledTanh(KeepsType):
 class ParametricSoftplus(KeepsType):
     """alpha * log(1 + exp(beta * x))."""
 
+    accuracy = Accuracy(floor=4)
     alpha: float
     beta: float
 

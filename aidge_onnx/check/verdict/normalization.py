@@ -15,6 +15,8 @@ from aidge_onnx.core.operator import Operator
 
 _WITH_CHANNELS = ops.BatchNormalization | ops.InstanceNormalization | ops.GroupNormalization
 _UNCENTRED = ops.RMSNormalization | ops.SimplifiedLayerNormalization
+NORMALIZATIONS = _WITH_CHANNELS | _UNCENTRED | ops.LayerNormalization | ops.MeanVarianceNormalization
+"""Those whose axes and inputs are known here."""
 _MOST_CANCELLING = 64
 """A variance may be taken as E[x²] - E[x]² for as long as that loses no more than this factor."""
 

@@ -51,9 +51,9 @@ class Terms:
         floats = {name: x for name, x in evaluation.inputs.items() if is_float(x)}
         bounds: dict[str, Bound] = {name: max(share, epsilon(x)) * magnitude(x) for name, x in floats.items()}
         if kind == "interpolation":  # its other inputs are coordinates, which round against the size of the image
-            for name in floats.keys() - {evaluation.proto.input[0]}:
+            for name in floats.keys() - evaluation.proto.input[:1]:
                 bounds[name] = _COORDINATE_SHAKE * epsilon(floats[name]) * (1 + magnitude(floats[name]))
-        elif kind == "quantizing":
+        elif kind == "quantizing" and is_float(evaluation.input(0)):
             x = magnitude(evaluation.input(0))
             bounds[evaluation.proto.input[0]] = np.broadcast_to(x.max(initial=0) / 255, x.shape)
         return shaken(evaluation, bounds, self._probes)

@@ -16,7 +16,7 @@ from aidge_onnx import ops
 from aidge_onnx.check.oracle.original import Evaluation
 from aidge_onnx.check.oracle.session import OrtCannotLoad, OrtCannotRun
 from aidge_onnx.check.verdict.difference import Bound, dense, is_float, magnitude, peak
-from aidge_onnx.check.verdict.normalization import normalization
+from aidge_onnx.check.verdict.normalization import NORMALIZATIONS, normalization
 from aidge_onnx.check.verdict.probing import FEW
 from aidge_onnx.check.verdict.terms import SHAKE, Terms, cancelling, drift
 from aidge_onnx.core.accuracy import Kind
@@ -27,6 +27,10 @@ from aidge_onnx.ops.resize import samplings
 
 Formula: TypeAlias = Callable[[Terms, str], Bound]
 _WINOGRAD_CONTRAST = 16
+_EXACT_AT_ZERO = "Clip", "HardSwish", "LeakyRelu", "ScaledTanh", "Softsign", "Tanh", "ThresholdedRelu"
+"""The activations that do not go by way of numbers near 1."""
+_BIASED = ops.BiasGelu | ops.FastGelu
+_MULTIPLIED = ops.GeGLU | ops.SwiGLU
 
 
 def rounding(evaluation: Evaluation, probes: int = FEW) -> dict[str, Bound]:
@@ -42,7 +46,7 @@ def rounding(evaluation: Evaluation, probes: int = FEW) -> dict[str, Bound]:
 
 def _bound(terms: Terms, name: str, y: Array) -> Bound:
     try:
-        error = terms.unit * _FORMULAS[terms.op.accuracy.kind](terms, name)
+        error = terms.unit * _formula(terms, y)(terms, name)
     except (OrtCannotLoad, OrtCannotRun):
         error = terms.unit * _general(terms, name)
     own = ml_dtypes.finfo(y.dtype)
@@ -51,20 +55,48 @@ def _bound(terms: Terms, name: str, y: Array) -> Bound:
     return error + float(own.eps) * magnitude(y) + float(own.smallest_subnormal)  # a narrow float is rounded once
 
 
+def _formula(terms: Terms, y: Array) -> Formula:
+    """That of its kind, unless a plugin's operator has other inputs than the formula reads."""
+    op, kind, x = terms.op, terms.op.accuracy.kind, terms.evaluation.input(0)
+    inputs = list(terms.evaluation.inputs.values())
+    one_to_one = len(inputs) == 1 and is_float(x) and x.shape == y.shape
+    match kind:
+        case "sum":
+            suits = is_float(x) and all(is_float(each) or _is_index(each) for each in inputs)
+        case "product":
+            suits = is_float(x) and all(map(is_float, inputs))
+        case "gated":
+            suits = one_to_one or isinstance(op, _BIASED | _MULTIPLIED)
+        case "periodic" | "softmax":
+            suits = one_to_one
+        case "logarithm":
+            suits = is_float(x)
+        case "normalization":
+            suits = isinstance(op, NORMALIZATIONS)
+        case _:
+            suits = True
+    return _FORMULAS[kind] if suits else _general
+
+
+def _is_index(data: Data) -> bool:
+    return isinstance(data, np.ndarray) and data.dtype.kind == "i" and data.ndim < 2
+
+
 def _general(terms: Terms, name: str) -> Bound:
-    return SHAKE * (terms.result(name) + 2 * terms.probed(name)) + terms.op.accuracy.floor
+    coarse = terms.op.accuracy.kind in ("interpolation", "quantizing")  # their probes are no larger than their errors
+    return SHAKE * (terms.result(name) + (2 if coarse else 0.5) * terms.probed(name)) + terms.op.accuracy.floor
 
 
 def _elementwise(terms: Terms, name: str) -> Bound:
-    accuracy = terms.op.accuracy
-    floor = np.float32(accuracy.floor) * (terms.evaluation.input(0) < 0) if accuracy.floor else 0
-    return accuracy.ulps * terms.result(name) + floor
+    accuracy, x, y = terms.op.accuracy, terms.evaluation.input(0), terms.result(name)
+    alone = accuracy.floor and len(terms.evaluation.inputs) == 1 and is_float(x) and x.shape == y.shape
+    return accuracy.ulps * y + np.float32(accuracy.floor) * (x < 0 if alone else 1)
 
 
 def _gated(terms: Terms, name: str) -> Bound:
     """The gate is off by a few epsilons of 1, until it is shut or open for good. It holds for whole periods too."""
     x, other = terms.evaluation.input(0), terms.evaluation.input(1)
-    if other is not None and isinstance(terms.op, ops.BiasGelu | ops.FastGelu):
+    if other is not None and isinstance(terms.op, _BIASED):
         x, other = x + other, None
     return 8 * (terms.result(name) + np.minimum(magnitude(x), 16) * (1 if other is None else magnitude(other)))
 
@@ -85,10 +117,15 @@ def _product(terms: Terms, name: str) -> Bound:
         length = w.size // max(1, w.shape[1 if isinstance(terms.op, ops.ConvTranspose) else 0])
         if math.prod(w.shape[2:]) > 1:  # Winograd's method spreads rounding over neighbours of a like size
             total = np.minimum(total.max(tuple(range(2, y.ndim)), keepdims=True), _WINOGRAD_CONTRAST * total)
-    else:
+    elif isinstance(terms.op, ops.MatMul | ops.Gemm | ops.FusedGemm | ops.FusedMatMul):
         length = max(x.shape[-2:]) if evaluation.attribute("transA") else x.shape[-1]
-    activation = 8 * y + 4 if evaluation.attribute("activation") not in (None, "Relu") else 0
-    return cancelling(length) * total + drift(length) * y + activation
+    else:
+        length = max(max(each.shape, default=1) for each in evaluation.inputs.values())
+    error = cancelling(length) * total
+    if (activation := evaluation.attribute("activation", "Relu")) not in ("", "Relu"):
+        # Where it saturates, the terms no longer count.
+        error = np.minimum(error, _general(terms, name)) + 8 * y + 4 * (activation not in _EXACT_AT_ZERO)
+    return error + drift(length) * y
 
 
 def _row_length(terms: Terms, name: str) -> float:

@@ -21,7 +21,8 @@ LONG = 1 << 16
 """The elements of the largest input, in the very long setting."""
 _LONGEST_SEQUENCE = 256
 _SEQUENTIAL = "Attention", "RNN", "GRU", "LSTM", "Scan", "State", "Det"  # they loop in Python, or grow as a square
-_FIRST_IS_THE_ONLY_DATA = "Resize", "Upsample", "OneHot", "MaxRoiPool", "RoiAlign"
+_MOST_DATA = {"Range": 0, "OneHot": 0, "MelWeightMatrix": 0, "Resize": 1, "Upsample": 1, "MaxRoiPool": 1, "RoiAlign": 1}
+"""Their other floats are sizes and boxes."""
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,8 @@ class Template:
     def data(self):
         """The float inputs that may hold any numbers. A small one after the first is more likely a parameter."""
         floats = [name for name, x in self.feeds.items() if is_float(x) and x.size]
-        others = [] if self.node.op_type in _FIRST_IS_THE_ONLY_DATA else floats[1:]
-        return floats[:1] + [name for name in others if self.feeds[name].size > 8]
+        data = floats[:1] + [name for name in floats[1:] if self.feeds[name].size > 8]
+        return data[: _MOST_DATA.get(self.node.op_type)]
 
     def fed(self, changed):
         """With other inputs, whose types it declares. Those of its outputs are left open."""

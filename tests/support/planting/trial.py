@@ -17,7 +17,8 @@ from tests.support.models import run, run_ort
 from tests.support.planting.places import PLACES
 from tests.support.planting.templates import draw, is_float, with_weights
 
-MOST_CONDITION = 100
+_MOST_CONDITION = {2: 10, 4: 100, 8: 100}
+"""Up to which little cancels, by the bytes of a float. In float16, 100 would make 5% of one rounding of an input."""
 FAULTS = "one element", "a few", "all", "zeros"
 _PROBES = 9
 
@@ -108,7 +109,7 @@ def _fit(y, exact, theirs, condition):
         right = np.maximum(np.abs(theirs - exact), np.abs(y - exact)) < _size(y) / 10 * size
         limits = np.finfo(y.dtype if y.dtype.kind == "f" else np.float32)
         normal = (size > float(limits.tiny) * (1 if y.itemsize == 2 else 1e3)) & (size < float(limits.max) / 2)
-        return np.flatnonzero(right & normal & (condition <= MOST_CONDITION))
+        return np.flatnonzero(right & normal & (condition <= _MOST_CONDITION[y.itemsize]))
 
 
 def _factors(fault, y, fit, random):
@@ -169,8 +170,16 @@ def _planted(node, place, results, position, factors):
             yield "cpu", hits
             return
         backend, only_fused = "fusing" if "fused" in place else "planted", "only" in place
-        if backend == "fusing":
-            fuse_all(patch, spoilt if only_fused else lambda y: y)
         given = [spoilt(y) if i == position and not only_fused else y for i, y in enumerate(results)]
         with _giving(node, backend, given) as calls:
+
+            def after_the_node(y):
+                """A later step may see the same numbers, and is to stay right."""
+                if only_fused and calls and (wrong := spoilt(y)) is not y:
+                    calls.clear()
+                    return wrong
+                return y
+
+            if backend == "fusing":
+                fuse_all(patch, after_the_node)
             yield backend, hits if only_fused else calls
