@@ -59,7 +59,9 @@ def fuse_all(monkeypatch, change):
             data = dict(zip(self.inputs, inputs, strict=True))
             for node in self.nodes:
                 kernel = FORWARD.find(node, "fusing")
-                data |= zip(node.outputs, kernel.run(node, [v and data.get(v, v.constant) for v in node.inputs]), strict=True)
+                data |= zip(
+                    node.outputs, kernel.run(node, [v and data.get(v, v.constant) for v in node.inputs]), strict=True
+                )
             return [change(data[value]) if len(self.nodes) > 1 else data[value] for value in self.outputs]
 
     class Compiler:

@@ -110,7 +110,9 @@ def templates():
 
 def _plain(template, random):
     """Normal numbers, or the template's own with other digits: those keep a variance positive, say."""
-    changed = {name: template.feeds[name] * random.uniform(0.5, 1, template.feeds[name].shape) for name in template.data}
+    changed = {
+        name: template.feeds[name] * random.uniform(0.5, 1, template.feeds[name].shape) for name in template.data
+    }
     if template.data and random.random() < 0.5:
         changed[template.data[0]] = random.normal(size=changed[template.data[0]].shape) * random.choice([1, 3])
     return template.fed({name: np.asarray(x, template.feeds[name].dtype) for name, x in changed.items()})
@@ -198,7 +200,8 @@ def _for_onnxruntime(template):
     if own is None:
         template.model.opset_import.add(version=21)
     elif own.version > 21:
-        for own.version in (own.version, 23, 21):
+        for version in own.version, 23, 21:
+            own.version = version
             with suppress(Exception):
                 run_ort(template.model, template.feeds)
                 break
