@@ -51,8 +51,11 @@ def noise(*shape, dtype=np.float32, seed=0):
     return np.random.default_rng(seed).normal(size=shape).astype(dtype)
 
 
-def fuse_all(monkeypatch, change):
-    """Make the backend "fusing" run a whole graph as one step, whose result goes through `change` if it is fused."""
+def fuse_all(monkeypatch, change, spoils=lambda step: True):
+    """Make the backend "fusing" run a whole graph as one step, whose result goes through `change` if it is fused.
+
+    `spoils` picks among the steps, where the graph is compiled in parts.
+    """
 
     class Fused(KernelStep):
         def run(self, inputs, memory):
@@ -62,7 +65,8 @@ def fuse_all(monkeypatch, change):
                 data |= zip(
                     node.outputs, kernel.run(node, [v and data.get(v, v.constant) for v in node.inputs]), strict=True
                 )
-            return [change(data[value]) if len(self.nodes) > 1 else data[value] for value in self.outputs]
+            wrong = len(self.nodes) > 1 and spoils(self)
+            return [change(data[value]) if wrong else data[value] for value in self.outputs]
 
     class Compiler:
         def claims(self, node):

@@ -100,16 +100,28 @@ class IsolatedPass:
         if len(group) > 1:
             self.findings.groups |= dict.fromkeys(group, group)
         narrow = len(evaluations) > 1 and (finding.verdict is Verdict.FAULT or finding.cleared)
-        for node, each in (self._narrow(group, finding) if narrow else dict.fromkeys(group, finding)).items():
+        for node, each in (self._narrow(group, finding, ours) if narrow else dict.fromkeys(group, finding)).items():
             self._record(node, each)
         return finding.verdict is Verdict.AGREED
 
-    def _narrow(self, group: Sequence[Node], whole: Finding) -> dict[Node, Finding]:
+    def _narrow(self, group: Sequence[Node], whole: Finding, ours: Mapping[str, Data]) -> dict[Node, Finding]:
         findings = {node: self._alone(node) for node in group}
-        if not any(each.disturbs for each in findings.values()):  # none explains it
+        causes = [each for each in findings.values() if each.disturbs]
+        only_cleared = whole.verdict is Verdict.FAULT and all(each.cleared for each in causes)
+        if not causes or (only_cleared and self._parts_from_its_nodes(ours)):  # none explains it
             guilty = last_to_round(self._shortest_wrong(group) if whole.verdict is Verdict.FAULT else group)
             findings[guilty] = replace(whole, reason=whole.reason or "its step is wrong, though each node passes alone")
         return findings
+
+    def _parts_from_its_nodes(self, ours: Mapping[str, Data]) -> bool:
+        """Where onnxruntime is off, a step must still give what its nodes give one by one."""
+        values: dict[str, Data] = {}
+        evaluations = []
+        for each in map(self.trace.evaluation, self.trace.cone(ours)):
+            inputs = {name: values.get(name, x) for name, x in each.inputs.items()}
+            values |= (outputs := run_node(each.node, inputs, self.options, self._is_constant))
+            evaluations.append(replace(each, inputs=inputs, outputs=outputs))
+        return self.judge.judge(evaluations, ours).verdict is Verdict.FAULT
 
     def _shortest_wrong(self, group: Sequence[Node]) -> Sequence[Node]:
         """The fewest of its first nodes that are wrong together."""

@@ -137,6 +137,10 @@ def _giving(node, backend, results):
         del FORWARD.kernels[type(node.op)][backend]
 
 
+def _has_the_node(step):
+    return any(origin.name == "node" for origin in step.origins)
+
+
 @contextmanager
 def _planted(node, place, results, position, factors):
     """The backend that has the fault, and a list that fills as the fault takes effect."""
@@ -158,7 +162,7 @@ def _planted(node, place, results, position, factors):
         def run_all():
             for step, run_step in runs:
                 run_step()
-                if any(origin.name == "node" for origin in step.origins):
+                if _has_the_node(step):
                     for value in step.outputs:
                         memory.data[value][...] = spoilt(memory.data[value])
 
@@ -172,14 +176,6 @@ def _planted(node, place, results, position, factors):
         backend, only_fused = "fusing" if "fused" in place else "planted", "only" in place
         given = [spoilt(y) if i == position and not only_fused else y for i, y in enumerate(results)]
         with _giving(node, backend, given) as calls:
-
-            def after_the_node(y):
-                """A later step may see the same numbers, and is to stay right."""
-                if only_fused and calls and (wrong := spoilt(y)) is not y:
-                    calls.clear()
-                    return wrong
-                return y
-
             if backend == "fusing":
-                fuse_all(patch, after_the_node)
+                fuse_all(patch, spoilt, lambda step: only_fused and _has_the_node(step))
             yield backend, hits if only_fused else calls
