@@ -1,12 +1,13 @@
 """Plant faults in every operator that has a float output, and count how often `compare` blames that node alone.
 
-Run `python -m benchmarks.planted_operators [--seed N] [--part tuning|held-out] [OPERATOR...]`. For each operator and
+Run `python -m benchmarks.planted_operators [--seed N] [--part P] [--share S] [OPERATOR...]`. For each operator and
 setting, one node and one place are drawn. Two faults are planted there, each of which changes elements by 0.5% of
 themselves (5% in float16) or gives zeros, and the right kernels must get no fault. docs/measurements.md says which
 elements may be changed. The exit status is 1 below 99.9%, or after a false fault.
 """
 
 import argparse
+import random
 import sys
 import zlib
 from collections import Counter
@@ -27,12 +28,14 @@ def main():
     parser.add_argument("operators", nargs="*")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--part", choices=["tuning", "held-out"])
+    parser.add_argument("--share", type=float, default=1, help="of the pairs of operator and setting")
     arguments = parser.parse_args()
     chosen = [key for key in OPERATORS if arguments.part in (None, part_of(key[1]))]
     chosen = [key for key in chosen if key[1] in (arguments.operators or key)]
     counts, reached = {row: Counter() for row in (*SETTINGS, *PLACES, "all")}, set()
+    draw = random.Random(arguments.seed)
     for operator in filter(templates().__contains__, chosen):
-        for setting in SETTINGS:
+        for setting in [setting for setting in SETTINGS if draw.random() < arguments.share]:
             for outcome in trials(operator, setting, arguments.seed):
                 planted = outcome.kernel in FAULTS
                 reached |= {operator} if planted else set()

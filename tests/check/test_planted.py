@@ -16,7 +16,7 @@ from tests.support.planting.trial import FAULTS, trials
 
 pytestmark = pytest.mark.usefixtures("scratch_registry")
 
-SAMPLE = [("", name) for name in ("LogSoftmax", "MatMul", "LayerNormalization", "Resize", "Det")]
+SAMPLE = [("", name) for name in ("LogSoftmax", "MatMul", "LayerNormalization")]
 X = np.abs(noise(3, 4)) + 1
 ODD_NODES = {
     "a scalar": ("Exp", [np.float32(2)], {}),

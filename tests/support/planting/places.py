@@ -47,7 +47,8 @@ def _between(template, results, first):
     graph, node = template.model.graph, template.node
     last = "Identity" if node.op_type == "Neg" else "Neg"
     before, after = [], []
-    if node.input and is_float(x := template.feeds.get(source := node.input[0])):
+    tensors = {info.name: template.feeds[info.name] for info in graph.input if info.type.HasField("tensor_type")}
+    if node.input and is_float(x := tensors.get(source := node.input[0])):
         first = {"Mul": "Div", "Neg": "Identity"}[first] if first == node.op_type else first
         operands = [source] if first in ("Neg", "Identity") else [source, "one"]
         graph.initializer.extend(numpy_helper.from_array(np.ones((), x.dtype), name) for name in operands[1:])
