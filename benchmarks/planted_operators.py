@@ -48,7 +48,10 @@ def main():
         print(f"| {row} | {count[True, None]} | {count[True, True]} | {count[False, None]} | {count[False, False]} |")
     print(f"\nFaults were planted in {len(reached)} operators.")
     print("Without a template:", *(key[1] for key in chosen if key not in templates()))
-    print("With no float tensor to judge:", *(key[1] for key in chosen if key in templates().keys() - reached))
+    print(
+        "With no fault planted, mostly for want of a float output:",
+        *(key[1] for key in chosen if key in templates().keys() - reached),
+    )
     return int(counts["all"][True, True] < 0.999 * counts["all"][True, None] or counts["all"][False, False] > 0)
 
 

@@ -5,6 +5,7 @@ from typing import get_args
 import ml_dtypes
 import numpy as np
 import pytest
+from onnx import helper
 
 import aidge_onnx as ax
 from aidge_onnx.core.accuracy import Kind
@@ -50,3 +51,13 @@ def test_an_activation_that_saturates_hides_no_fault():
     node = one_node("FusedGemm", [X * 1e9, X.T], 1, domain="com.microsoft", activation="Tanh")
     ax.register_forward(ax.ops.FusedGemm, "mine")(lambda op, a, b: np.tanh(a @ b) * np.float32(0.995))
     assert ax.compare(*node, "mine").nodes[0].verdict == "fault"
+
+
+@pytest.mark.parametrize("constants", [(), (1, 2, 3, 4)])
+def test_onnxruntime_does_not_change_the_statistics_that_it_is_given(constants):
+    inputs = [X, *(np.ones(4, np.float32) for _ in range(4))]
+    model, feeds = one_node("BatchNormalization", inputs, outputs=3, constants=constants, training_mode=1)
+    model.graph.node.append(helper.make_node("Neg", ["y1"], ["z"]))
+    model.graph.output[1].name = "z"
+    assert ax.compare(model, feeds, "reference").ok
+    assert all((x == 1).all() for x in inputs[1:])

@@ -22,6 +22,7 @@ from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import Data, OptionalType, Type, type_of
+from aidge_onnx.ops.normalization import BatchNormalization
 from aidge_onnx.protos.functions import called_function, function_body
 from aidge_onnx.protos.parts import part_of
 from aidge_onnx.protos.tensors import write_tensor
@@ -72,6 +73,8 @@ class Original:
     def constants(self, node: Node) -> list[str]:
         """What a session for this node gets as weights, since onnxruntime picks other kernels for those."""
         if node.op.bodies or node.op.accuracy.kind in _SAME_FOR_CONSTANTS:
+            return []
+        if isinstance(node.op, BatchNormalization) and node.op.training_mode:  # each run would change its weights
             return []
         fixed = {value.name: value.fixed.nbytes for value in node.reads() if value.fixed is not None}
         return [name for name in self.reads[node] if name in fixed and sum(fixed.values()) < _MOST_IN_A_MESSAGE]

@@ -100,12 +100,15 @@ class Oracle:
         outputs = self.session.get_outputs()
         self.outputs: list[str] = [output.name for output in outputs]
         self._may_loop = isinstance(source, str) or b"Loop" in source
+        self._may_train = isinstance(source, str) or b"BatchNormalization" in source
         self._narrow = any(output.type in NARROW_TYPES for output in outputs)
 
     def run(self, feeds: Mapping[str, Data]) -> dict[str, Data]:
         """The outputs by name."""
         if not self.outputs:  # onnxruntime refuses to run for nothing
             return {}
+        if self._may_train:  # a BatchNormalization then writes its running statistics over its inputs
+            feeds = _with_own_vectors(feeds)
         try:
             given = {name: to_ort(data, wrap=self._narrow) for name, data in feeds.items() if data is not None}
             run = self.session.run_with_ort_values if self._narrow else self.session.run
@@ -114,8 +117,14 @@ class Oracle:
             results = dict(zip(self.outputs, map(from_ort, values), strict=True))
         except Exception as error:
             raise OrtCannotRun(f"onnxruntime cannot run the model on these inputs: {_gist(error)}.") from error
+        if self._may_train:
+            results = _with_own_vectors(results)
         # An output that is also an input is the caller's own memory.
         return {name: np.array(x) if name in feeds and isinstance(x, np.ndarray) else x for name, x in results.items()}
+
+
+def _with_own_vectors(values: Mapping[str, Data]) -> dict[str, Data]:
+    return {name: x.copy() if isinstance(x, np.ndarray) and x.ndim == 1 else x for name, x in values.items()}
 
 
 def require_known_versions(model: ModelProto, path: str | os.PathLike[str] | None) -> None:

@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from aidge_onnx.check.oracle.original import Evaluation
-from aidge_onnx.check.verdict.difference import Bound, dense, is_float, magnitude
+from aidge_onnx.check.verdict.difference import Bound, dense, is_float, magnitude, peak
 from aidge_onnx.check.verdict.probing import Changes, shaken, sum_of_magnitudes, widened, with_shaken_attributes
 from aidge_onnx.core.dtypes import FLOAT32, FLOAT64, Array
 
@@ -17,6 +17,8 @@ FLOAT32_EPSILON = float(np.finfo(FLOAT32).eps)
 SHAKE = 256
 """By how many machine epsilons a probe moves an input: far above rounding, and far below a fault."""
 _COORDINATE_SHAKE = 4
+_MOST_SMOOTH = 16
+"""A result that moves by more than this many times what its inputs did has jumped."""
 
 
 class Terms:
@@ -53,10 +55,19 @@ class Terms:
         if kind == "interpolation":  # its other inputs are coordinates, which round against the size of the image
             for name in floats.keys() - evaluation.proto.input[:1]:
                 bounds[name] = _COORDINATE_SHAKE * epsilon(floats[name]) * (1 + magnitude(floats[name]))
-        elif kind == "quantizing" and is_float(evaluation.input(0)):
+        moved = shaken(evaluation, bounds, self._probes)
+        if kind == "quantizing" and is_float(evaluation.input(0)) and self._jumped(moved):
+            # One flip at a tie brings on others, so that any operand may be a step off.
             x = magnitude(evaluation.input(0))
             bounds[evaluation.proto.input[0]] = np.broadcast_to(x.max(initial=0) / 255, x.shape)
-        return shaken(evaluation, bounds, self._probes)
+            stepped = shaken(evaluation, bounds, self._probes)
+            return {name: np.maximum(moved[name], stepped[name]) for name in moved}
+        return moved
+
+    def _jumped(self, moved: Changes) -> bool:
+        smooth = _MOST_SMOOTH * SHAKE * self.unit
+        results = {name: y for name, y in self.evaluation.outputs.items() if is_float(y)}
+        return any(np.any(moved[name] > smooth * peak(y)) for name, y in results.items())
 
 
 def epsilon(array: Array) -> float:

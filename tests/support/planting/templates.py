@@ -1,5 +1,6 @@
 """Nodes of every operator, with inputs that suit them, and the settings into which those inputs are changed."""
 
+import copy
 import math
 from collections import defaultdict
 from contextlib import suppress
@@ -55,6 +56,9 @@ class Template:
             info.ClearField("type")
         return Template(model, feeds)
 
+    def on_onnxruntime(self):
+        return run_ort(self.model, copy.deepcopy(self.feeds))  # it writes to the inputs of a BatchNormalization
+
     def cast(self, source, target):
         return self.fed({k: x.astype(target) for k, x in self.feeds.items() if is_float(x) and x.dtype in source})
 
@@ -73,6 +77,7 @@ def _written():
     yield one_node("DynamicSlice", [x, np.array([1]), np.array([3]), np.array([2])], 9)
     yield one_node("MaxRoiPool", [x, np.float32([[0, 0, 0, 3, 3], [1, 1, 0, 4, 2]])], pooled_shape=[2, 2])
     yield one_node("GlobalLpPool", [x], p=2)
+    yield one_node("Trilu", [x])
     yield one_node("Gelu", [x], **ms)
     yield one_node("QuickGelu", [x], **ms)
     yield one_node("CDist", [noise(5, 6), noise(4, 6, seed=1)], metric="euclidean", **ms)
@@ -177,17 +182,17 @@ SETTINGS = {
 }
 
 
-def draw(operator, setting, random, tries=6):
+def draw(operator, setting, random):
     """A template in this setting that both sides run and that has a float output, with the results of `reference`."""
     choices = templates()[operator]
-    for position in random.permutation(len(choices))[: 3 * tries]:
+    for position in random.permutation(len(choices)):
         for template in SETTINGS[setting](_plain(_for_onnxruntime(choices[position]), random), random):
             if setting != "float16" and any(is_float(x) and x.itemsize == 2 for x in template.feeds.values()):
                 break
             with suppress(Exception):  # onnxruntime's have no common base
                 results = run(template.model, template.feeds)
                 if any(map(is_float, results)):
-                    run_ort(template.model, template.feeds)
+                    template.on_onnxruntime()
                     return template, results
     return None
 
@@ -203,7 +208,7 @@ def _for_onnxruntime(template):
         for version in own.version, 23, 21:
             own.version = version
             with suppress(Exception):
-                run_ort(template.model, template.feeds)
+                template.on_onnxruntime()
                 break
     return template
 

@@ -13,7 +13,7 @@ from aidge_onnx.backends.registry import FORWARD
 from aidge_onnx.check.oracle.original import is_random
 from aidge_onnx.core.dtypes import FLOATS
 from tests.support.faults import fuse_all
-from tests.support.models import run, run_ort
+from tests.support.models import run
 from tests.support.planting.places import PLACES
 from tests.support.planting.templates import draw, is_float, with_weights
 
@@ -46,7 +46,7 @@ def trials(operator, setting, seed, on_cpu=0.1):
     if is_random(node):
         return
     exact, conditions = _in_float64(template, results, random)
-    theirs = run_ort(template.model, template.feeds)
+    theirs = template.on_onnxruntime()
     place = str(random.choice([place for place in PLACES if not (node.op.bodies and "fused" in place)]))
     placed = PLACES[place](with_weights(template) if random.random() < 0.5 else template, results)
 
@@ -164,7 +164,8 @@ def _planted(node, place, results, position, factors):
                 run_step()
                 if _has_the_node(step):
                     for value in step.outputs:
-                        memory.data[value][...] = spoilt(memory.data[value])
+                        if value.producer and (y := memory.data[value]).flags.writeable:  # scratch has none
+                            y[...] = spoilt(y)
 
         return run_all
 
