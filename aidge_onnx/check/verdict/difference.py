@@ -54,19 +54,20 @@ def measure(name: str, ours: Data, theirs: Data, allowed: Bound = 0.0, exempt: A
         mismatch = f"{_describe(ours)} where {_describe(theirs)} is expected"
         size = b.size or 1
         return Difference(name, size, size, 0 if exempt is True else size, np.inf, np.inf, np.inf, mismatch=mismatch)
-    if np.array_equal(a, b) or not (error := errors(a, b)).any():
+    if np.array_equal(a, b) or not (differing := int(np.count_nonzero((error := errors(a, b)) > 0))):
         return Difference(name, b.size)
-    with np.errstate(all="ignore"):
-        share = np.asarray(error / allowed)
-    share[error == 0] = 0
-    share[np.isnan(share)] = 1  # an infinite error, where one is allowed
-    beyond = (share > 1) & ~np.asarray(exempt)
-    largest, most = float(error.max()), float(share.max())
-    ranking = np.where(beyond, error, 0) if beyond.any() else error
-    index = tuple(map(int, np.unravel_index(np.argmax(ranking), b.shape)))
+    position = np.argmax(error)
+    largest, beyond, most = float(error.flat[position]), differing, np.inf
+    if np.ndim(allowed) or allowed or exempt is not False:
+        with np.errstate(all="ignore"):
+            share = np.asarray(error / allowed)  # NaN where both are 0 or both infinite
+        most = float(np.fmax.reduce(share, None, initial=1 if largest == np.inf else 0))
+        wrong = (share > 1) & ~np.asarray(exempt) if most > 1 else False
+        if beyond := int(np.count_nonzero(wrong)):
+            position = np.argmax(np.where(wrong, error, 0))
+    index = tuple(map(int, np.unravel_index(position, b.shape)))
     worst = Element(index, _plain(a[index]), _plain(b[index]), float(np.broadcast_to(allowed, b.shape)[index]))
-    counts = int(np.count_nonzero(error)), int(np.count_nonzero(beyond))
-    return Difference(name, b.size, *counts, largest, largest / (peak(b) or 1), most, worst)
+    return Difference(name, b.size, differing, beyond, largest, largest / (peak(b) or 1), most, worst)
 
 
 def likeness(copy: Array, signal: Array) -> tuple[float, float]:
@@ -94,10 +95,11 @@ def errors(a: Array, b: Array) -> Array:
         return np.asarray(a != b, FLOAT32)
     with np.errstate(all="ignore"):
         x, y = numeric(a), numeric(b)
-        error = np.asarray(np.abs(x - y))
+        error = np.asarray(x - y)
+        error = np.asarray(np.abs(error, out=None if error.dtype.kind == "c" else error))
     if not is_float(b):  # even float64 loses the last bits of a large integer
         return np.asarray(np.maximum(error, a != b))
-    if not np.isfinite(error).all():
+    if not np.isfinite(error.max(initial=0)):
         error[np.isnan(error)] = np.inf
         error[(x == y) | (np.isnan(x) & np.isnan(y))] = 0
     return error
@@ -115,7 +117,8 @@ def numeric(array: Array) -> Array:
 def magnitude(array: Array) -> Array:
     """Absolute values, with 0 for what is not finite."""
     size = np.asarray(np.abs(numeric(array)))
-    size[~np.isfinite(size)] = 0
+    if not np.isfinite(size.max(initial=0)):
+        size[~np.isfinite(size)] = 0
     return size
 
 
