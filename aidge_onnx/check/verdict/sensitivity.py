@@ -79,7 +79,8 @@ class NoisyTrace(Trace):
             PRODUCT,
         ):  # their small whole numbers are exact, and may be sizes or masks
             stays = stays | ((size == np.rint(size)) & (size <= 8 / math.sqrt(epsilon(y))))
-        return offset_by(y, np.where(stays, 0, bound * jitter(self._random, y.shape) / 2))
+        moved = offset_by(y, np.where(stays, 0, bound * jitter(self._random, y.shape) / 2))
+        return np.where(np.isfinite(moved), moved, y)  # a mask of the largest float must not overflow
 
 
 def spread_inside(evaluation: Evaluation, runs: int) -> Changes:

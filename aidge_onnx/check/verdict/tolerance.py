@@ -187,6 +187,6 @@ _FORMULAS: dict[Kind, Formula] = {
     "recurrent": _recurrent,
     "fitted": _general,
     "quantized": _general,
-    "quantizing": _general,
+    "quantizing": _recurrent,
     "general": _general,
 }

@@ -78,6 +78,7 @@ def _written():
     yield one_node("MaxRoiPool", [x, np.float32([[0, 0, 0, 3, 3], [1, 1, 0, 4, 2]])], pooled_shape=[2, 2])
     yield one_node("GlobalLpPool", [x], p=2)
     yield one_node("Trilu", [x])
+    yield one_node("Mish", [x])
     yield one_node("Gelu", [x], **ms)
     yield one_node("QuickGelu", [x], **ms)
     yield one_node("CDist", [noise(5, 6), noise(4, 6, seed=1)], metric="euclidean", **ms)

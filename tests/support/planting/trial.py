@@ -11,6 +11,7 @@ import aidge_onnx as ax
 from aidge_onnx.backends.cpu.steps import NativeStep
 from aidge_onnx.backends.registry import FORWARD
 from aidge_onnx.check.oracle.original import is_random
+from aidge_onnx.check.oracle.session import OrtCannotRun
 from aidge_onnx.core.dtypes import FLOATS
 from tests.support.faults import fuse_all
 from tests.support.models import run
@@ -54,7 +55,10 @@ def trials(operator, setting, seed, on_cpu=0.1):
         blamed = [fault.name for fault in ax.compare(placed.model, placed.feeds, backend).faults]
         return Outcome(operator[1], setting, place, kernel, blamed)
 
-    yield outcome("reference", "reference")
+    try:
+        yield outcome("reference", "reference")
+    except OrtCannotRun:  # in this place
+        return
     if "cpu" in place or random.random() < on_cpu:
         yield outcome("cpu", "cpu")
     with np.errstate(all="ignore"):
