@@ -12,7 +12,7 @@ LAYERS = [
     *("cli", "onnx_backend", "convert", "bench", "check", "quantization", "inputs", "building", "onnx_io"),
     *("transforms", "runtime", "compile", "inference", "backends", "protos", "ops", "core", "system", "errors"),
 ]
-CHECK_LAYERS = ["batch", "reduce", "case", "compare", "report", "passes", "subjects", "verdict", "oracle"]
+CHECK_LAYERS = ["survey", "batch", "reduce", "case", "compare", "report", "passes", "subjects", "verdict", "oracle"]
 FAMILY_FOLDERS = {"ops", "history", "reference", "gradients", "rules", "equivalents"}
 CPU_LAYERS = ["compiler", "rules", "rulebook", "builder", "steps", "loops", "native"]
 FILES = [path for path in sorted(PACKAGE.rglob("*.py")) if path.parent != PACKAGE or not path.stem.startswith("__")]

@@ -34,7 +34,7 @@ sys.exit(0 if report.ok else 1)
 
 _SCRIPT_FOR_A_RUNTIME = '''"""Shows a runtime's fault on model.onnx, and exits with 1 for as long as it is there.
 
-It needs only that runtime, onnx and NumPy. The expected values are onnxruntime's; report.txt has the details.
+It needs only that runtime, onnx and NumPy. report.txt has the details, and says whose the expected values are.
 """
 
 {adapter}
@@ -130,9 +130,14 @@ class Case:
             return _SCRIPT_FOR_A_RUNTIME.format(
                 adapter=adapter.text, options=given, worst=worst, patience=adapter.patience
             )
-        plugins = [f"runpy.run_{'path' if Path(name).is_absolute() else 'module'}({name!r})\n" for name in IMPORTED]
+        plugins = plugin_lines()
         options = ", ".join(f"{key}={value!r}" for key, value in self.options.items())
-        return _SCRIPT.format(imports="import runpy\n" if plugins else "", plugins="".join(plugins), options=options)
+        return _SCRIPT.format(imports="import runpy\n" if plugins else "", plugins=plugins, options=options)
+
+
+def plugin_lines() -> str:
+    """What a script needs, besides `import runpy`, to know the same kernels."""
+    return "".join(f"runpy.run_{'path' if Path(name).is_absolute() else 'module'}({name!r})\n" for name in IMPORTED)
 
 
 def require_unused(folder: Path) -> None:

@@ -129,6 +129,7 @@ def _as_data(result: Any) -> Data:
     return array.astype(STRING) if array.dtype.kind == "U" else array
 
 
+@np.errstate(over="ignore")
 def _widened(evaluation: Evaluation, inputs: Mapping[str, Data], dtype: DType) -> dict[str, Data]:
     node = evaluation.node
     schema = newest_schema(node.op.domain, node.op_type)

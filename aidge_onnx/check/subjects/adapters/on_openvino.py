@@ -8,7 +8,7 @@ import openvino  # noqa: E402
 
 VERSION = openvino.__version__.partition("-")[0]
 PRECISIONS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16", "tf32": "f32"}
-NARROW = {"bf16": "bfloat16", "f8e4m3": "float8_e4m3fn", "f8e5m2": "float8_e5m2"}
+NARROW = {"bf16": "bfloat16", "f8e4m3": "float8_e4m3fn", "f8e5m2": "float8_e5m2", "f8e8m0": "float8_e8m0fnu"}
 """NumPy lacks these, so they pass as raw bits."""
 CORE = openvino.Core()
 
