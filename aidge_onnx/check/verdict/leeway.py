@@ -29,6 +29,8 @@ _FAST_RELATIVE, _FAST_ABSOLUTE = 2.0**-16, 2.0**-19
 """Of the usual polynomials for exp, and for tanh, erf and the like, whose errors are a share of 1."""
 _RECIPROCAL = 2.0**-19
 """Of an estimate of 1 / x or 1 / sqrt(x) after one step of Newton's."""
+_LEAST_NORMAL = 2.0**-126
+"""A float32 result below it may be flushed to zero."""
 _WINOGRAD, _WINOGRAD_REACH = 2.0**-16, 7
 _RELATIVE_ONLY = ops.Exp | ops.Pow | ops.Cosh | ops.Softmax
 
@@ -81,7 +83,9 @@ class Leeway:
     def _stored(self, evaluation: Evaluation, y: Array, share: float) -> Bound:
         size, steps = magnitude(y), 1 if evaluation.op.accuracy.kind == "exact" else 2
         if self.precision not in _STORED_AS:  # float64 may lose its digits to float32, but not its range
-            return steps * PRECISIONS["float32"] * size if y.dtype == FLOAT64 else 0.0
+            if y.dtype == FLOAT64:
+                return steps * PRECISIONS["float32"] * size
+            return np.where(size < _LEAST_NORMAL, size, 0.0)
         with np.errstate(over="ignore"):
             overflows = np.isinf(size.astype(dtype := _STORED_AS[self.precision]))
         return np.where(overflows, np.inf, steps * share * size + float(ml_dtypes.finfo(dtype).smallest_subnormal))
