@@ -251,7 +251,7 @@ def test_generated_inputs_that_onnxruntime_rejects_come_with_the_option_to_give(
 
 
 def test_a_file_that_is_too_new_for_onnxruntime_comes_with_the_command_that_mends_it(tmp_path, monkeypatch):
-    monkeypatch.setattr("aidge_onnx.check.oracle.session._newest_versions", lambda: (9, 20))
+    monkeypatch.setattr("aidge_onnx.check.oracle.session.newest_versions", lambda: (9, 20))
     onnx.save(chain(), tmp_path / "new.onnx")
     with pytest.raises(OrtTooOld, match=r"aidge-onnx convert \S+new.onnx -o older.onnx --opset 20 --ir-version 9"):
         ax.compare(tmp_path / "new.onnx")

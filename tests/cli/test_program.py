@@ -26,6 +26,7 @@ RUNNING = {
     "quantize": "--inputs x.npy -o out.onnx",
     "reduce": "-o out",
     "run": "-o out.npz",
+    "survey": "--backend cpu",
 }
 # The program imports a plugin first, and then each of its workers does.
 PRELUDE = """import os, signal, sys, threading
@@ -136,7 +137,8 @@ def test_odd_names_on_a_plain_terminal(command, encoding, start, tmp_path):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_a_time_limit(command, start, tmp_path):
-    process = start(f"{command} relu.onnx {RUNNING[command]} --plugin stall_worker.py --timeout 0.1")
+    model = "" if command == "survey" else "relu.onnx"
+    process = start(f"{command} {model} {RUNNING[command]} --plugin stall_worker.py --timeout 0.1")
     assert b"did not end within 0.1 s" in process.communicate()[1]
     assert process.returncode == 2 and not leftovers(tmp_path)
 

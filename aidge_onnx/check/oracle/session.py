@@ -129,7 +129,7 @@ def _with_own_vectors(values: Mapping[str, Data]) -> dict[str, Data]:
 
 def require_known_versions(model: ModelProto, path: str | os.PathLike[str] | None) -> None:
     """Raise OrtTooOld, with the command that mends it, if the model is newer than onnxruntime."""
-    opset, (newest_ir, newest_opset) = read_opsets(model.opset_import).get("", 1), _newest_versions()
+    opset, (newest_ir, newest_opset) = read_opsets(model.opset_import).get("", 1), newest_versions()
     limits = ("--opset", opset, newest_opset), ("--ir-version", model.ir_version, newest_ir)
     mends = [f"{option} {newest}" for option, own, newest in limits if own > newest]
     if mends:
@@ -141,7 +141,7 @@ def require_known_versions(model: ModelProto, path: str | os.PathLike[str] | Non
 
 
 @cache
-def _newest_versions() -> tuple[int, int]:
+def newest_versions() -> tuple[int, int]:
     """The newest IR version and opset that onnxruntime reads, which it tells only by refusing newer ones."""
 
     def reads(ir_version: int, opset: int) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 from onnx import ModelProto, TensorProto
 
+from aidge_onnx.check.oracle.session import newest_versions
 from aidge_onnx.check.survey.trials import Trial
 from aidge_onnx.core.dtypes import FLOAT32, Array
 from aidge_onnx.errors import AidgeError
@@ -44,9 +45,17 @@ def variations(cases: Sequence[Trial], seed: int) -> Iterator[Trial]:
     changes += [partial(_with_values, sort=sort, random=random) for sort in SPECIAL_VALUES]
     changes += [partial(_with_size, sort=sort, random=random) for sort in _SIZES]
     for change in changes:
-        tries = (change(usual[position]) for position in random.permutation(len(usual))[:_MOST_TRIES])
-        if trial := next(filter(None, tries), None):
+        picks = (_readable(usual[position]) for position in random.permutation(len(usual))[:_MOST_TRIES])
+        if trial := next(filter(None, map(change, filter(None, picks))), None):
             yield trial
+
+
+def _readable(case: Trial) -> Trial | None:
+    """At an opset that onnxruntime reads, since it has to give the answers."""
+    newest = newest_versions()[1]
+    if all(entry.domain or entry.version <= newest for entry in case.model.opset_import):
+        return case
+    return (older := _at_opset(case, newest)) and replace(older, name=case.name)
 
 
 def _is_usual(case: Trial) -> bool:
