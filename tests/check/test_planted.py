@@ -17,7 +17,7 @@ from tests.support.planting.trial import FAULTS, trials
 
 pytestmark = pytest.mark.usefixtures("scratch_registry")
 
-SAMPLE = [("", name) for name in ("LogSoftmax", "MatMul", "LayerNormalization")]
+SAMPLE = [("", name) for name in ("LogSoftmax", "MatMul", "LayerNormalization", "Resize")]
 X = np.abs(noise(3, 4)) + 1
 ODD_NODES = {
     "a scalar": ("Exp", [np.float32(2)], {}),

@@ -191,13 +191,18 @@ def dynamic_quantize_lstm(
     r_scale: Array,
     r_zero: Array,
 ) -> tuple[Array, ...]:
+    # In float64, so that codes which cancel exactly do so at any scale.
     def real(weights: Array, scale: Array, zero: Array) -> Array:
         """The parameters are by direction, or by direction and column."""
-        return dequantize(weights, *(p.reshape(len(weights), 1, -1) for p in (scale, zero))).mT
+        scale, zero = (p.reshape(len(weights), 1, -1).astype(np.float64) for p in (scale, zero))
+        return np.asarray((weights - zero) * scale).mT
 
     def rounded(x: Array) -> Array:
-        return dequantize(*dynamic_quantize_linear(ops.DynamicQuantizeLinear(), x))
+        codes, scale, zero = dynamic_quantize_linear(ops.DynamicQuantizeLinear(), x.astype(FLOAT32))
+        return np.asarray((codes - zero.astype(np.float64)) * scale)
 
     w, r = real(w, w_scale, w_zero), real(r, r_scale, r_zero)
     x = np.concatenate([rounded(x[: (read := len(x) if lengths is None else lengths.max(initial=0))]), x[read:]])
-    return lstm(op, x, w, r, b, lengths, initial_h, initial_c, peepholes, recall=rounded)
+    return tuple(
+        y.astype(FLOAT32) for y in lstm(op, x, w, r, b, lengths, initial_h, initial_c, peepholes, recall=rounded)
+    )

@@ -138,8 +138,8 @@ class _Whole:
             ours = self.foreign.run(part.model, nodes, part.feeds, part.expected)
         except Refusal:
             return 0
-        except Failure:
-            return math.inf
+        except Failure:  # that of a part says nothing about the outputs of a whole that runs
+            return 0 if self.ours else math.inf
         given = {name: self._clean[name] for name in edges_of(self.parting.original, nodes)[0]}
         noisy, largest = self.parting.noisy(cheap=True, given=given), 0.0
         for name, expected in part.expected.items():

@@ -15,8 +15,9 @@ from aidge_onnx.check.oracle.inside import holds_graphs
 from aidge_onnx.check.oracle.original import Evaluation, nodes_within
 from aidge_onnx.check.oracle.session import OrtCannotLoad, OrtCannotRun
 from aidge_onnx.check.verdict.bounds import bounds_after
-from aidge_onnx.check.verdict.difference import Bound, dense, errors, is_float, magnitude, peak
+from aidge_onnx.check.verdict.difference import Bound, dense, errors, is_float, magnitude
 from aidge_onnx.check.verdict.probing import sum_of_magnitudes
+from aidge_onnx.check.verdict.terms import FLOAT32_EPSILON
 from aidge_onnx.core.accuracy import ARITHMETIC
 from aidge_onnx.core.dtypes import BFLOAT16, FLOAT16, FLOAT64, FLOATS, Array
 from aidge_onnx.errors import InputError, did_you_mean
@@ -32,6 +33,7 @@ _RECIPROCAL = 2.0**-19
 _LEAST_NORMAL = 2.0**-126
 """A float32 result below it may be flushed to zero."""
 _WINOGRAD, _WINOGRAD_REACH = 2.0**-16, 7
+_COORDINATE = 2.0**-11
 _RELATIVE_ONLY = ops.Exp | ops.Pow | ops.Cosh | ops.Softmax
 
 
@@ -109,8 +111,9 @@ def _approximation(evaluation: Evaluation, name: str, y: Array) -> Bound:
     if isinstance(op, Convolution) and accuracy.kind == "product" and math.prod(evaluation.input(1).shape[2:]) > 1:
         with suppress(OrtCannotLoad, OrtCannotRun):
             return _WINOGRAD * _largest_nearby(sum_of_magnitudes(evaluation)[name])
-    if accuracy.kind == "interpolation":  # as a + t * (b - a), it errs by a share of the neighbours
-        return _RECIPROCAL * np.maximum(size, peak(dense(evaluation.input(0))))
+    if accuracy.kind == "interpolation":  # a coordinate that is clamped or rounded reaches the next element
+        share = min(2 * max(y.shape, default=1) * FLOAT32_EPSILON, _COORDINATE)
+        return max(share, _RECIPROCAL) * _largest_nearby(size)
     if accuracy == ARITHMETIC or accuracy.kind in ("sum", "product", "normalization"):
         return _RECIPROCAL * size
     if isinstance(op, _RELATIVE_ONLY) or (accuracy.kind in ("general", "fitted") and not holds_graphs(evaluation.node)):

@@ -18,9 +18,9 @@ from aidge_onnx.check.oracle.session import OrtCannotLoad, OrtCannotRun
 from aidge_onnx.check.verdict.difference import Bound, dense, is_float, magnitude, peak
 from aidge_onnx.check.verdict.normalization import NORMALIZATIONS, normalization
 from aidge_onnx.check.verdict.probing import FEW
-from aidge_onnx.check.verdict.terms import SHAKE, Terms, cancelling, drift
+from aidge_onnx.check.verdict.terms import FLOAT32_EPSILON, SHAKE, Terms, cancelling, drift
 from aidge_onnx.core.accuracy import Kind
-from aidge_onnx.core.dtypes import Array
+from aidge_onnx.core.dtypes import FLOAT64, Array
 from aidge_onnx.core.types import Data
 from aidge_onnx.ops.convolution import Convolution
 from aidge_onnx.ops.resize import samplings
@@ -162,11 +162,17 @@ def _interpolation(terms: Terms, name: str) -> Bound:
     settings: list[Data] = [v and evaluation.inputs.get(v.name, v.constant) for v in evaluation.node.inputs[1:]]
     if isinstance(op, ops.Upsample):
         op, settings = op.as_resize, [None, *settings]
-    around, shift = magnitude(evaluation.input(0)), 8.0
-    for axis, table in samplings(op, around.shape, *settings).items():
-        shift += 2 * around.shape[axis]
+    roi, scales, sizes = (*settings, None, None, None)[:3]
+    around = total = magnitude(evaluation.input(0))
+    shift, exact_tables = 0.0, samplings(op, around.shape, roi, scales, sizes, FLOAT64)
+    for axis, table in samplings(op, around.shape, roi, scales, sizes).items():
+        # A scale such as 2 gives coordinates that no kernel has to round.
+        rounded = float(np.abs(table.weights - exact_tables[axis].weights).max(initial=0)) / FLOAT32_EPSILON
+        shift += min(4 * around.shape[axis], 32 * rounded)
+        weights = np.abs(table.weights.T).reshape(*table.weights.T.shape, *[1] * (around.ndim - 1 - axis))
+        total = np.sum([total.take(taps, axis) * w for taps, w in zip(table.indices.T, weights, strict=True)], axis=0)
         around = np.max([around.take(taps, axis) for taps in table.indices.T], axis=0)
-    return min(shift, 4096) * 2 * around if around.shape == terms.result(name).shape else _general(terms, name)
+    return 32 * total + min(shift, 4096) * around if around.shape == terms.result(name).shape else _general(terms, name)
 
 
 def _recurrent(terms: Terms, name: str) -> Bound:
