@@ -1,0 +1,1 @@
+"""Tensors that were saved elsewhere: reading them, finding their places in the model, and writing such a dump."""
