@@ -13,11 +13,14 @@ import onnxruntime
 from aidge_onnx.check.oracle.original import Original
 from aidge_onnx.check.oracle.session import CPU, Oracle, OrtOptions
 from aidge_onnx.check.passes.against import against_file
+from aidge_onnx.check.passes.dumped import check_dump
 from aidge_onnx.check.passes.findings import Findings
 from aidge_onnx.check.passes.model import Sample, choose_sample
 from aidge_onnx.check.passes.subject import Subject
 from aidge_onnx.check.report.assembly import node_results, outputs_hidden_by_nan, zero_remarks
 from aidge_onnx.check.report.report import Report
+from aidge_onnx.check.subjects.dump.dump import Dump
+from aidge_onnx.check.subjects.dump.files import Source
 from aidge_onnx.check.subjects.model import Model, name_of, open_model
 from aidge_onnx.check.subjects.runtime_process import PATIENCE
 from aidge_onnx.check.verdict.difference import measure
@@ -40,6 +43,7 @@ def compare(
     backend: str = "cpu",
     *,
     against: Model | None = None,
+    dump: Source | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     provider: str = CPU,
@@ -61,13 +65,16 @@ def compare(
     `runtime` is judged in place of a backend: a registered name, or a module with ONNX's Backend interface. It runs
     in a process of its own, on the interpreter `python` if that is given, and is held to the arithmetic of
     `precision`. A call that takes `patience` seconds longer than expected is a hang.
+
+    `dump` is judged in place of a backend too: a folder, an .npz or a dict of tensors that were saved elsewhere. If it
+    holds the inputs, none need be given.
     """
     subject = Subject(backend, runtime, precision, python, patience, provider)
     judge, options = (
         Judge(rtol, atol, subject.leeway),
         OrtOptions(CPU if runtime is not None else provider, ort_optimize),
     )
-    chosen = {"--against": against, "--ort-optimize": ort_optimize or None, "--runtime": runtime}
+    chosen = {"--against": against, "--ort-optimize": ort_optimize or None, "--runtime": runtime, "--dump": dump}
     if len(given := [option for option, value in chosen.items() if value is not None]) > 1:
         raise InputError(f"{' and '.join(given)} each choose the other side. Give one of them.")
     manner = ", optimising" if ort_optimize else ""
@@ -79,6 +86,14 @@ def compare(
             with open_model(against, options) as other:
                 findings, outcome = against_file(original, other, sample.feeds, judge)
             sides = name_of(model), f"{name_of(against)}, both on {engine}"
+        elif dump is not None:
+            if backend != "cpu":
+                raise InputError("--backend and --dump each choose what is judged. Give one of them.")
+            is_given = inputs is not None and not (isinstance(inputs, InputSource) and inputs == InputSource())
+            saved = Dump(original, dump, sample_for(original, None, inputs, options, note).feeds if is_given else None)
+            sample = sample_for(original, None, saved.feeds, options, note, save_inputs)
+            findings, outcome, remarks = check_dump(saved, judge)
+            sides = saved.description, engine
         else:
             scheduler = subject.scheduler(graph)  # before the inputs: it names what it lacks
             sample = sample_for(original, scheduler, inputs, options, note, save_inputs)
@@ -95,9 +110,9 @@ def compare(
         tuple(node_results(graph, findings)),
         outputs,
         (*sample.remarks, *remarks, *zero_remarks(graph, findings)),
-        backend=subject.name if against is None else "",
+        backend=subject.name if against is None and dump is None else "",
         provider=options.providers()[0],
-        ran_whole=bool(outcome.ours) or not graph.outputs,
+        ran_whole=bool(outcome.ours) or not graph.outputs or dump is not None,
         hidden_by_nan=outputs_hidden_by_nan(graph, findings),
     )
 

@@ -79,6 +79,7 @@ def _make_way(reports: list[str], read: list[str]) -> None:
 @runtime_options
 @plugin_option
 @click.option("--against", metavar="OTHER.onnx", help="Compare with another file instead, by the names of tensors.")
+@click.option("--dump", metavar="PATH", help="Judge tensors that were saved elsewhere: a folder, or an .npz.")
 @provider_option
 @click.option("--ort-optimize", is_flag=True, help="Also look for where onnxruntime's optimiser changes a result.")
 @rtol_option
@@ -114,13 +115,14 @@ def command(
       aidge-onnx check model.onnx
       aidge-onnx check model.onnx --inputs sample.npz --plugin my_kernels.py --html report.html
       aidge-onnx check model.onnx --runtime openvino
+      aidge-onnx check model.onnx --dump tensors/
       aidge-onnx check model.onnx --against optimised.onnx
       aidge-onnx check models/ --junit results.xml
     """
     named = [*models, *filter(None, [options["against"]])]
     spare_weights(named, junit, html, options["save_inputs"])
     samples = [path for file in inputs.files for path in (file, file.partition("=")[2])]
-    _make_way([*filter(None, (junit, html))], [*named, *samples, *IMPORTED])
+    _make_way([*filter(None, (junit, html))], [*named, *samples, *filter(None, [options["dump"]]), *IMPORTED])
 
     from aidge_onnx.check import batch
     from aidge_onnx.check.compare import compare

@@ -73,7 +73,7 @@ def write_npz(path: str | os.PathLike[str], tensors: Mapping[str, Data]) -> None
         for name, data in tensors.items():
             for key, array in flattened(name, data):
                 with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                    np.save(member, _storable(array), allow_pickle=False)
+                    np.save(member, storable(array), allow_pickle=False)
 
 
 def flattened(name: str, data: Data) -> Iterator[tuple[str, Array]]:
@@ -84,13 +84,13 @@ def flattened(name: str, data: Data) -> Iterator[tuple[str, Array]]:
         yield name, np.asarray(data)
 
 
-def _storable(array: Array) -> Array:
+def storable(array: Array) -> Array:
     if array.dtype == STRING:
         return array.astype(str)
     return array.view(f"V{array.itemsize}") if array.dtype.isbuiltin == 2 else array  # bfloat16 and the like
 
 
-def read_file(path: Path, value: Value | None) -> Sample:
+def read_file(path: Path, value: Value | None, what: str = "the inputs") -> Sample:
     """`value` is the input that it is for, if that is known."""
     try:
         with path.open("rb") as file:
@@ -106,12 +106,12 @@ def read_file(path: Path, value: Value | None) -> Sample:
             return _read_npz(path)
         raise ValueError("it is a pickle" if start.startswith(b"\x80") else f"it is none of {', '.join(SUFFIXES)}")
     except OSError as error:
-        raise InputError(f"Cannot read the inputs in {str(path)!r}: {error.strerror or error}.") from error
+        raise InputError(f"Cannot read {what} in {str(path)!r}: {error.strerror or error}.") from error
     except (*_DAMAGE, InvalidOperation, AidgeError) as error:
         cause = str(error).rstrip(".")
         if "pickle" in cause:
             cause = "it holds pickled objects, which could run code. Save plain arrays with np.savez(file, name=array)"
-        raise InputError(f"Cannot read the inputs in {str(path)!r}: {cause}.") from error
+        raise InputError(f"Cannot read {what} in {str(path)!r}: {cause}.") from error
 
 
 def _read_npz(path: Path) -> Sample:

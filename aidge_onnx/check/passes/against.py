@@ -8,29 +8,35 @@ from dataclasses import replace
 
 import numpy as np
 
+from aidge_onnx import ops
 from aidge_onnx.check.oracle.original import Evaluation, Original, nodes_within
 from aidge_onnx.check.oracle.trace import Trace
-from aidge_onnx.check.passes import narrowing
 from aidge_onnx.check.passes.findings import Findings
-from aidge_onnx.check.passes.stretch import Stretch
+from aidge_onnx.check.passes.isolated import last_to_round
 from aidge_onnx.check.passes.watched import Outcome
 from aidge_onnx.check.subjects.other_file import OtherFile, coarseness, feeds_for, is_converter, paired
-from aidge_onnx.check.subjects.tensors import Counterpart, Tensors
-from aidge_onnx.check.verdict.bounds import bounds_after
-from aidge_onnx.check.verdict.difference import Bound, Difference, dense, is_float, likeness, magnitude, measure
+from aidge_onnx.check.subjects.tensors import Tensors
+from aidge_onnx.check.verdict.difference import Bound, Difference, dense, is_float, likeness, measure
 from aidge_onnx.check.verdict.finding import Finding, Verdict
-from aidge_onnx.check.verdict.judge import ALL_NAN, Judge, as_tie, hidden_by_nan
-from aidge_onnx.check.verdict.probing import MANY
-from aidge_onnx.core.dtypes import FLOAT16, INT64
+from aidge_onnx.check.verdict.judge import Judge
+from aidge_onnx.check.verdict.side_by_side import narrowing
+from aidge_onnx.check.verdict.side_by_side.counterpart import Counterpart
+from aidge_onnx.check.verdict.side_by_side.ruling import Pair, measured, rule, signal
+from aidge_onnx.check.verdict.side_by_side.stretch import Stretch
+from aidge_onnx.core.dtypes import INT64, Array
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.types import Data
 
-_UNMATCHED = Finding(verdict=Verdict.NOT_CHECKED, reason="the other file has no tensor of this name and shape")
 _RANDOM = Finding(verdict=Verdict.NOT_CHECKED, reason="it is random")
 _INSIDE = Finding(verdict=Verdict.NOT_CHECKED, reason="the node that holds it is compared whole")
 _PASSED_ON = Finding(verdict=Verdict.NOT_CHECKED, reason="it only passes on the result of a fault")
+WITH_A_FAULT = Finding(verdict=Verdict.NOT_CHECKED, reason="it is judged together with a fault")
+_ASTRAY = Finding(verdict=Verdict.NOT_CHECKED, reason="it reads a wrong shape or wrong indices")
+_TOGETHER = "it is wrong, or one of the nodes that are judged with it, whose results the dump lacks"
+_QUANTIZING = ops.QuantizeLinear | ops.MicrosoftQuantizeLinear
+_INTEGER_PRODUCTS = ops.MatMulInteger | ops.ConvInteger
 _PART = "the files part here"
-_CUTTING = "Relu", "Clip"
+_CUTTING = ops.ReLU | ops.Clip
 """A quantizer leaves their work to the range of the codes."""
 
 
@@ -60,12 +66,16 @@ class Against:
         for node in model.graph.nodes:
             for name in model.reads[node]:
                 self.readers[name].append(node)
-        self.stretch = Stretch()
+        self.stretch = Stretch(judge)
+        self.unmatched = Finding(
+            verdict=Verdict.NOT_CHECKED, reason=f"{other.noun} has no tensor of this name and shape"
+        )
         self.results: dict[str, tuple[Finding, Difference]] = {}
         """For each matched result, the finding and the drift."""
         self.known: set[str] = set()
         """The tensors whose rounding on the other side has been taken over."""
-        self.random: set[str] = set()
+        self._void: dict[str, Finding] = {}
+        """The tensors whose readers prove nothing, with what is found for those."""
         self._forms: dict[str, list[Counterpart]] = {}
         self._misfits: set[str] = set()
         self._saturated_inputs: set[str] = set()
@@ -82,7 +92,7 @@ class Against:
                 if not self.isolated.is_needed(name):
                     self.stretch.forget(name)
                     self._forms.pop(name, None)
-        ours = {name: self.free[name] for name in self.outputs}
+        ours = {name: self.free[name] for name in self.outputs if name in self.other}
         return Outcome(ours, {name: _like(self.other.output(name), data) for name, data in ours.items()})
 
     def _compare(self, node: Node) -> None:
@@ -90,29 +100,32 @@ class Against:
             self._take_over(name, node)
         evaluation, free = self.isolated.evaluation(node), self.free.evaluation(node)
         self.findings.record_types(node, {**evaluation.inputs, **evaluation.outputs})
-        random = node in self.isolated.unchecked or not self.random.isdisjoint(evaluation.inputs)
+        reads_void = next((self._void[name] for name in evaluation.inputs if name in self._void), None)
+        void = _RANDOM if node in self.isolated.unchecked else reads_void
         matches = {name: self._match(name, ours) for name, ours in evaluation.outputs.items()}
         same = all(forms and _same(evaluation.outputs[name], forms) for name, forms in matches.items())
-        bounds = dict.fromkeys(matches, 0.0) if same or random else self.stretch.advance(evaluation)
+        bounds = dict.fromkeys(matches, 0.0) if same or void else self.stretch.advance(evaluation)
         for name, forms in matches.items():
-            if forms and random:
-                self.free[name] = forms[0].data
-            elif forms:
+            misleads = bool(forms) and forms[0].is_saved and not _can_replace(evaluation.outputs[name], forms[0].data)
+            if forms and not void:
                 findings = [self._finding(evaluation, name, form, bounds[name]) for form in forms]
                 finding = max(findings, key=lambda each: each.gravity)
-                drift = _measured(name, self._signal(name, free.outputs[name], forms[0]), forms[0].data)
+                drift = measured(name, signal(free.outputs[name], forms[0], self._is_cut(name)), forms[0].data)
                 self._record(node, finding, drift, narrow=any(form.precision.name for form in forms))
                 self.results[name] = finding, drift
-            elif random:
-                self.random.add(name)
-            if forms:
+            elif forms and not misleads:
+                self.free[name] = forms[0].data
+            if misleads or (void and not forms):
+                self._void[name] = void or _ASTRAY
+            elif forms:
                 self._forms[name] = forms
                 self.known.add(name)
                 self.stretch.forget(name)
+                self.stretch.blur(name, forms[0].data, forms[0].blur)
             if name in self.other:
                 self.other.release(name)
         if node not in self.findings.gravest:
-            self.findings.record(node, _RANDOM if random else _UNMATCHED)
+            self.findings.record(node, void or self.unmatched)
 
     def _take_over(self, name: str, reader: Node) -> None:
         """Give the reader the tensor in the form in which the other side reads it there."""
@@ -126,7 +139,7 @@ class Against:
         """The forms of an input or a weight."""
         ours, forms = self.free[name], []
         for form in self.other.counterparts(name) if is_float(ours) else ():
-            form = _oriented(form, ours) if form.precision.name else Counterpart(ours, leads_to=form.leads_to)
+            form = _oriented(form, ours) if form.precision.name else replace(form, data=ours)
             if form.data.shape != ours.shape:
                 return []
             taken = narrowing.taken_over(ours, form) if form.precision.name else ours
@@ -135,6 +148,7 @@ class Against:
             if name in self.isolated.given and narrowing.saturates(ours, form):
                 self._saturated_inputs.add(name)
             forms.append(replace(form, data=taken))
+            self.stretch.blur(name, taken, form.blur)
         # What follows an unmatched result may have been folded into the weight, which then is no rounding of ours.
         if name not in self._misfits or all(v.name in self.other or self._is_cut(v.name) for v in reader.results):
             self.known.add(name)
@@ -150,12 +164,12 @@ class Against:
         return {value.name for each in nodes for value in each.results}
 
     def _is_cut(self, name: str) -> bool:
-        return name not in self.outputs and all(reader.op_type in _CUTTING for reader in self.readers[name])
+        return name not in self.outputs and all(isinstance(reader.op, _CUTTING) for reader in self.readers[name])
 
     def _is_quantized_alike(self, name: str, ours: Data, theirs: Counterpart) -> bool:
         """Whether our model loses the same, since all it does with the tensor is quantize it to those codes."""
         readers = self.readers[name]
-        if name in self.outputs or any(reader.op_type != "QuantizeLinear" for reader in readers):
+        if name in self.outputs or any(not isinstance(reader.op, _QUANTIZING) for reader in readers):
             return False
         for reader in readers:
             inputs = self.isolated.inputs(reader)
@@ -167,66 +181,44 @@ class Against:
     def _match(self, name: str, ours: Data) -> list[Counterpart]:
         forms = self.other.counterparts(name) if name in self.other else []
         forms = [replace(form, data=_like(form.data, ours)) for form in forms]
-        return forms if name in self.outputs else [form for form in forms if _corresponds(ours, form.data)]
+        return (
+            forms
+            if name in self.outputs
+            else [form for form in forms if form.is_saved or _corresponds(ours, form.data)]
+        )
 
     def _finding(self, evaluation: Evaluation, name: str, theirs: Counterpart, bound: Bound) -> Finding:
-        ours = evaluation.outputs[name]
-        if hidden_by_nan(evaluation, {name: theirs.data}):
-            return ALL_NAN
-        if theirs.precision.name and is_float(ours) and ours.shape == theirs.data.shape and not self.judge.overrides:
-            return self._narrow_finding(evaluation, name, theirs, bound)
-        difference = _measured(name, ours, theirs.data, self.judge.allowed(theirs.data, bound))
-        if difference.beyond and is_float(ours) and not difference.mismatch and not self.judge.overrides:
-            difference = _measured(name, ours, theirs.data, bound + self.other.noise(name, self.known))
-        if not difference.beyond:
-            finding = Finding(verdict=Verdict.ROUNDING if difference.differing else Verdict.AGREED, isolated=difference)
-            return as_tie(finding) if difference.differing and not is_float(dense(ours)) else finding
-        return Finding(verdict=Verdict.FAULT, isolated=difference, reason=self._cause(evaluation.node))
-
-    def _narrow_finding(self, evaluation: Evaluation, name: str, theirs: Counterpart, bound: Bound) -> Finding:
-        ours, node, kind = evaluation.outputs[name], evaluation.node, theirs.precision.name
-        constant = not evaluation.inputs or node.op_type == "ConstantOfShape"
-        expected, allowed = narrowing.expected(ours, theirs, constant), bound + theirs.precision.rounding
-        difference = measure(name, expected, theirs.data, allowed)
-        if difference.beyond:
-            allowed = allowed + self.other.noise(name, self.known)
-            allowed = allowed + (0.0 if theirs.precision.quantized else _inner_rounding(evaluation, name))
-            difference = measure(name, expected, theirs.data, allowed)
-        snr_db, cosine = likeness(theirs.data, self._signal(name, ours, theirs))
-        verdict, reason = Verdict.ROUNDING if difference.differing else Verdict.AGREED, ""
-        lossy = theirs.precision.quantized and not self._is_quantized_alike(name, ours, theirs)
-        if difference.beyond:
-            overflows = not theirs.precision.quantized and narrowing.overflows(ours, theirs)
-            verdict, reason = Verdict.FAULT, f"its result overflows {kind}" if overflows else self._cause(node)
-        elif lossy and narrowing.saturates(ours, theirs) and not self._is_cut(name):
-            verdict, reason = Verdict.ROUNDING, f"its result saturates, beyond the range that {kind} was calibrated for"
-            # The range is to blame only if it is too small for what the model computes by itself, too.
-            if not self._saturated_inputs and all(narrowing.is_cut_off(x, theirs) for x in (ours, self.free[name])):
-                verdict, difference = Verdict.FAULT, measure(name, ours, theirs.data, allowed)
-        elif lossy and narrowing.is_erased(ours, theirs):
-            verdict, reason = Verdict.FAULT, f"the steps of {kind} are too large for its result"
-            difference = measure(name, ours, theirs.data, magnitude(ours) / 2)
-        if not reason and not self._saturated_inputs.isdisjoint(self._read_by(self._stretch_to(node))):
-            reason = "an input of the model saturates, beyond the range that was calibrated"
-        return Finding(verdict=verdict, reason=reason, isolated=replace(difference, snr_db=snr_db, cosine=cosine))
-
-    def _signal(self, name: str, ours: Data, theirs: Counterpart) -> Data:
-        """Ours, without what the other side may drop at no cost: the size of a mask, or what a Relu will cut off."""
-        narrow = theirs.precision.name and is_float(ours) and ours.shape == theirs.data.shape
-        free = narrow and (self._is_cut(name) or not theirs.precision.quantized)
-        return narrowing.expected(ours, theirs) if free else ours
+        node = evaluation.node
+        pair = Pair(
+            evaluation,
+            name,
+            theirs,
+            bound,
+            free=self.free[name],
+            is_cut=self._is_cut(name),
+            inputs_saturate=bool(self._saturated_inputs),
+            is_alone=lambda: len(self.stretch_to(node)) == 1,
+            noise=lambda: self.other.noise(name, self.known),
+            cause=lambda: _TOGETHER if theirs.is_saved else self._cause(node),
+            is_quantized_alike=lambda: self._is_quantized_alike(name, evaluation.outputs[name], theirs),
+        )
+        finding = rule(self.judge, pair)
+        unexplained = self._saturated_inputs and theirs.precision.name and not finding.reason
+        if unexplained and not self._saturated_inputs.isdisjoint(self._read_by(self.stretch_to(node))):
+            return replace(finding, reason="an input of the model saturates, beyond the range that was calibrated")
+        return finding
 
     def _record(self, node: Node, finding: Finding, drift: Difference, narrow: bool) -> None:
         """A node that computes nothing hands its finding to the last one before it that does."""
         self.findings.record_drift(node, drift)
         faulty = finding.verdict is Verdict.FAULT
-        if finding.isolated and (faulty or narrow) and (guilty := _guilty(self._stretch_to(node))) is not node:
+        if finding.isolated and (faulty or narrow) and (guilty := _guilty(self.stretch_to(node))) is not node:
             self.findings.gravest[guilty] = finding
             self.findings.record_drift(guilty, drift)
             finding = _PASSED_ON if faulty else replace(finding, reason="")
         self.findings.record(node, finding)
 
-    def _stretch_to(self, node: Node) -> list[Node]:
+    def stretch_to(self, node: Node) -> list[Node]:
         """The node, and the unmatched ones that lead to it, in order."""
         nodes, seen = [node], {node}
         for each in nodes:
@@ -240,7 +232,7 @@ class Against:
         return [name for node in nodes for name in self.isolated.original.reads[node]]
 
     def _cause(self, node: Node) -> str:
-        nodes = self._stretch_to(node)
+        nodes = self.stretch_to(node)
         if misfits := [name for name in self._read_by(nodes) if name in self._misfits and name in self.known]:
             return f"{_PART}: {misfits[0]!r} differs by more than its rounding"
         return f"{_PART}, or in the unmatched nodes around it" if nodes[1:] else _PART
@@ -249,11 +241,14 @@ class Against:
 def _guilty(nodes: list[Node]) -> Node:
     """Of nodes that are judged together, the last that calculates."""
     working = [node for node in nodes if node.inputs and not is_converter(node)] or nodes
-    calculating = [node for node in working if node.op.accuracy.kind != "exact" or node.op_type.endswith("Integer")]
-    deciding = [node for node in working if node.op.accuracy.jumps]
+    calculating = [
+        node for node in working if node.op.accuracy.kind != "exact" or isinstance(node.op, _INTEGER_PRODUCTS)
+    ]
     return (
-        calculating or deciding or [node for node in working if node.op_type not in ("Identity", "Neg")] or working
-    )[-1]
+        calculating[-1]
+        if calculating
+        else last_to_round([node for node in working if node.op.accuracy.jumps] or working)
+    )
 
 
 def _on_the_copy(comparison: Against, copy: OtherFile) -> Findings:
@@ -261,47 +256,36 @@ def _on_the_copy(comparison: Against, copy: OtherFile) -> Findings:
     findings = Findings()
     for name, (finding, drift) in comparison.results.items():
         nodes = copy.nodes_for(name, comparison.results)
-        finding = replace(finding, isolated=_mirrored(finding.isolated)) if finding.isolated else finding
+        finding = replace(finding, isolated=mirrored(finding.isolated)) if finding.isolated else finding
         for node in nodes:
             if node is _guilty(nodes):
                 findings.record(node, finding)
-                findings.record_drift(node, _mirrored(drift))
+                findings.record_drift(node, mirrored(drift))
             elif finding.verdict is Verdict.FAULT:
-                findings.record(node, replace(_PASSED_ON, reason="it is judged together with a fault"))
+                findings.record(node, WITH_A_FAULT)
             else:
                 findings.record(node, finding if finding.isolated is None else Finding(verdict=finding.verdict))
     for node in copy.other.graph.nodes:
         if node not in findings.gravest:
-            findings.record(node, _UNMATCHED)
+            findings.record(node, comparison.unmatched)
         for inner in nodes_within(node)[1:]:
             findings.record(inner, _INSIDE)
     return findings
 
 
-def _mirrored(difference: Difference) -> Difference:
+def mirrored(difference: Difference) -> Difference:
     worst = difference.worst
     return replace(difference, worst=worst and replace(worst, ours=worst.theirs, theirs=worst.ours))
 
 
-def _measured(name: str, ours: Data, theirs: Data, allowed: Bound = 0.0) -> Difference:
-    difference = measure(name, ours, theirs, allowed)
-    if difference.mismatch or not is_float(ours):
-        return difference
-    snr_db, cosine = likeness(theirs, ours) if difference.differing else (np.inf, 1.0)
-    return replace(difference, snr_db=snr_db, cosine=cosine)
-
-
-def _inner_rounding(evaluation: Evaluation, name: str) -> Bound:
-    """A kernel for float16 may round on the way too. That is taken to be as bad as rounding its inputs again."""
-    if evaluation.op.accuracy.kind in ("exact", "product"):
-        return 0.0
-    unit = float(np.finfo(FLOAT16).eps) * np.sqrt(len(nodes_within(evaluation.node)))
-    rounded = {key: unit * magnitude(x) for key, x in evaluation.inputs.items() if is_float(x)}
-    return bounds_after(evaluation, rounded, MANY)[name]
-
-
 def _same(ours: Data, forms: list[Counterpart]) -> bool:
     return isinstance(ours, np.ndarray) and all(np.array_equal(ours, form.data) for form in forms)
+
+
+def _can_replace(ours: Array, theirs: Array) -> bool:
+    """Whether onnxruntime can go on with it. Other sizes or indices than its own might make a right node fail."""
+    alike = ours.shape == theirs.shape and ours.dtype == theirs.dtype
+    return alike and (ours.dtype != INT64 or np.array_equal(ours, theirs))
 
 
 def _corresponds(ours: Data, theirs: Data) -> bool:

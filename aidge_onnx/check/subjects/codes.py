@@ -10,8 +10,8 @@ import numpy as np
 
 from aidge_onnx.check.oracle.original import Original
 from aidge_onnx.check.oracle.trace import Trace
-from aidge_onnx.check.subjects.tensors import Precision
 from aidge_onnx.check.verdict.difference import is_float
+from aidge_onnx.check.verdict.side_by_side.counterpart import Precision
 from aidge_onnx.core.dtypes import FLOAT32, FLOAT64, INT8, UINT8, Array
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.types import Data
@@ -38,10 +38,7 @@ class Grid:
 
     def read(self, codes: Array, trace: Trace) -> tuple[Array, Precision]:
         """The real numbers."""
-        scale = np.ones((), FLOAT64)
-        for name in self.scales:
-            scale = scale * self._spread(trace[name], codes)
-        zero = self._spread(trace[self.zero], codes) if self.zero else 0.0
+        scale, zero = self.settings(codes, trace)
         real = np.asarray((codes.astype(FLOAT64) - zero) * scale, FLOAT32)
         if is_float(codes):
             info = ml_dtypes.finfo(codes.dtype)
@@ -52,6 +49,14 @@ class Grid:
         low, high = ((end - zero) * np.abs(scale) for end in ends)
         rounding = self.steps * step + 2 * float(np.finfo(FLOAT32).eps) * np.abs(real)
         return real, Precision(codes.dtype.name, rounding, low, high, quantized=True)
+
+    def settings(self, codes: Array, trace: Trace) -> tuple[Array, Array]:
+        """The scale and the zero point, shaped to go with the codes."""
+        scale = np.ones((), FLOAT64)
+        for name in self.scales:
+            scale = scale * self._spread(trace[name], codes)
+        zero = self._spread(trace[self.zero], codes) if self.zero else np.zeros(())
+        return scale, zero
 
     def _spread(self, setting: Array, codes: Array) -> Array:
         setting = setting.astype(FLOAT64)

@@ -11,8 +11,8 @@ import numpy as np
 from aidge_onnx.check.oracle.original import Original
 from aidge_onnx.check.oracle.trace import Trace
 from aidge_onnx.check.subjects.codes import SUFFIX, grids, run_unsaturated
-from aidge_onnx.check.subjects.tensors import Counterpart, Precision
 from aidge_onnx.check.verdict.difference import Bound, errors, is_float, magnitude, numeric
+from aidge_onnx.check.verdict.side_by_side.counterpart import Counterpart, Precision
 from aidge_onnx.core.dtypes import FLOATS, Array
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
@@ -31,6 +31,8 @@ class OtherFile:
     Those forms count that are put to use: a quantizer may give a Relu's name to the value before it, and leave the
     cutting to the range of the codes.
     """
+
+    noun = "the other file"
 
     def __init__(self, model: Original, other: Original, feeds: Mapping[str, Data]) -> None:
         self.model, self.other, self.grids = model, other, grids(other)

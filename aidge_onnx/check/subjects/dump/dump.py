@@ -28,6 +28,8 @@ from aidge_onnx.inputs.source import checked
 class Dump:
     """`given` are the inputs that the user gave, if any. Those in the dump outrank them: they are what it came of."""
 
+    noun = "the dump"
+
     def __init__(self, model: Original, source: Source, given: Mapping[str, Data] | None) -> None:
         self.model, self.graph, self.names, self.modules = model, model.graph, Names(model.graph), Modules(model)
         self.description = f"the dump {os.fspath(source)!r}" if isinstance(source, str | os.PathLike) else "the dump"
@@ -123,7 +125,9 @@ class Dump:
                     f"The dump does not hold the input {value.name!r}. Add it, or give the inputs with --inputs."
                 )
         return [
-            checked(self.graph, {**(given or {}), **{name: each[min(i, len(each) - 1)] for name, each in choices.items()}})
+            checked(
+                self.graph, {**(given or {}), **{name: each[min(i, len(each) - 1)] for name, each in choices.items()}}
+            )
             for i in range(max(map(len, choices.values()), default=1))
         ]
 
@@ -149,7 +153,7 @@ def _input_readings(reader: Reader, entry: Entry, value: Value, given: Data) -> 
     held = f"{entry.data.size:,} bytes" if entry.is_raw else f"{entry.data.dtype} of the shape {list(entry.data.shape)}"
     advice = "" if value.is_static else " If its shape is open, give the inputs with --inputs too."
     raise InputError(
-        f"{entry.key!r} in the dump has the wrong size or type for the input {value.name!r}, {value.type}: {held}.{advice}"
+        f"{entry.key!r} in the dump has the wrong size or type for {value.name!r}, {value.type}: {held}.{advice}"
     )
 
 

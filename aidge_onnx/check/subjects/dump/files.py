@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from onnx import TensorProto
 
-from aidge_onnx.check.subjects.dump.names import file_names
+from aidge_onnx.check.subjects.dump.names import file_names, tensor_names
 from aidge_onnx.check.subjects.dump.printed import Digits, read_numbers
 from aidge_onnx.core.dtypes import STRING, UINT8, Array
 from aidge_onnx.core.graph import Graph
@@ -19,6 +19,7 @@ from aidge_onnx.core.types import Data
 from aidge_onnx.errors import InputError
 from aidge_onnx.inputs.files import read_file, storable, write_npz
 from aidge_onnx.protos.tensors import write_tensor
+from aidge_onnx.runtime.scheduler import Scheduler
 from aidge_onnx.system.scratch import scratch_folder
 
 Source: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
@@ -94,7 +95,17 @@ def _in_memory(key: str, data: Any) -> Iterator[Entry]:
         yield Entry(key, array.astype(STRING if array.dtype.kind == "U" else native, copy=False))
 
 
-def require_room(path: str | os.PathLike[str], form: str | None) -> None:
+def run_and_dump(graph: Graph, backend: str, feeds: Mapping[str, Data], path: str, form: str | None) -> dict[str, Data]:
+    """The graph's outputs. Its inputs and the tensors of all its nodes are written."""
+    _require_room(path, form)
+    opened, names = graph.clone(), tensor_names(graph)
+    opened.outputs = [opened.value(name) for name in dict.fromkeys([*(v.name for v in graph.outputs), *names])]
+    results = Scheduler(opened, backend).forward(feeds)
+    _write_dump(path, graph, {name: x for name in names if isinstance(x := results[name], np.ndarray)}, form)
+    return {value.name: results[value.name] for value in graph.outputs}
+
+
+def _require_room(path: str | os.PathLike[str], form: str | None) -> None:
     """A folder is never added to, since tensors of two runs would mix in it."""
     if (path := Path(path)).suffix.lower() == ".npz":
         if form:
@@ -103,9 +114,8 @@ def require_room(path: str | os.PathLike[str], form: str | None) -> None:
         raise InputError(f"Cannot write {str(path)!r}: it exists. Give a new or empty folder, or an .npz.")
 
 
-def write_dump(path: str | os.PathLike[str], graph: Graph, tensors: Mapping[str, Data], form: str | None) -> None:
+def _write_dump(path: str | os.PathLike[str], graph: Graph, tensors: Mapping[str, Data], form: str | None) -> None:
     """An .npz, or a folder with a file of this form for each tensor. It appears whole or not at all."""
-    require_room(path, form)
     if Path(path).suffix.lower() == ".npz":
         write_npz(path, tensors)
         return

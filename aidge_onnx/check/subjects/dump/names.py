@@ -37,7 +37,9 @@ def file_names(graph: Graph) -> dict[str, str]:
 class Names:
     def __init__(self, graph: Graph) -> None:
         self.tensors = tensor_names(graph)
-        results = [(node.name, i, value.name) for node in graph.nodes if node.name for i, value in enumerate(node.results)]
+        results = [
+            (node.name, i, value.name) for node in graph.nodes if node.name for i, value in enumerate(node.results)
+        ]
         aliases = {
             "": [(name, name) for name in self.tensors] + [(stem, name) for name, stem in file_names(graph).items()],
             "without their ':0'": [(name.removesuffix(":0"), name) for name in self.tensors],
@@ -48,7 +50,7 @@ class Names:
         self._positions: dict[str, str] = {}
         for role, values in ("input", graph.required_inputs), ("output", graph.outputs):
             self._positions |= {f"{role}{gap}{i}": value.name for i, value in enumerate(values) for gap in ("", "_")}
-            self._positions |= {role: value.name for value in values if len(values) == 1}
+            self._positions |= {role: values[0].name} if len(values) == 1 else {}
 
     def find(self, key: str, *, numbered: bool = False) -> tuple[list[str], str]:
         """The tensors that the key may stand for, and in what way they would then be named."""
@@ -57,8 +59,8 @@ class Names:
             for how, spell, table in self._tables:
                 if found := table.get(spell(stem)):
                     respelled = how == "" and spell is not _SPELLINGS[0]
-                    ways = how, respelled and "with other separators", stem != key and "with a ':0'"
-                    return list(found), " and ".join(filter(None, [*ways, numbered and "behind a running number"]))
+                    ways = [how, "with other separators" * respelled, "with a ':0'" * (stem != key)]
+                    return list(found), " and ".join(filter(None, [*ways, "behind a running number" * numbered]))
         if self._positions.get(key) in self.tensors:
             return [self._positions[key]], "by their position among the inputs or outputs"
         return [], ""

@@ -99,7 +99,9 @@ class Reader:
         digits, data = reading.entry.digits, reading.data
         if digits and is_float(data) and not (digits.are_enough and data.itemsize <= 4):
             return replace(reading, blur=digits.rounding(data))
-        for narrow in reading.ways & {"float16", "bfloat16"} | (reading.ways & {"float32"} if data.itemsize > 4 else set()):
+        for narrow in reading.ways & {"float16", "bfloat16"} | (
+            reading.ways & {"float32"} if data.itemsize > 4 else set()
+        ):
             info = ml_dtypes.finfo(narrow)
             return replace(reading, blur=float(info.eps) / 2 * magnitude(data) + float(info.smallest_subnormal))
         return reading

@@ -9,8 +9,8 @@ import numpy as np
 
 from aidge_onnx.check.oracle.original import Evaluation
 from aidge_onnx.check.oracle.session import OrtCannotLoad, OrtCannotRun
-from aidge_onnx.check.verdict.bounds import bounds_after
 from aidge_onnx.check.verdict.difference import Bound, dense, errors, is_float, magnitude, numeric
+from aidge_onnx.check.verdict.judge import Judge
 from aidge_onnx.check.verdict.probing import MANY
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.types import Data
@@ -28,16 +28,17 @@ class Stretch:
     spread over the elements, and the shadow how much of it really arrives.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, judge: Judge) -> None:
+        self._judge = judge
         self.bounds: dict[str, Bound] = {}
         self._shadows: dict[str, Data] = {}
         self._random = np.random.default_rng(0)
 
     def advance(self, evaluation: Evaluation) -> dict[str, Bound]:
         """How far each result may be off. That is carried on until it is forgotten."""
-        own = bounds_after(evaluation, {}, MANY)
+        own = self._judge.bounds_after(evaluation, {}, MANY)
         uncertain = [name for name in evaluation.inputs if np.any(self.bounds.get(name, 0))]
-        worst = bounds_after(evaluation, self.bounds, MANY) if uncertain else own
+        worst = self._judge.bounds_after(evaluation, self.bounds, MANY) if uncertain else own
         shadows = self._shadows_after(evaluation) if uncertain else evaluation.outputs
         for name, y in evaluation.outputs.items():
             bound, shadow = worst[name], shadows[name] if shadows else None
@@ -50,6 +51,11 @@ class Stretch:
                 self._shadows[name] = self._moved(shadow, own[name] / _MARGIN, at_least_a_step=True)
             self.bounds[name] = bound
         return {name: self.bounds[name] for name in evaluation.outputs}
+
+    def blur(self, name: str, data: Data, by: Bound) -> None:
+        """A tensor that both sides show is known only this well."""
+        if np.any(by):
+            self.bounds[name], self._shadows[name] = by, self._moved(data, by / 4)
 
     def forget(self, name: str) -> None:
         self.bounds.pop(name, None)

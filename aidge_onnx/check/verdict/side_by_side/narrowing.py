@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from aidge_onnx.check.subjects.tensors import Counterpart
 from aidge_onnx.check.verdict.difference import likeness, numeric
+from aidge_onnx.check.verdict.side_by_side.counterpart import Counterpart
 from aidge_onnx.core.dtypes import Array
 
 _MASK, _NARROW_MASK, _LOWEST_HALF = 1e8, 1e4, -65504
