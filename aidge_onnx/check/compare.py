@@ -43,7 +43,6 @@ def compare(
     backend: str = "cpu",
     *,
     against: Model | None = None,
-    dump: Source | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     provider: str = CPU,
@@ -54,6 +53,7 @@ def compare(
     precision: str | None = None,
     python: str | os.PathLike[str] | None = None,
     patience: float = PATIENCE,
+    dump: Source | None = None,
     note: Note = silent,
 ) -> Report:
     """Judge each node of a path, a ModelProto or a Graph, as `backend` runs it, against onnxruntime.
