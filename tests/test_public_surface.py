@@ -21,7 +21,7 @@ PARAMETERS = {
     "TensorType": "dtype shape",
     "attribute": "onnx default",
     "compare": "model inputs backend against rtol atol provider ort_optimize base_dir save_inputs "
-    "runtime precision python patience",
+    "runtime precision python patience dump",
     "convert_onnx": "source output opset ir_version freeze_weights cut_from cut_to shapes simplify rename",
     "export_onnx": "graph path opset ir_version external_data",
     "infer_types": "graph",
