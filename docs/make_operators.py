@@ -6,7 +6,7 @@ from itertools import groupby
 import aidge_onnx.backends.reference
 import aidge_onnx.ops  # noqa: F401
 from aidge_onnx.backends.registry import FORWARD
-from aidge_onnx.check.verdict.known import ENTRIES
+from aidge_onnx.check.verdict.appeal.known import ENTRIES
 from aidge_onnx.core.fields import fields_of
 from aidge_onnx.core.operator import OPERATORS
 from aidge_onnx.protos.schemas import versions

@@ -69,6 +69,6 @@ def test_only_the_oracle_and_its_own_backend_use_onnxruntime_and_only_the_refere
     for path in FILES:
         for name in imported(path):
             assert not name.startswith("onnx.reference") or module(path).endswith(
-                (".verdict.referee", ".adapters.on_onnx_reference")
+                (".appeal.referee", ".adapters.on_onnx_reference")
             ), path
             assert not name.startswith("onnxruntime") or module(path).startswith(allowed), path

@@ -12,10 +12,10 @@ import onnxruntime
 
 from aidge_onnx.check.oracle.original import Original
 from aidge_onnx.check.oracle.session import CPU, Oracle, OrtOptions
-from aidge_onnx.check.passes.against import against_file
-from aidge_onnx.check.passes.dumped import check_dump
+from aidge_onnx.check.passes.backend.model import Sample, choose_sample
 from aidge_onnx.check.passes.findings import Findings
-from aidge_onnx.check.passes.model import Sample, choose_sample
+from aidge_onnx.check.passes.side_by_side.against import against_file
+from aidge_onnx.check.passes.side_by_side.dumped import check_dump
 from aidge_onnx.check.passes.subject import Subject
 from aidge_onnx.check.report.assembly import node_results, outputs_hidden_by_nan, zero_remarks
 from aidge_onnx.check.report.report import Report

@@ -6,7 +6,7 @@ import pytest
 
 import aidge_onnx as ax
 from aidge_onnx.check.oracle.original import Original
-from aidge_onnx.check.verdict.known import ENTRIES
+from aidge_onnx.check.verdict.appeal.known import ENTRIES
 from aidge_onnx.core.operator import OPERATORS
 from tests.support.faults import noise
 from tests.support.models import one_node, parse, run, run_ort

@@ -12,7 +12,7 @@ from aidge_onnx.check.oracle.trace import Trace
 from aidge_onnx.check.passes.walk import Walk
 from aidge_onnx.check.verdict.difference import Bound, dense, is_float, measure, parting
 from aidge_onnx.check.verdict.judge import FLIP
-from aidge_onnx.check.verdict.sensitivity import MARGIN, NoisyTrace, last_bits
+from aidge_onnx.check.verdict.tolerance.sensitivity import MARGIN, NoisyTrace, last_bits
 from aidge_onnx.core.dtypes import HALVES
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.printing import labels

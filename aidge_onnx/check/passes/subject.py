@@ -10,14 +10,14 @@ from dataclasses import dataclass, replace
 
 from aidge_onnx.check.oracle.original import Original
 from aidge_onnx.check.oracle.session import CPU
+from aidge_onnx.check.passes.backend.model import Sample, check_backend
+from aidge_onnx.check.passes.backend.watched import Outcome
 from aidge_onnx.check.passes.findings import Findings
-from aidge_onnx.check.passes.fusion import check_runtime
-from aidge_onnx.check.passes.model import Sample, check_backend
-from aidge_onnx.check.passes.watched import Outcome
+from aidge_onnx.check.passes.runtime.fusion import check_runtime
 from aidge_onnx.check.subjects.model import Model, as_file
 from aidge_onnx.check.subjects.runtime_process import PATIENCE, RuntimeProcess, open_runtime
 from aidge_onnx.check.verdict.judge import Judge
-from aidge_onnx.check.verdict.leeway import Leeway
+from aidge_onnx.check.verdict.tolerance.leeway import Leeway
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.errors import InputError
 from aidge_onnx.runtime.scheduler import Scheduler

@@ -11,14 +11,14 @@ from aidge_onnx.backends.steps import Step
 from aidge_onnx.check.compare import compare
 from aidge_onnx.check.oracle.original import is_random
 from aidge_onnx.check.oracle.session import Oracle, OrtOptions
-from aidge_onnx.check.passes.foreign import UNSUPPORTED
+from aidge_onnx.check.passes.runtime.foreign import UNSUPPORTED
 from aidge_onnx.check.passes.subject import Subject
 from aidge_onnx.check.subjects.runtime_process import Failure, Refusal
 from aidge_onnx.check.survey.results import Grade, Result
 from aidge_onnx.check.survey.trials import Trial
 from aidge_onnx.check.verdict.difference import Bound, Difference, dense, is_float, magnitude, measure, peak, worst_of
 from aidge_onnx.check.verdict.finding import Verdict
-from aidge_onnx.check.verdict.terms import epsilon
+from aidge_onnx.check.verdict.tolerance.terms import epsilon
 from aidge_onnx.core.node import Node, NodeError, Value
 from aidge_onnx.core.types import Data
 from aidge_onnx.errors import AidgeError, UnsupportedError

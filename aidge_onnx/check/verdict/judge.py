@@ -10,13 +10,13 @@ import numpy as np
 from aidge_onnx import ops
 from aidge_onnx.check.oracle.inside import holds_graphs
 from aidge_onnx.check.oracle.original import Evaluation
-from aidge_onnx.check.verdict.bounds import bounds_after
+from aidge_onnx.check.verdict.appeal.excuses import appeal
 from aidge_onnx.check.verdict.difference import Bound, Difference, dense, is_float, magnitude, measure, worst_of
-from aidge_onnx.check.verdict.excuses import appeal
 from aidge_onnx.check.verdict.finding import Finding, Verdict
-from aidge_onnx.check.verdict.leeway import Leeway
-from aidge_onnx.check.verdict.probing import FEW, MANY
-from aidge_onnx.check.verdict.terms import epsilon
+from aidge_onnx.check.verdict.tolerance.bounds import bounds_after
+from aidge_onnx.check.verdict.tolerance.leeway import Leeway
+from aidge_onnx.check.verdict.tolerance.probing import FEW, MANY
+from aidge_onnx.check.verdict.tolerance.terms import epsilon
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.types import Data

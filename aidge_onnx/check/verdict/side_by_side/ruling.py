@@ -9,13 +9,13 @@ import numpy as np
 
 from aidge_onnx import ops
 from aidge_onnx.check.oracle.original import Evaluation, nodes_within
-from aidge_onnx.check.verdict.bounds import bounds_after
 from aidge_onnx.check.verdict.difference import Bound, Difference, dense, is_float, likeness, magnitude, measure
 from aidge_onnx.check.verdict.finding import Finding, Verdict
 from aidge_onnx.check.verdict.judge import ALL_NAN, Judge, as_tie, hidden_by_nan
-from aidge_onnx.check.verdict.probing import MANY, pushed
 from aidge_onnx.check.verdict.side_by_side import narrowing
 from aidge_onnx.check.verdict.side_by_side.counterpart import Counterpart
+from aidge_onnx.check.verdict.tolerance.bounds import bounds_after
+from aidge_onnx.check.verdict.tolerance.probing import MANY, pushed
 from aidge_onnx.core.dtypes import FLOAT16
 from aidge_onnx.core.types import Data
 

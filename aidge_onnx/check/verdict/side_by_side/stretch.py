@@ -11,7 +11,7 @@ from aidge_onnx.check.oracle.original import Evaluation
 from aidge_onnx.check.oracle.session import OrtCannotLoad, OrtCannotRun
 from aidge_onnx.check.verdict.difference import Bound, dense, errors, is_float, magnitude, numeric
 from aidge_onnx.check.verdict.judge import Judge
-from aidge_onnx.check.verdict.probing import MANY
+from aidge_onnx.check.verdict.tolerance.probing import MANY
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.types import Data
 

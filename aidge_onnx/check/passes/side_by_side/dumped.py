@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from aidge_onnx.check.passes.against import WITH_A_FAULT, Against, mirrored
+from aidge_onnx.check.passes.backend.watched import Outcome
 from aidge_onnx.check.passes.findings import Findings
-from aidge_onnx.check.passes.watched import Outcome
+from aidge_onnx.check.passes.side_by_side.against import WITH_A_FAULT, Against, mirrored
 from aidge_onnx.check.subjects.dump.dump import Dump
 from aidge_onnx.check.verdict.finding import Finding, Verdict
 from aidge_onnx.check.verdict.judge import Judge
-from aidge_onnx.check.verdict.leeway import Leeway
+from aidge_onnx.check.verdict.tolerance.leeway import Leeway
 
 
 def check_dump(dump: Dump, judge: Judge) -> tuple[Findings, Outcome, list[str]]:

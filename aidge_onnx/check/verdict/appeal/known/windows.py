@@ -7,10 +7,10 @@ import math
 import numpy as np
 
 from aidge_onnx import ops
-from aidge_onnx.check.verdict.bounds import bounds_after
-from aidge_onnx.check.verdict.dispute import Dispute, Elements
-from aidge_onnx.check.verdict.known.entries import known
-from aidge_onnx.check.verdict.witnesses import respelled
+from aidge_onnx.check.verdict.appeal.dispute import Dispute, Elements
+from aidge_onnx.check.verdict.appeal.known.entries import known
+from aidge_onnx.check.verdict.appeal.witnesses import respelled
+from aidge_onnx.check.verdict.tolerance.bounds import bounds_after
 from aidge_onnx.core.dtypes import (
     FLOAT32,
     FLOAT64,

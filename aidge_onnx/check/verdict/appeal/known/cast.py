@@ -9,9 +9,9 @@ import ml_dtypes
 import numpy as np
 
 from aidge_onnx import ops
+from aidge_onnx.check.verdict.appeal.dispute import Dispute, Elements, only
+from aidge_onnx.check.verdict.appeal.known.entries import known
 from aidge_onnx.check.verdict.difference import is_float
-from aidge_onnx.check.verdict.dispute import Dispute, Elements, only
-from aidge_onnx.check.verdict.known.entries import known
 from aidge_onnx.core.dtypes import (
     BOOL,
     FLOAT8S,

@@ -8,9 +8,9 @@ import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
 from aidge_onnx import ops
-from aidge_onnx.check.verdict.dispute import Dispute, Elements
-from aidge_onnx.check.verdict.known.entries import known
-from aidge_onnx.check.verdict.witnesses import respelled, spelled
+from aidge_onnx.check.verdict.appeal.dispute import Dispute, Elements
+from aidge_onnx.check.verdict.appeal.known.entries import known
+from aidge_onnx.check.verdict.appeal.witnesses import respelled, spelled
 from aidge_onnx.core.dtypes import (
     BOOL,
     STRING,

@@ -11,8 +11,8 @@ from aidge_onnx.backends.lowering import Options
 from aidge_onnx.backends.steps import Step
 from aidge_onnx.check.oracle.original import Original
 from aidge_onnx.check.oracle.trace import Trace
+from aidge_onnx.check.passes.backend.isolated import IsolatedPass, Runner
 from aidge_onnx.check.passes.findings import Findings
-from aidge_onnx.check.passes.isolated import IsolatedPass, Runner
 from aidge_onnx.check.passes.walk import Walk
 from aidge_onnx.check.verdict.difference import measure
 from aidge_onnx.check.verdict.finding import Finding, Verdict

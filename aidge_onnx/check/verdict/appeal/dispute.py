@@ -11,10 +11,10 @@ import numpy as np
 
 from aidge_onnx import ops
 from aidge_onnx.check.oracle.original import Evaluation
-from aidge_onnx.check.verdict.bounds import bounds_after
+from aidge_onnx.check.verdict.appeal.witnesses import Witness, built_in
 from aidge_onnx.check.verdict.difference import Bound, dense, errors, is_float, measure, peak
-from aidge_onnx.check.verdict.probing import MANY
-from aidge_onnx.check.verdict.witnesses import Witness, built_in
+from aidge_onnx.check.verdict.tolerance.bounds import bounds_after
+from aidge_onnx.check.verdict.tolerance.probing import MANY
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.types import Data
 

@@ -4,7 +4,7 @@ An entry gives the elements at which our result is the specification's, or one t
 value from a formula, from onnxruntime on an equivalent node, or else from the package's built-in kernel.
 """
 
-from aidge_onnx.check.verdict.known.entries import ENTRIES, known_differences
+from aidge_onnx.check.verdict.appeal.known.entries import ENTRIES, known_differences
 from aidge_onnx.system.discovery import import_families
 
 __all__ = ["ENTRIES", "known_differences"]

@@ -12,10 +12,10 @@ from aidge_onnx.check.oracle.inside import holds_graphs
 from aidge_onnx.check.oracle.original import Evaluation
 from aidge_onnx.check.oracle.session import OrtCannotLoad, OrtCannotRun
 from aidge_onnx.check.verdict.difference import Bound, is_float, magnitude
-from aidge_onnx.check.verdict.probing import FEW, Changes, pushed, shaken, sum_of_magnitudes
-from aidge_onnx.check.verdict.sensitivity import spread_inside
-from aidge_onnx.check.verdict.terms import FLOAT32_EPSILON, epsilon
-from aidge_onnx.check.verdict.tolerance import rounding
+from aidge_onnx.check.verdict.tolerance.formulas import rounding
+from aidge_onnx.check.verdict.tolerance.probing import FEW, Changes, pushed, shaken, sum_of_magnitudes
+from aidge_onnx.check.verdict.tolerance.sensitivity import spread_inside
+from aidge_onnx.check.verdict.tolerance.terms import FLOAT32_EPSILON, epsilon
 from aidge_onnx.ops.reduction import ArgReduction
 
 _LEVER = 4096

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from aidge_onnx.check.verdict.dispute import Dispute, Elements
+from aidge_onnx.check.verdict.appeal.dispute import Dispute, Elements
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.errors import AidgeError
 

@@ -13,9 +13,9 @@ from aidge_onnx.check.oracle.inside import holds_graphs, run_inside
 from aidge_onnx.check.oracle.original import Evaluation, Original
 from aidge_onnx.check.oracle.trace import StandIn, Trace
 from aidge_onnx.check.verdict.difference import Bound, dense, errors, is_float, magnitude
-from aidge_onnx.check.verdict.probing import Changes, jitter, offset_by
-from aidge_onnx.check.verdict.terms import epsilon
-from aidge_onnx.check.verdict.tolerance import rounding
+from aidge_onnx.check.verdict.tolerance.formulas import rounding
+from aidge_onnx.check.verdict.tolerance.probing import Changes, jitter, offset_by
+from aidge_onnx.check.verdict.tolerance.terms import epsilon
 from aidge_onnx.core.accuracy import ARITHMETIC, EXACT, PRODUCT, SUM, THRESHOLD, Accuracy
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.graph import Graph

@@ -11,9 +11,9 @@ import numpy as np
 from aidge_onnx import ops
 from aidge_onnx.check.oracle.original import Evaluation, Original, nodes_within
 from aidge_onnx.check.oracle.trace import Trace
+from aidge_onnx.check.passes.backend.isolated import last_to_round
+from aidge_onnx.check.passes.backend.watched import Outcome
 from aidge_onnx.check.passes.findings import Findings
-from aidge_onnx.check.passes.isolated import last_to_round
-from aidge_onnx.check.passes.watched import Outcome
 from aidge_onnx.check.subjects.other_file import OtherFile, coarseness, feeds_for, is_converter, paired
 from aidge_onnx.check.subjects.tensors import Tensors
 from aidge_onnx.check.verdict.difference import Bound, Difference, dense, is_float, likeness, measure

@@ -14,10 +14,10 @@ from aidge_onnx import ops
 from aidge_onnx.check.oracle.inside import holds_graphs
 from aidge_onnx.check.oracle.original import Evaluation, nodes_within
 from aidge_onnx.check.oracle.session import OrtCannotLoad, OrtCannotRun
-from aidge_onnx.check.verdict.bounds import bounds_after
 from aidge_onnx.check.verdict.difference import Bound, dense, errors, is_float, magnitude
-from aidge_onnx.check.verdict.probing import sum_of_magnitudes
-from aidge_onnx.check.verdict.terms import FLOAT32_EPSILON
+from aidge_onnx.check.verdict.tolerance.bounds import bounds_after
+from aidge_onnx.check.verdict.tolerance.probing import sum_of_magnitudes
+from aidge_onnx.check.verdict.tolerance.terms import FLOAT32_EPSILON
 from aidge_onnx.core.accuracy import ARITHMETIC
 from aidge_onnx.core.dtypes import BFLOAT16, FLOAT16, FLOAT64, FLOATS, Array
 from aidge_onnx.errors import InputError, did_you_mean

@@ -16,9 +16,9 @@ from aidge_onnx import ops
 from aidge_onnx.check.oracle.original import Evaluation
 from aidge_onnx.check.oracle.session import OrtCannotLoad, OrtCannotRun
 from aidge_onnx.check.verdict.difference import Bound, dense, is_float, magnitude, peak
-from aidge_onnx.check.verdict.normalization import NORMALIZATIONS, normalization
-from aidge_onnx.check.verdict.probing import FEW
-from aidge_onnx.check.verdict.terms import FLOAT32_EPSILON, SHAKE, Terms, cancelling, drift
+from aidge_onnx.check.verdict.tolerance.normalization import NORMALIZATIONS, normalization
+from aidge_onnx.check.verdict.tolerance.probing import FEW
+from aidge_onnx.check.verdict.tolerance.terms import FLOAT32_EPSILON, SHAKE, Terms, cancelling, drift
 from aidge_onnx.core.accuracy import Kind
 from aidge_onnx.core.dtypes import FLOAT64, Array
 from aidge_onnx.core.types import Data

@@ -10,7 +10,13 @@ import numpy as np
 
 from aidge_onnx.check.oracle.original import Evaluation
 from aidge_onnx.check.verdict.difference import Bound, dense, is_float, magnitude, peak
-from aidge_onnx.check.verdict.probing import Changes, shaken, sum_of_magnitudes, widened, with_shaken_attributes
+from aidge_onnx.check.verdict.tolerance.probing import (
+    Changes,
+    shaken,
+    sum_of_magnitudes,
+    widened,
+    with_shaken_attributes,
+)
 from aidge_onnx.core.dtypes import FLOAT32, FLOAT64, Array
 
 FLOAT32_EPSILON = float(np.finfo(FLOAT32).eps)

@@ -8,13 +8,13 @@ from contextlib import suppress
 from aidge_onnx.backends.steps import Step
 from aidge_onnx.check.oracle.trace import Trace
 from aidge_onnx.check.oracle.whole_model import inner_values
-from aidge_onnx.check.passes.isolated import Runner, last_to_round
+from aidge_onnx.check.passes.backend.isolated import Runner, last_to_round
 from aidge_onnx.check.passes.parting import TOGETHER, Parting
 from aidge_onnx.check.verdict.difference import measure, parting
 from aidge_onnx.check.verdict.finding import Finding, Verdict
 from aidge_onnx.check.verdict.judge import as_tie, may_flip
 from aidge_onnx.check.verdict.overflow import OVERFLOW, is_finite
-from aidge_onnx.check.verdict.sensitivity import MARGIN
+from aidge_onnx.check.verdict.tolerance.sensitivity import MARGIN
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.types import Data
 from aidge_onnx.errors import AidgeError

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from aidge_onnx import ops
+from aidge_onnx.check.verdict.appeal.dispute import Dispute, Elements, either, only
+from aidge_onnx.check.verdict.appeal.known.entries import known
+from aidge_onnx.check.verdict.appeal.witnesses import respelled
 from aidge_onnx.check.verdict.difference import errors, is_float
-from aidge_onnx.check.verdict.dispute import Dispute, Elements, either, only
-from aidge_onnx.check.verdict.known.entries import known
-from aidge_onnx.check.verdict.witnesses import respelled
 from aidge_onnx.core.dtypes import (
     FLOAT32,
     FLOAT64,

@@ -8,12 +8,12 @@ from statistics import NormalDist
 import numpy as np
 
 from aidge_onnx import ops
-from aidge_onnx.check.verdict.bounds import bounds_after
+from aidge_onnx.check.verdict.appeal.dispute import Dispute, Elements, only
+from aidge_onnx.check.verdict.appeal.known.entries import known
+from aidge_onnx.check.verdict.appeal.witnesses import respelled
 from aidge_onnx.check.verdict.difference import is_float, magnitude
-from aidge_onnx.check.verdict.dispute import Dispute, Elements, only
-from aidge_onnx.check.verdict.known.entries import known
-from aidge_onnx.check.verdict.terms import epsilon
-from aidge_onnx.check.verdict.witnesses import respelled
+from aidge_onnx.check.verdict.tolerance.bounds import bounds_after
+from aidge_onnx.check.verdict.tolerance.terms import epsilon
 from aidge_onnx.core.dtypes import (
     FLOAT64,
 )

@@ -8,8 +8,8 @@ import numpy as np
 
 from aidge_onnx import ops
 from aidge_onnx.check.verdict.difference import Bound, magnitude
-from aidge_onnx.check.verdict.probing import sum_of_magnitudes
-from aidge_onnx.check.verdict.terms import Terms, cancelling, drift
+from aidge_onnx.check.verdict.tolerance.probing import sum_of_magnitudes
+from aidge_onnx.check.verdict.tolerance.terms import Terms, cancelling, drift
 from aidge_onnx.core.dtypes import FLOAT64, Array
 from aidge_onnx.core.operator import Operator
 

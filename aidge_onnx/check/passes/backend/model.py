@@ -13,10 +13,10 @@ from aidge_onnx.backends.steps import Watch
 from aidge_onnx.check.oracle.original import Original
 from aidge_onnx.check.oracle.session import OrtOptions
 from aidge_onnx.check.oracle.whole_model import run_whole
+from aidge_onnx.check.passes.backend.outputs import Outputs
+from aidge_onnx.check.passes.backend.watched import Outcome, Watched
 from aidge_onnx.check.passes.findings import Findings
-from aidge_onnx.check.passes.outputs import Outputs
 from aidge_onnx.check.passes.parting import Parting
-from aidge_onnx.check.passes.watched import Outcome, Watched
 from aidge_onnx.check.verdict.difference import is_float
 from aidge_onnx.check.verdict.judge import Judge
 from aidge_onnx.core.node import Node, NodeError

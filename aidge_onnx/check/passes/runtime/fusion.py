@@ -10,17 +10,17 @@ from pathlib import Path
 
 from aidge_onnx.check.oracle.cutting import Part, cut, edges_of, fewest
 from aidge_onnx.check.oracle.original import Original
+from aidge_onnx.check.passes.backend.isolated import last_to_round
+from aidge_onnx.check.passes.backend.model import Sample
+from aidge_onnx.check.passes.backend.watched import Outcome
 from aidge_onnx.check.passes.findings import Findings
-from aidge_onnx.check.passes.foreign import UNSUPPORTED, Foreign
-from aidge_onnx.check.passes.isolated import last_to_round
-from aidge_onnx.check.passes.model import Sample
 from aidge_onnx.check.passes.parting import Parting
-from aidge_onnx.check.passes.watched import Outcome
+from aidge_onnx.check.passes.runtime.foreign import UNSUPPORTED, Foreign
 from aidge_onnx.check.subjects.runtime_process import Failure, Refusal, RuntimeProcess
 from aidge_onnx.check.verdict.difference import measure, parting
 from aidge_onnx.check.verdict.finding import Finding, Verdict
 from aidge_onnx.check.verdict.judge import Judge
-from aidge_onnx.check.verdict.sensitivity import MARGIN
+from aidge_onnx.check.verdict.tolerance.sensitivity import MARGIN
 from aidge_onnx.core.builtin import Constant
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.printing import labels

@@ -11,11 +11,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from aidge_onnx.check.oracle.original import Evaluation
+from aidge_onnx.check.verdict.appeal.dispute import Dispute, Elements, only
+from aidge_onnx.check.verdict.appeal.witnesses import on_built_in_kernels
 from aidge_onnx.check.verdict.difference import errors, is_float, magnitude
-from aidge_onnx.check.verdict.dispute import Dispute, Elements, only
 from aidge_onnx.check.verdict.finding import Float64
-from aidge_onnx.check.verdict.terms import epsilon
-from aidge_onnx.check.verdict.witnesses import on_built_in_kernels
+from aidge_onnx.check.verdict.tolerance.terms import epsilon
 from aidge_onnx.core.dtypes import FLOAT32, FLOAT64, FLOATS, STRING, DType
 from aidge_onnx.core.types import Data, type_of
 from aidge_onnx.errors import AidgeError, UnsupportedError

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from aidge_onnx.check.oracle.original import Evaluation
+from aidge_onnx.check.verdict.appeal.dispute import Dispute, Elements, either, settles
+from aidge_onnx.check.verdict.appeal.known import known_differences
+from aidge_onnx.check.verdict.appeal.referee import Referee
 from aidge_onnx.check.verdict.difference import Bound, is_float
-from aidge_onnx.check.verdict.dispute import Dispute, Elements, either, settles
 from aidge_onnx.check.verdict.finding import Finding, Verdict
-from aidge_onnx.check.verdict.known import known_differences
-from aidge_onnx.check.verdict.referee import Referee
 from aidge_onnx.core.types import Data
 
 _ALWAYS_IN_FLOAT64 = 1 << 14

@@ -1,0 +1,1 @@
+"""Our own backends, whose steps can be watched."""

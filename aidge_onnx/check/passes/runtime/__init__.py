@@ -1,0 +1,1 @@
+"""Other runtimes, which can only be given models to run."""

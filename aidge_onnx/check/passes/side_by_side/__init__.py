@@ -1,0 +1,1 @@
+"""Tensors that are already there: those of another file or of a dump."""
