@@ -149,3 +149,7 @@ def test_trials_are_valid_models_and_follow_the_seed_alone():
 def test_bad_input(arguments, words, capsys):
     assert invoke(["survey", *arguments]) == 2
     assert words in capsys.readouterr().err
+
+
+def test_onnxruntime_is_not_blamed_for_its_interface_or_its_rounding(capsys):
+    assert invoke(["survey", "--runtime", "onnxruntime", "--op", "Cast", "--op", "DFT"]) == 0, capsys.readouterr().out

@@ -146,7 +146,8 @@ def _from_stored(trial: Trial, outputs: Mapping[str, Data]) -> Difference:
         if not is_float(y := dense(data)) or y.itemsize == 1:
             return 0.0
         # ONNX's tolerance is under one step of a 16-bit float, and leaves a sum that cancels no room to round.
-        return trial.atol + trial.rtol * magnitude(y) + (2 * epsilon(y) * peak(y) if trial.rtol else 0)
+        steps = 0 if not trial.rtol else 2 if y.itemsize == 2 else 16
+        return trial.atol + trial.rtol * magnitude(y) + steps * epsilon(y) * peak(y)
 
     assert trial.stored
     return worst_of(measure(name, outputs[name], y, allowed(y)) for name, y in trial.stored.items())

@@ -30,9 +30,18 @@ def load(path: str, options: dict[str, Any]) -> Any:
             results = session.run(options["outputs"], feeds)
         except Exception as error:  # its errors have no common base
             raise NotImplementedError(str(error)) from error
-        return {name: results[position] for position, name in enumerate(options["outputs"])}
+        types = {output.name: output.type for output in session.get_outputs()}
+        return {name: _array(results[position], types[name]) for position, name in enumerate(options["outputs"])}
 
     return run
+
+
+def _array(y: Any, declared: str) -> Any:
+    if declared != "tensor(float8e4m3fn)":  # which it hands over as raw bits
+        return y
+    import ml_dtypes
+
+    return y.view(ml_dtypes.float8_e4m3fn)
 
 
 def _provider(options: dict[str, Any]) -> str | None:
