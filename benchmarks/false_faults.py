@@ -14,7 +14,6 @@ from pathlib import Path
 import numpy as np
 
 import aidge_onnx as ax
-from aidge_onnx.check.oracle.session import OrtCannotRun
 
 SHARES = {"few": 0.02, "many": 0.3}
 
@@ -42,13 +41,12 @@ def check(model, backends, seeds):
     for sample, feeds in samples(model.parent, seeds):
         for backend in backends:
             try:
-                fault = ax.compare(model, feeds, backend).first_fault
-            except OrtCannotRun:  # a NaN became a size, say
-                outcome, detail = "refused by onnxruntime", ""
+                report = ax.compare(model, feeds, backend)
             except ax.AidgeError as error:
                 outcome, detail = "errors", str(error)
             else:
-                outcome = "faults" if fault else "without a fault"
+                fault = report.first_fault
+                outcome = "faults" if fault else "without a result" if report.stopped else "without a fault"
                 detail = fault and f"{fault.op_type} {fault.reason} {fault.isolated and fault.isolated.worst}"
             if detail:
                 print(f"{model.parent} ({sample}) on {backend}: {detail:.300}", flush=True)

@@ -7,14 +7,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from aidge_onnx.backends.sparing import sparing
 from aidge_onnx.core.dtypes import FLOAT32, HALVES, Array, DType, as_dtype, as_tensor
 from aidge_onnx.core.node import Node, NodeError, Value
-from aidge_onnx.core.operator import Operator
+from aidge_onnx.core.operator import Operator, UndefinedInput
 from aidge_onnx.core.types import Data, TensorType, type_of
 from aidge_onnx.errors import AidgeError, LimitError, UnsupportedError, printable
 
@@ -25,13 +26,22 @@ Body: TypeAlias = Callable[..., list[Data]]
 class KernelError(NodeError):
     """A kernel raised an exception, or gave another dtype or shape than its node has."""
 
+    @property
+    def undefined(self) -> bool:
+        """Whether it refused values for which the specification has no result."""
+        cause = self.__cause__
+        return cause.undefined if isinstance(cause, KernelError) else isinstance(cause, UndefinedInput)
+
 
 _declined: ContextVar[dict[Node, str] | None] = ContextVar("declined", default=None)
 
 
 @contextmanager
 def noting_declines() -> Iterator[dict[Node, str]]:
-    """The nodes of the user's graph that a kernel declines meanwhile, each with words that say so."""
+    """The nodes of the user's graph that a kernel declines meanwhile, each with words that say so.
+
+    Meanwhile, too, a kernel of the user's that writes to an input fails.
+    """
     declined: dict[Node, str] = {}
     token = _declined.set(declined)
     try:
@@ -52,6 +62,10 @@ class Kernel:
     @property
     def name(self) -> str:
         return str(getattr(self.function, "__name__", "kernel"))
+
+    @property
+    def built_in(self) -> bool:
+        return (getattr(self.function, "__module__", None) or "").startswith("aidge_onnx.")
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
@@ -89,8 +103,10 @@ class Kernel:
             if "out" in self.keywords and offered["out"] is None and (first := node.outputs[0]) and first.is_static:
                 dtype = FLOAT32 if half is not None and first.dtype in HALVES else first.dtype
                 offered["out"] = np.empty(first.tensor.dims, dtype)
+            call = partial(self.function, op, *arguments, **{k: v for k, v in offered.items() if k in self.keywords})
+            guarded = _declined.get() is not None and not (self.built_in or self.view)
             with np.errstate(all="ignore"):
-                result = self.function(op, *arguments, **{k: v for k, v in offered.items() if k in self.keywords})
+                result = sparing(arguments, call, out) if guarded else call()
                 results = result if isinstance(result, tuple) else (result,)
                 if any(node.outputs[len(results) :]):
                     raise ValueError(f"it has {len(node.outputs)} outputs, but its kernel gives {len(results)}")

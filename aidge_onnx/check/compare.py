@@ -113,6 +113,7 @@ def compare(
         backend=subject.name if against is None and dump is None else "",
         provider=options.providers()[0],
         ran_whole=bool(outcome.ours) or not graph.outputs or dump is not None,
+        stopped=findings.stopped,
         hidden_by_nan=outputs_hidden_by_nan(graph, findings),
     )
 

@@ -23,6 +23,10 @@ OPERATORS: dict[tuple[str, str], type[Operator]] = {}
 """Every known operator, by ONNX domain and name."""
 
 
+class UndefinedInput(ValueError):
+    """The specification gives no result for these values, so a kernel that refuses them is not wrong."""
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Operator:
     """The base of all operators. Subclass it and decorate the subclass with `operator`."""

@@ -10,7 +10,7 @@ from aidge_onnx.core.accuracy import GENERAL
 from aidge_onnx.core.dtypes import FLOAT32, HALVES, INT32, INTEGERS, Array, DType
 from aidge_onnx.core.fields import Ints, constant_input
 from aidge_onnx.core.node import Value
-from aidge_onnx.core.operator import Operator, operator
+from aidge_onnx.core.operator import Operator, UndefinedInput, operator
 from aidge_onnx.core.types import TensorType, Type
 from aidge_onnx.ops.axes import operands, scalar
 
@@ -53,12 +53,12 @@ class Range(Operator):
         dtype = self.working_dtype(bounds[0].dtype)
         start, limit, delta = (scalar(bound.astype(dtype), "start, limit or delta") for bound in bounds)
         if delta == 0:
-            raise ValueError("its delta is 0")
+            raise UndefinedInput("its delta is 0")
         if dtype in INTEGERS:
             return max(-((int(start) - int(limit)) // int(delta)), 0)
         steps = (float(limit) - float(start)) / float(delta)
         if not steps < math.inf:
-            raise ValueError(f"steps of {delta} do not lead from {start} to {limit}")
+            raise UndefinedInput(f"steps of {delta} do not lead from {start} to {limit}")
         return math.ceil(max(steps, 0))
 
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type | None] | None:

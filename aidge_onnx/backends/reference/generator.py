@@ -4,6 +4,7 @@ from aidge_onnx import ops
 from aidge_onnx.backends.registry import register_forward
 from aidge_onnx.core.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, NUMBERS, Array, DType
 from aidge_onnx.core.limits import check_size
+from aidge_onnx.core.operator import UndefinedInput
 from aidge_onnx.ops.axes import sizes
 
 
@@ -62,7 +63,7 @@ def random_uniform_like(op: ops.RandomUniformLike, x: Array) -> Array:
 def bernoulli(op: ops.Bernoulli, x: Array) -> Array:
     chance = x.astype(FLOAT64)
     if not ((chance >= 0) & (chance <= 1)).all():
-        raise ValueError("a probability is not between 0 and 1")
+        raise UndefinedInput("a probability is not between 0 and 1")
     return np.asarray(_generator(op.seed).random(x.shape) < chance).astype(_dtype(op, x))
 
 
@@ -71,7 +72,7 @@ def multinomial(op: ops.Multinomial, x: Array) -> Array:
     logits, (batch, classes) = x.astype(FLOAT64), x.shape
     largest = logits.max(1, keepdims=True)
     if not np.isfinite(largest).all():
-        raise ValueError("a row of log-probabilities has no finite largest element")
+        raise UndefinedInput("a row of log-probabilities has no finite largest element")
     check_size([batch, op.sample_size], FLOAT64.itemsize)
     weights, generator = np.exp(logits - largest), _generator(op.seed)
     counts = generator.multinomial(op.sample_size, weights / weights.sum(1, keepdims=True))

@@ -13,14 +13,19 @@ from aidge_onnx.core.types import Data
 
 
 def run_whole(
-    original: Original, feeds: Mapping[str, Data], options: OrtOptions, *, generated: bool
+    original: Original, feeds: Mapping[str, Data], options: OrtOptions, *, generated: bool, optional: bool
 ) -> tuple[dict[str, Data], tuple[str, ...]]:
-    """onnxruntime's outputs for the whole file, if it can load that, and any remark on that."""
+    """onnxruntime's outputs for the whole file, if it can load that, and any remark on that.
+
+    Unless they are `optional`, it is an error if it loads the file and fails on the inputs.
+    """
     try:
         outputs = Oracle(original.model, options, base_dir=original.base_dir).run(feeds)
     except OrtCannotLoad as error:
         return {}, (f"{error} It ran the nodes one by one.",)
     except OrtCannotRun as error:
+        if optional:
+            return {}, (f"{error} It ran the nodes one by one.",)
         if not generated:
             raise
         raise OrtCannotRun(f"{error}\n{_advice(original.graph, feeds)}") from error

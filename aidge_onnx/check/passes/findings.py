@@ -41,6 +41,8 @@ class Findings:
     only_zeros: dict[Node, bool] = field(default_factory=dict)
     overflowed: dict[Node, Scene] = field(default_factory=dict)
     """Those that made an infinity in a 16-bit float, from finite inputs."""
+    stopped: bool = False
+    """The model has no result for these inputs."""
 
     def record(self, node: Node, finding: Finding) -> None:
         old = self.gravest.get(node, ALL_NAN)  # which any run that was really compared outranks
@@ -108,8 +110,7 @@ class Findings:
         for op_class in dict.fromkeys(type(node.op) for node in self.kernels):
             for backend, table in FORWARD.kernels.get(op_class, {}).items():
                 for kernel in dict.fromkeys(table.values()):
-                    own = getattr(kernel.function, "__module__", "").startswith("aidge_onnx.")
-                    if not own and (op_class, backend, kernel.name) not in ran:
+                    if not kernel.built_in and (op_class, backend, kernel.name) not in ran:
                         yield (
                             f"The kernel {kernel.name} for {op_class.__name__} did not run. "
                             f"It needs --backend {backend}, and a node of its dtypes."

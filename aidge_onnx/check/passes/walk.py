@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 from aidge_onnx.backends.kernel import KernelError
 from aidge_onnx.backends.lowering import Options
@@ -31,11 +31,23 @@ class _Enough(AidgeError):
     """Ends a Loop early."""
 
 
+class BothRefuse(KernelError):
+    """Neither onnxruntime nor our own kernel can run the node on its inputs."""
+
+
 class Walk:
     def __init__(self, judge: Judge, findings: Findings, options: Options) -> None:
         self.judge, self.findings, self.options = judge, findings, options
-        self.stand_in = partial(run_node, options=options)
         self._runs: Counter[Graph | type] = Counter()
+
+    def stand_in(self, node: Node, inputs: Mapping[str, Data]) -> dict[str, Data]:
+        """The results of a node that onnxruntime cannot run. A kernel that raises must not end the check."""
+        with suppress(KernelError):
+            return run_node(node, inputs, self.options)
+        try:
+            return run_node(node, inputs, replace(self.options, backend="reference"))
+        except KernelError as error:
+            raise BothRefuse.at(node, str(error.__cause__ or error)) from error
 
     def check_body(self, original: Original, graph: Graph, given: dict[str, Data]) -> dict[str, Data]:
         """Judge one run of a graph inside a node, and return onnxruntime's outputs of it."""

@@ -58,6 +58,8 @@ class Results:
     """Our side ran the whole model, and not only its nodes."""
     hidden_by_nan: bool = False
     """NaN kept the node of every output from being checked."""
+    stopped: bool = False
+    """A node has no result for the inputs that it gets, so the model has none."""
 
     @cached_property
     def counts(self) -> Counter[Verdict]:
@@ -81,7 +83,7 @@ class Results:
     @property
     def conclusive(self) -> bool:
         """It found a fault, or compared enough to have found one."""
-        return bool(self.faults) or (self.compared > 0 and not self.hidden_by_nan)
+        return bool(self.faults) or (self.compared > 0 and not self.hidden_by_nan and not self.stopped)
 
     @property
     def ok(self) -> bool:

@@ -25,6 +25,8 @@ def render(report: Results, strict: bool) -> str:
 def status(report: Results, strict: bool) -> str:
     if report.faults:
         return "FAULT"
+    if report.stopped:
+        return "NO RESULT"
     if report.hidden_by_nan:
         return "NAN ONLY"
     return "PASS" if report.passes(strict=strict) else "FAIL (strict)" if report.ok else "NOTHING COMPARED"

@@ -174,10 +174,20 @@ def parting(ours: Data, theirs: Data) -> float:
     if b.dtype == STRING:
         return np.inf
     size = magnitude(b)
-    sample = size.ravel()[:: size.size // _SAMPLE + 1]
-    smallish = 32 * float(np.quantile(sample[sample > 0], 0.02)) if sample.any() else 1.0
-    near_one = 4 * np.finfo(size.dtype).eps * min(1.0, size.max())  # as a probability that is all but 0 has it
+    smallish, limits = _smallish(size), np.finfo(size.dtype)
+    near_one = 4 * limits.eps * min(1.0, size.max())  # as a probability that is all but 0 has it
+    near_one = max(near_one, limits.tiny)  # subnormal numbers have lost their digits
     with np.errstate(all="ignore"):
         return float(
             np.nan_to_num((errors(a, b) - near_one) / (size + smallish), nan=np.inf, posinf=np.inf).max(initial=0)
         )
+
+
+def _smallish(size: Array) -> float:
+    """Well above what cancelling leaves of a few elements, but not far above the elements that are near those."""
+    if not (sample := size[size > 0]).size:
+        return 1.0
+    sample = sample[:: sample.size // _SAMPLE + 1]
+    most = 32 * float(np.quantile(sample, 0.02, method="lower"))
+    with np.errstate(over="ignore"):
+        return min(most, 2 * float(np.quantile(sample[sample <= most], 0.5, method="lower")))

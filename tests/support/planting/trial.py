@@ -11,7 +11,7 @@ import aidge_onnx as ax
 from aidge_onnx.backends.cpu.steps import NativeStep
 from aidge_onnx.backends.registry import FORWARD
 from aidge_onnx.check.oracle.original import is_random
-from aidge_onnx.check.oracle.session import OrtCannotRun
+from aidge_onnx.check.oracle.session import Oracle, OrtCannotLoad, OrtCannotRun
 from aidge_onnx.core.dtypes import FLOATS
 from tests.support.faults import fuse_all
 from tests.support.models import run
@@ -56,9 +56,11 @@ def trials(operator, setting, seed, on_cpu=0.1):
         return Outcome(operator[1], setting, place, kernel, blamed)
 
     try:
-        yield outcome("reference", "reference")
+        with suppress(OrtCannotLoad):
+            Oracle(placed.model).run(placed.feeds)
     except OrtCannotRun:  # in this place
         return
+    yield outcome("reference", "reference")
     if "cpu" in place or random.random() < on_cpu:
         yield outcome("cpu", "cpu")
     with np.errstate(all="ignore"):

@@ -186,6 +186,8 @@ def last_to_round(nodes: Sequence[Node]) -> Node:
 
 def _raised(error: KernelError) -> Finding:
     cause = printable(str(error.__cause__).rstrip("."))
+    if error.undefined:
+        return Finding(verdict=Verdict.NOT_CHECKED, reason=f"it has no defined result, since {cause}")
     if not cause.startswith("its kernel"):
         cause = f"its kernel raises {type(error.__cause__).__name__}" + (f": {cause}" if cause else "")
     return Finding(verdict=Verdict.FAULT, reason=cause)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aidge_onnx.backends.kernel import noting_declines
+from aidge_onnx.backends.kernel import KernelError, noting_declines
 from aidge_onnx.backends.steps import Watch
 from aidge_onnx.check.oracle.original import Original
 from aidge_onnx.check.oracle.session import OrtOptions
@@ -17,11 +17,15 @@ from aidge_onnx.check.passes.backend.outputs import Outputs
 from aidge_onnx.check.passes.backend.watched import Outcome, Watched
 from aidge_onnx.check.passes.findings import Findings
 from aidge_onnx.check.passes.parting import Parting
+from aidge_onnx.check.passes.walk import BothRefuse
 from aidge_onnx.check.verdict.difference import is_float
+from aidge_onnx.check.verdict.finding import Finding, Verdict
 from aidge_onnx.check.verdict.judge import Judge
 from aidge_onnx.core.node import Node, NodeError
 from aidge_onnx.core.types import Data
 from aidge_onnx.runtime.scheduler import Scheduler, options_of, watched
+
+_REFUSED = Finding(verdict=Verdict.NOT_CHECKED, reason="neither side can run it on these inputs")
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,10 @@ def choose_sample(
         # Before onnxruntime, since we have limits that it lacks. The watched run will meet a NodeError too.
         with noting_declines() as declined, suppress(NodeError):
             plain = scheduler.forward(feeds) if scheduler else {}
-        samples.append(Sample(feeds, plain, *run_whole(original, feeds, options, generated=generated), declined))
+        # Generated inputs that neither side takes are no use. Any others are followed as far as they go.
+        optional = scheduler is not None and (bool(plain) or not generated)
+        whole = run_whole(original, feeds, options, generated=generated, optional=optional)
+        samples.append(Sample(feeds, plain, *whole, declined))
         if not samples[-1].nan_outputs:
             break
     return min(samples, key=lambda sample: sample.nan_outputs)
@@ -74,7 +81,15 @@ def check_backend(
     with noting_declines() as declined:
         findings = Findings()
         check = Watched(options_of(scheduler).backend, judge, findings)
-        by_nodes = check.run(original, graph, feeds, runner)
+        try:
+            by_nodes = check.run(original, graph, feeds, runner)
+        except KernelError as error:
+            if isinstance(error, BothRefuse) and error.node:
+                findings.record(error.node, _REFUSED)
+            elif not error.undefined:
+                raise
+            findings.stopped = True
+            return findings, Outcome({}, {}), [f"The model has no result for these inputs. {error}"]
     findings.declined = sample.declined | declined
     parting, remarks = Parting(check, original, feeds, by_nodes.theirs, sample.whole), list(findings.idle_kernels())
     if by_nodes.ours and not findings.scenes:
