@@ -23,6 +23,15 @@ def test_an_overflow_that_onnxruntime_hides_is_a_fault_of_its_node(largest, blam
     assert all("overflows 16 bits" in node.reason for node in report.faults)
 
 
+@pytest.mark.parametrize("between", ["Identity", "Abs"])
+def test_an_underflow_that_onnxruntime_hides_is_a_fault_of_its_node(between, backend):
+    text = f"""g (float16[3] x) => (float16[3] y) {{
+        [square] p = Mul(x, x)  q = {between}(p)  r = Sqrt(q)  y = Div(r, x) }}"""
+    report = ax.compare(parse(text), {"x": np.float16([1e-4, 2e-5, 1])}, backend)
+    assert [(node.label, node.isolated.output) for node in report.faults] == [("square", "y")]
+    assert "underflows 16 bits" in report.first_fault.reason
+
+
 def test_a_mask_in_the_output_does_not_hide_an_overflow(backend):
     text = """g (float16[4] x) => (float[104] y) { [square] p = Mul(x, x)  q = Div(x, p)  wide = Cast<to=1>(q)
         y = Concat<axis=0>(wide, mask) }"""

@@ -11,6 +11,8 @@ from aidge_onnx.check.oracle.session import Oracle, OrtCannotLoad, OrtCannotRun,
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.types import Data
 
+_ONE_BY_ONE = "It ran the nodes one by one. Where it cannot run one, the outputs of both sides rest on our result."
+
 
 def run_whole(
     original: Original, feeds: Mapping[str, Data], options: OrtOptions, *, generated: bool, optional: bool
@@ -22,10 +24,10 @@ def run_whole(
     try:
         outputs = Oracle(original.model, options, base_dir=original.base_dir).run(feeds)
     except OrtCannotLoad as error:
-        return {}, (f"{error} It ran the nodes one by one.",)
+        return {}, (f"{error} {_ONE_BY_ONE}",)
     except OrtCannotRun as error:
         if optional:
-            return {}, (f"{error} It ran the nodes one by one.",)
+            return {}, (f"{error} {_ONE_BY_ONE}",)
         if not generated:
             raise
         raise OrtCannotRun(f"{error}\n{_advice(original.graph, feeds)}") from error

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
 from aidge_onnx.backends.steps import Step
@@ -10,10 +10,10 @@ from aidge_onnx.check.oracle.trace import Trace
 from aidge_onnx.check.oracle.whole_model import inner_values
 from aidge_onnx.check.passes.backend.isolated import Runner, last_to_round
 from aidge_onnx.check.passes.parting import TOGETHER, Parting
-from aidge_onnx.check.verdict.difference import measure, parting
+from aidge_onnx.check.verdict.difference import Difference, measure, parting
 from aidge_onnx.check.verdict.finding import Finding, Verdict
 from aidge_onnx.check.verdict.judge import as_tie, may_flip
-from aidge_onnx.check.verdict.overflow import OVERFLOW, is_finite
+from aidge_onnx.check.verdict.overflow import OVERFLOW, UNDERFLOW, is_faint, is_finite, underflows
 from aidge_onnx.check.verdict.tolerance.sensitivity import MARGIN
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.types import Data
@@ -36,7 +36,7 @@ class Outputs:
         for value in self._graph.outputs:
             name = value.name
             if name in plain and name not in self._parting.drawn and self._parts(plain[name], self._ours[name]):
-                self._blame(value, _UNSTEADY, plain[name], self._ours[name])
+                self._blame(value, _UNSTEADY, measure(name, plain[name], self._ours[name]))
 
     def explain(self) -> Iterator[str]:
         """A remark on each output that differs for a cause. One that has none is recorded as a fault."""
@@ -72,12 +72,15 @@ class Outputs:
                     del gaps[name]
         first = next((value for value in leading if gaps.get(value.name, 0) > TOGETHER), output)
         assert first.producer
+        difference = measure(output.name, ours, theirs)
         if by_session and (overflowed := self._overflow_before(first.producer, clean)):
-            self._blame(overflowed.results[0], OVERFLOW, ours, theirs, exactly=True)
+            self._blame(overflowed.results[0], OVERFLOW, difference, exactly=True)
         elif may_flip(first.producer) and first.name in gaps:
             self._findings.record(first.producer, as_tie(self._findings.gravest[first.producer]))
+        elif by_session and (underflowed := self._underflow_before(first.producer, clean)):
+            self._blame(underflowed.results[0], UNDERFLOW, difference, exactly=True)
         else:
-            self._blame(first, _SESSION if by_session else _GROWS, ours, theirs)
+            self._blame(first, _SESSION if by_session else _GROWS, difference)
 
     def _session_gaps(self, clean: Trace, values: list[Value]) -> dict[str, float]:
         session = inner_values(self._parting.original, self._parting.feeds)
@@ -94,17 +97,24 @@ class Outputs:
 
     def _overflow_before(self, node: Node, clean: Trace) -> Node | None:
         """The node that first made the infinities that this one gets."""
-        nodes = [node]
-        for each in nodes:
-            if each in self._findings.overflowed:
-                return each
-            sources = (v.producer for v in each.reads() if v.producer and not is_finite(clean[v.name]))
-            nodes += [source for source in sources if source not in nodes]
-        return None
+        sources = _sources(node, lambda value: not is_finite(clean[value.name]))
+        return next(filter(self._findings.overflowed.__contains__, sources), None)
 
-    def _blame(self, value: Value, reason: str, ours: Data, theirs: Data, *, exactly: bool = False) -> None:
+    def _underflow_before(self, node: Node, clean: Trace) -> Node | None:
+        sources = _sources(node, lambda value: is_faint(clean[value.name]))
+        return next((each for each in sources if each is not node and underflows(clean.evaluation(each))), None)
+
+    def _blame(self, value: Value, reason: str, difference: Difference, *, exactly: bool = False) -> None:
         if node := value.producer:
             if not exactly:
                 node = last_to_round(self._parting.clean().cone([value.name]))
-            finding = Finding(verdict=Verdict.FAULT, reason=reason, isolated=measure(value.name, ours, theirs))
+            finding = Finding(verdict=Verdict.FAULT, reason=reason, isolated=difference)
             self._findings.record_fault(node, finding, (self._parting.original, self._parting.feeds))
+
+
+def _sources(node: Node, follows: Callable[[Value], bool]) -> Iterator[Node]:
+    """The node, and those that lead to it by such values, the nearest first."""
+    nodes = [node]
+    for each in nodes:
+        yield each
+        nodes += [v.producer for v in each.reads() if v.producer and v.producer not in nodes and follows(v)]
