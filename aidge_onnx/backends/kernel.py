@@ -116,7 +116,7 @@ class Kernel:
             raise LimitError(f"In {node.describe()}: {error}") from error
         except UnsupportedError as error:
             return self.stand_in(node, op, error).run(node, inputs, out, op=op, bodies=bodies)
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # a kernel that exits must not pass for a check that is done
             if bodies and isinstance(error, AidgeError):  # it names a node of the body already
                 raise
             raise KernelError.at(node, error if str(error) else type(error).__name__) from error

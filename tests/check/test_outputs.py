@@ -134,7 +134,7 @@ def test_a_provider_that_ran_nothing_is_not_given_the_credit():
     assert "0 on AzureExecutionProvider and 6 on CPUExecutionProvider" in repr(ax.compare(chain(), provider="Azure"))
 
 
-@pytest.mark.parametrize("error", [ZeroDivisionError("by zero"), NotImplementedError()])
+@pytest.mark.parametrize("error", [ZeroDivisionError("by zero"), NotImplementedError(), SystemExit(0)])
 def test_a_kernel_that_raises_costs_its_own_node(error):
     @ax.register_forward(ax.LeakyReLU, "mine")
     def unfinished(op, x):
