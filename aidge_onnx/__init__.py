@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from aidge_onnx import ops as ops
+    from aidge_onnx.aidge.reading import from_aidge as from_aidge
+    from aidge_onnx.aidge.writing import to_aidge as to_aidge
     from aidge_onnx.backends.backward import register_backward as register_backward
     from aidge_onnx.backends.registry import register_forward as register_forward
     from aidge_onnx.backends.transfers import register_transfer as register_transfer
@@ -42,6 +44,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _MODULES = {
+    "aidge.reading": ["from_aidge"],
+    "aidge.writing": ["to_aidge"],
     "backends.backward": ["register_backward"],
     "backends.registry": ["register_forward"],
     "backends.transfers": ["register_transfer"],

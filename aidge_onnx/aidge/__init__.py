@@ -1,0 +1,1 @@
+"""To and from Eclipse Aidge, whose packages are the extra `[aidge]`."""

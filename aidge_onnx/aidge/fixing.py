@@ -1,0 +1,188 @@
+"""From any graph to one of fixed shapes that has only what Aidge spells."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from aidge_onnx import ops
+from aidge_onnx.aidge import rules  # noqa: F401 (it fills RULES)
+from aidge_onnx.aidge.library import DTYPES
+from aidge_onnx.aidge.lowering import Lowering, has_form
+from aidge_onnx.backends.lowering import Options
+from aidge_onnx.backends.registry import REFERENCE
+from aidge_onnx.compile.outline import live_nodes
+from aidge_onnx.compile.program import compile
+from aidge_onnx.compile.support import find_unsupported
+from aidge_onnx.core.builtin import Identity
+from aidge_onnx.core.dtypes import FLOAT16, FLOAT32
+from aidge_onnx.core.graph import Graph
+from aidge_onnx.core.node import Node, Value
+from aidge_onnx.core.types import Dim, TensorType
+from aidge_onnx.errors import InputError, UnsupportedError, printable
+from aidge_onnx.inference.graph import Inference
+from aidge_onnx.ops.cast import Cast, Convert
+from aidge_onnx.protos.changes import Inexpressible
+from aidge_onnx.protos.functions import called_function
+from aidge_onnx.transforms.shapes.setting import set_shapes
+from aidge_onnx.transforms.surgery import freeze_weights
+
+Shapes = Mapping[str, Sequence[Dim] | Dim]
+
+
+@dataclass(frozen=True)
+class Fixed:
+    graph: Graph
+    outputs: list[str]
+    """The names that the outputs of `graph` must have. Several may be one value, or an input, or a weight."""
+
+
+def fix(graph: Graph, shapes: Shapes | None = None) -> Fixed:
+    """Raises UnsupportedError with every node that has no exact form."""
+    source = _with_fixed_inputs(graph, shapes)
+    fixing = _Fixing(source)
+    fixing.run()
+    if fixing.blockers:
+        raise UnsupportedError(
+            "Eclipse Aidge has no exact form for:\n"
+            + "".join(f"  {what}: {printable(why)}\n" for what, why in fixing.blockers)
+            + "Give it the part of the model without these, which `graph.extract` cuts out."
+        )
+    fixing.graph.prune()
+    return Fixed(fixing.graph, [value.name for value in source.outputs])
+
+
+def _with_fixed_inputs(graph: Graph, shapes: Shapes | None) -> Graph:
+    if not isinstance(graph, Graph):
+        raise InputError(f"Expected a Graph, such as load_onnx gives, but got {type(graph).__name__}.")
+    shapes = dict(shapes or {})
+    empty = {name: shape for name, shape in shapes.items() if _is_empty_form(graph, name, shape)}
+    shapes = {name: shape for name, shape in shapes.items() if name not in empty}
+    graph = set_shapes(graph, shapes) if shapes else graph.clone()
+    for name, shape in empty.items():
+        graph.value(name).type = TensorType(graph.value(name).tensor.dtype, tuple(np.ravel(shape).tolist()))
+    freeze_weights(graph)
+    for node in graph.all_nodes():
+        node.backend = None
+        if isinstance(node.op, Convert):
+            node.op = Cast(node.op.to) if node.op.to else Identity()
+    if open_inputs := [value for value in graph.inputs if value.dtype is not None and not value.is_static]:
+        example = ", ".join(f"{value.name!r}: (...)" for value in open_inputs)
+        raise InputError(
+            f"Aidge needs fixed shapes, but there are open dimensions in {', '.join(map(repr, open_inputs))}. "
+            f"Give their sizes with shapes={{{example}}}."
+        )
+    return graph
+
+
+def _is_empty_form(graph: Graph, name: str, shape: Any) -> bool:
+    """Whether this shape fits an input and has a size of 0, which `set_shapes` does not take."""
+    own = next((value.shape for value in graph.required_inputs if value.name == name), None)
+    if not (own and isinstance(shape, tuple | list) and len(shape) == len(own) and 0 in shape):
+        return False
+    return all(new == old or (not isinstance(old, int) and new >= 0) for old, new in zip(own, shape, strict=True))
+
+
+class _Fixing:
+    def __init__(self, source: Graph) -> None:
+        self.source, self.graph, self.inference = source, Graph(source.name), Inference()
+        self.blockers: dict[tuple[str, str], None] = {}
+        self._copies: dict[Value, Value] = {}
+        self._widened: dict[Value, Value] = {}
+
+    def run(self) -> None:
+        source, options = self.source, Options(REFERENCE)
+        nodes = live_nodes(source)
+        self.graph.inputs = [self.graph.new_value(value.name, value.type) for value in source.inputs]
+        for value in source.inputs:
+            if value.dtype not in DTYPES:
+                self.blockers[f"the input {value.name!r}", f"Aidge has no tensors of {value.type}"] = None
+        unknown = find_unsupported(source, options)
+        for item in unknown:
+            self._block(item.node, item.reason)
+        if unknown or not all(value.is_static for value in source.inputs):
+            self._block_by_kind([node for node in nodes if all(node is not item.node for item in unknown)])
+            return
+        stretch = compile(source, {value: value.type for value in source.inputs}, options).stretch
+        inputs = dict(zip(source.inputs, self.graph.inputs, strict=True))
+        self._copies = {copy: inputs[value] for copy, value in zip(stretch.graph.inputs, stretch.inputs, strict=True)}
+        lasts = {node.origin: node for node in stretch.graph.nodes}
+        for node in stretch.graph.nodes:
+            self._lower(node, is_last=lasts[node.origin] is node)
+        self._block_by_kind(nodes[stretch.end :])
+        if self.blockers:
+            return
+        results = inputs | {value: self.graph.literal(data, value.name) for value, data in stretch.folded.items()}
+        results |= {value: self._copy(copy) for value, copy in zip(stretch.outputs, stretch.graph.outputs, strict=True)}
+        types = {value: copy.type for value, copy in zip(stretch.outputs, stretch.graph.outputs, strict=True)}
+        for value in source.outputs:
+            result = results.get(value) or self._copy(value)
+            if result.dtype not in DTYPES:
+                self.blockers[f"the output {value.name!r}", f"Aidge has no tensors of {result.type}"] = None
+            elif types.get(value, result.type) != result.type:
+                result = self._cast(result, Cast(FLOAT16))
+            self.graph.add_output(result)
+
+    def _lower(self, node: Node, is_last: bool) -> None:
+        """`is_last` says that it ends the work of a node of the user's graph, whose name it then takes."""
+        origin = node.origin or node
+        b = Lowering(node, self.graph, self.inference)
+        try:
+            results = self._results(node, b)
+        except Inexpressible as reason:
+            self._block(node, str(reason))
+            results = [value and self.graph.new_value(self.graph.fresh_name("_"), value.type) for value in node.outputs]
+        self._copies |= {old: new for old, new in zip(node.outputs, results, strict=True) if old and new}
+        made = {new.producer: None for new in results if new and new.producer in b.nodes}
+        if is_last and (heir := next(iter(made), None)):
+            heir.name = origin.name
+        for old, new in zip(node.outputs, results, strict=True):
+            if old and new and new.producer in made and old.name not in self.graph:
+                new.name = old.name
+
+    def _results(self, node: Node, b: Lowering) -> Sequence[Value | None]:
+        op = node.op
+        if node.origin and node.origin.op.bodies:
+            raise Inexpressible("Aidge has no loops, and no branches that data decides")
+        if op.is_random(node.inputs):
+            raise Inexpressible("its results are random")
+        if not all(value.is_static for value in node.results):
+            raise Inexpressible("its result is not a tensor whose shape is known before the data is")
+        if isinstance(op, ops.QuantizeLinear | ops.BitCast) and any(v.dtype == FLOAT16 for v in node.reads()):
+            raise Inexpressible("Aidge cannot compute it in float16")
+        inputs = [value and self._wide(self._copy(value)) for value in node.inputs]
+        if isinstance(op, ops.CastLike):
+            op, inputs = Cast(node.results[0].tensor.dtype), inputs[:1]
+        wanted = [value if value and (value.is_used or isinstance(op, ops.Split)) else None for value in node.outputs]
+        return b.several(op, inputs, wanted)
+
+    def _copy(self, value: Value) -> Value:
+        if value not in self._copies:
+            copy = self._copies[value] = self.graph.add_weight(self.graph.fresh_name(value.name), value.constant)
+            copy.implicit = value.implicit
+        return self._copies[value]
+
+    def _wide(self, value: Value) -> Value:
+        """Few of Aidge's kernels take float16, and its rounding is biased. So it stays float32 until an output."""
+        if value.dtype == FLOAT16 and value not in self._widened:
+            self._widened[value] = self._cast(value, Cast(FLOAT32))
+        return self._widened.get(value, value)
+
+    def _cast(self, value: Value, op: Cast) -> Value:
+        if value.constant is not None:
+            return self.graph.add_weight(self.graph.fresh_name(value.name), value.constant.astype(op.to))
+        node = self.graph.add_node(op, [value], [self.graph.fresh_name(f"{value.name}/Cast")])
+        self.inference.node(node)
+        return node.results[0]
+
+    def _block(self, node: Node, reason: str) -> None:
+        self.blockers[node.describe(), reason] = None
+
+    def _block_by_kind(self, nodes: Sequence[Node]) -> None:
+        """These nodes have no types, so all that can be told is whether their operators have a form at all."""
+        for node in nodes:
+            if not (has_form(node.op) or called_function(node) or node.op.type_inputs or isinstance(node.op, ops.If)):
+                self._block(node, "Aidge has no such operator, and those that it has cannot stand for it")
