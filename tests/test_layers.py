@@ -9,7 +9,7 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "aidge_onnx"
 LAYERS = [
-    *("cli", "onnx_backend", "convert", "bench", "check", "quantization", "inputs", "building", "onnx_io"),
+    *("cli", "onnx_backend", "aidge", "convert", "bench", "check", "quantization", "inputs", "building", "onnx_io"),
     *("transforms", "runtime", "compile", "inference", "backends", "protos", "ops", "core", "system", "errors"),
 ]
 CHECK_LAYERS = ["survey", "batch", "reduce", "case", "compare", "report", "passes", "subjects", "verdict", "oracle"]

@@ -94,7 +94,7 @@ class _Fixing:
         self._widened: dict[Value, Value] = {}
 
     def run(self) -> None:
-        source, options = self.source, Options(REFERENCE)
+        source, options = self.source, Options(REFERENCE, training=True)  # which fuses no nodes
         nodes = live_nodes(source)
         self.graph.inputs = [self.graph.new_value(value.name, value.type) for value in source.inputs]
         for value in source.inputs:

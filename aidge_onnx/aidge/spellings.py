@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -207,7 +208,7 @@ def _plain(value: Any) -> Any:
         return dtype
     if isinstance(value, aidge().Tensor):
         return from_tensor(value) if value.has_impl() and not value.undefined() else None
-    return value.name.lower() if hasattr(value, "__members__") else value
+    return value.name.lower() if isinstance(value, Enum) or hasattr(value, "__members__") else value
 
 
 def read(row: Spelling, attributes: Mapping[str, Any], inputs: Sequence[Value | None]) -> tuple[Operator, list[Any]]:

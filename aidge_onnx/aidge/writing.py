@@ -8,6 +8,7 @@ from aidge_onnx.aidge.spellings import operands_of, spelling_of, write
 from aidge_onnx.core.dtypes import FLOATS
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
+from aidge_onnx.core.types import placeholder
 from aidge_onnx.errors import UnsupportedError, printable
 
 Port = tuple[AidgeNode, int]
@@ -49,7 +50,6 @@ class _Writer:
         view.add(set(self.nodes), False)
         view.set_ordered_inputs(inputs)
         view.set_ordered_outputs(outputs, True)
-        self._infer(view)
         return view
 
     def _fresh(self, hint: str) -> str:
@@ -69,6 +69,7 @@ class _Writer:
         node = self._add(aidge().Identity(self._fresh(value.name)), [value])
         node.input_name(0, value.name)
         node.get_operator().set_input(0, blank_tensor(value.tensor))
+        _forward_types(node)
         return node, 0
 
     def _port(self, value: Value, is_weight: bool = False) -> Port:
@@ -88,27 +89,37 @@ class _Writer:
                 parent, index = self._port(value, row.has_weights)
                 parent.add_child(new, index, position)
         self._add(new, node.results)
+        _infer(new, node)
 
     def _output(self, value: Value, name: str, earlier: list[Port]) -> Port:
-        node, index = self._port(value)
-        if value.producer is None or (node, index) in earlier:
+        node, index = self._port(value) if value.tensor.size else (None, 0)
+        if node is None:  # Aidge takes an empty tensor for one that is not there yet, and passes none on
+            node = self._add(aidge().Producer(to_tensor(placeholder(value.tensor)), self._fresh(name), True), [])
+        elif value.producer is None or (node, index) in earlier:
             copy = self._add(aidge().Identity(self._fresh(name)), [])
             node.add_child(copy, index, 0)
+            _forward_types(copy)
             node, index = copy, 0
         node.output_name(index, name)
         return node, index
 
-    def _infer(self, view: GraphView) -> None:
-        """Aidge works out its own types. Where they are not ours, it would compute something else."""
-        try:
-            view.forward_dtype()
-            view.forward_dims(allow_data_dependency=True)
-        except (RuntimeError, ValueError, IndexError) as error:
-            raise UnsupportedError(f"Eclipse Aidge rejects the graph: {printable(str(error))}") from error
-        for value, (node, index) in self.ports.items():
-            tensor = node.get_operator().get_output(index)
-            if (from_dtype(tensor.dtype), tuple(tensor.dims)) != (value.dtype, value.shape):
-                raise UnsupportedError(
-                    f"In Eclipse Aidge, node {node.name()!r} ({node.type()}) would give "
-                    f"{tensor.dtype.name}{list(tensor.dims)} where {value.type} is right."
-                )
+
+def _forward_types(node: AidgeNode) -> bool:
+    operator = node.get_operator()
+    return bool(operator.forward_dtype() and operator.forward_dims())
+
+
+def _infer(new: AidgeNode, node: Node) -> None:
+    """Aidge works out its own types. Where they are not ours, it would compute something else."""
+    try:
+        is_told = _forward_types(new)
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise UnsupportedError(f"Eclipse Aidge rejects {node.describe()}: {printable(str(error))}") from error
+    for value, tensor in zip(node.results, new.get_operator().get_outputs(), strict=False):
+        if not is_told:  # its Gather waits for the data of its indices
+            tensor.resize(list(value.tensor.dims))
+        if (from_dtype(tensor.dtype), tuple(tensor.dims)) != (value.dtype, value.shape):
+            raise UnsupportedError(
+                f"In Eclipse Aidge, {node.describe()} would give {tensor.dtype.name}{list(tensor.dims)} "
+                f"where {value.type} is right."
+            )

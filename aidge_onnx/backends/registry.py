@@ -20,7 +20,11 @@ K = TypeVar("K")
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Imported on first use, so that importing the package loads neither LLVM nor onnxruntime.
-_PACKAGES = {"cpu": "aidge_onnx.backends.cpu", "onnxruntime": "aidge_onnx.backends.onnxruntime"}
+_PACKAGES = {
+    "aidge": "aidge_onnx.aidge.backend",
+    "cpu": "aidge_onnx.backends.cpu",
+    "onnxruntime": "aidge_onnx.backends.onnxruntime",
+}
 BACKENDS = {REFERENCE, *_PACKAGES}
 
 

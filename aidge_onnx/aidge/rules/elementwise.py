@@ -3,7 +3,7 @@
 import numpy as np
 
 from aidge_onnx import ops
-from aidge_onnx.aidge.lowering import Lowering, rule
+from aidge_onnx.aidge.lowering import Lowering, dims, rule
 from aidge_onnx.core.builtin import Identity
 from aidge_onnx.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT32, INT64
 from aidge_onnx.core.node import Node, Value
@@ -42,6 +42,19 @@ def in_wider_integers(op: Operator, node: Node, b: Lowering) -> Value | None:
 def cast(op: Cast, node: Node, b: Lowering) -> Value:
     """Its other fields bear only on dtypes that Aidge lacks."""
     return b.native(Cast(op.to), *node.inputs)
+
+
+@rule(ops.Where, ops.Max, ops.Min)
+def selection(op: Operator, node: Node, b: Lowering) -> Value:
+    """Of scalars, Aidge makes a vector."""
+    if dims(node.outputs[0]):
+        return b.native(op, *node.inputs)
+    return b(ops.Squeeze(), b.native(op, *(b(ops.Reshape(), x, [1]) for x in node.inputs)))
+
+
+@rule(ops.Selu)
+def selu(op: ops.Selu, node: Node, b: Lowering) -> Value:
+    return b(ops.Mul(), b(ops.Elu(op.alpha), *node.inputs), op.gamma)
 
 
 @rule(ops.Dropout)
