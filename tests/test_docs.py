@@ -28,6 +28,8 @@ def test_examples_run(page, tmp_path, monkeypatch, scratch_registry):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
     for code in blocks(page, "python"):
+        if "import aidge_core" in code:
+            pytest.importorskip("aidge_core", reason="the rest of the page needs the extra [aidge]")
         exec(compile(code, page.name, "exec"), namespace)
     for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
         if re.match(r"aidge-onnx \w+ models/\w+\.onnx", line) and not re.search(

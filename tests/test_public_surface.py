@@ -24,6 +24,7 @@ PARAMETERS = {
     "runtime precision python patience dump",
     "convert_onnx": "source output opset ir_version freeze_weights cut_from cut_to shapes simplify rename",
     "export_onnx": "graph path opset ir_version external_data",
+    "from_aidge": "view",
     "infer_types": "graph",
     "load_onnx": "source base_dir",
     "operator": "onnx domain",
@@ -36,6 +37,7 @@ PARAMETERS = {
     "sequential": "ops dtype shape",
     "set_shapes": "graph shapes",
     "simplify": "graph",
+    "to_aidge": "graph shapes",
 }
 
 

@@ -98,7 +98,9 @@ class _Reader:
         try:
             nodes = _in_order(view)
         except graphlib.CycleError as cycle:
-            self.blockers.append(f"{_describe(cycle.args[1][0], within)}: it is in a circle of nodes, which has a state")
+            self.blockers.append(
+                f"{_describe(cycle.args[1][0], within)}: it is in a circle of nodes, which has a state"
+            )
             return values
         for node in nodes:
             sources = [(parent, index) for parent, index in node.inputs()]

@@ -1,13 +1,14 @@
-"""The runtime "aidge": a whole model, through `to_aidge`, on Aidge's own scheduler and kernels."""
+"""The runtime "aidge": a whole model, through `to_aidge`, on Aidge's own scheduler and kernels.
 
-from __future__ import annotations
+It is an adapter as those of `check.subjects.adapters` are, but it needs this package in the runtime's process too.
+"""
 
 from collections.abc import Callable, Mapping
 
-from onnx import ModelProto
+import aidge_core
 
 from aidge_onnx.aidge.fixing import fix
-from aidge_onnx.aidge.library import aidge, from_tensor, to_tensor
+from aidge_onnx.aidge.library import from_tensor, to_tensor
 from aidge_onnx.aidge.running import Session
 from aidge_onnx.core.dtypes import Array, frozen
 from aidge_onnx.core.fields import fields_of
@@ -16,10 +17,11 @@ from aidge_onnx.core.types import type_of
 from aidge_onnx.errors import UnsupportedError
 from aidge_onnx.onnx_io.load import load_onnx
 
+VERSION = aidge_core.get_project_version()
 
-def load(model: ModelProto) -> Callable[[Mapping[str, Array]], dict[str, Array]]:
-    aidge()
-    source = load_onnx(model)
+
+def load(path: str, options: Mapping[str, object]) -> Callable[[Mapping[str, Array]], dict[str, Array]]:
+    source = load_onnx(path)
 
     def run(feeds: Mapping[str, Array]) -> dict[str, Array]:
         graph = source.clone()
@@ -37,4 +39,6 @@ def load(model: ModelProto) -> Callable[[Mapping[str, Array]], dict[str, Array]]
 
 def _is_setting(value: Value) -> bool:
     """Whether it is read only as a shape, axes or bounds. Those are attributes in Aidge, and so fixed for the call."""
-    return bool(value.uses) and all(any(field.input == position for field in fields_of(type(node.op))) for node, position in value.uses)
+    return bool(value.uses) and all(
+        any(field.input == position for field in fields_of(type(node.op))) for node, position in value.uses
+    )

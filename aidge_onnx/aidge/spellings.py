@@ -161,7 +161,10 @@ def spelling_of(node: Node) -> Spelling:
     row = rows[0]
     if x.dtype not in row.dtypes:
         raise Inexpressible(f"Aidge has no exact kernel for {dtype_name(x.tensor.dtype)}")
-    if unspelled := {name: value for name, value in given.items() if name not in row.fields}.items() - row.implied.items():
+    if (
+        unspelled := {name: value for name, value in given.items() if name not in row.fields}.items()
+        - row.implied.items()
+    ):
         raise Inexpressible(f"Aidge's {row.name} has no {', '.join(sorted(name for name, _ in unspelled))}")
     for value in (*operands_of(row, node), *node.results):
         if value and value.dtype not in DTYPES:
@@ -174,7 +177,9 @@ def spelling_of(node: Node) -> Spelling:
 def operands_of(row: Spelling, node: Node) -> list[Value | None]:
     """The inputs that are connected in Aidge, with None for those that become attributes."""
     settings = range(1, len(row.settings) + 1)
-    return [None if i in settings and value and value.constant is not None else value for i, value in enumerate(node.inputs)]
+    return [
+        None if i in settings and value and value.constant is not None else value for i, value in enumerate(node.inputs)
+    ]
 
 
 def write(row: Spelling, node: Node, name: str) -> AidgeNode:

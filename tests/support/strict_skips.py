@@ -8,6 +8,7 @@ EXPECTED = [
     r"the model is too new for onnxruntime",
     r"denying executable memory needs Linux",
     r"fetches it from (wheel|huggingface|torch)",
+    r"needs the extra \[aidge\]",  # which has a job of its own
 ]
 LISTS_ITS_OWN = "tests/test_node_cases.py::test_node_case["
 """Its module names each case that is out of reach, and counts them."""

@@ -5,7 +5,7 @@ import numpy as np
 from aidge_onnx import ops
 from aidge_onnx.aidge.lowering import Lowering, dims, rule
 from aidge_onnx.core.builtin import Identity
-from aidge_onnx.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT32, INT64
+from aidge_onnx.core.dtypes import FLOAT64, INT32, INT64
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.ops.axes import operands

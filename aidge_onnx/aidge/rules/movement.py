@@ -126,7 +126,9 @@ def pad(op: ops.Pad, node: Node, b: Lowering) -> Value:
 def depth_to_space(op: ops.DepthToSpace, node: Node, b: Lowering) -> Value:
     (x,), size = node.inputs, op.blocksize
     batch, _, height, width = dims(x)
-    depth, order = ([size, size, -1], (0, 3, 4, 1, 5, 2)) if op.mode == "DCR" else ([-1, size, size], (0, 1, 4, 2, 5, 3))
+    depth, order = (
+        ([size, size, -1], (0, 3, 4, 1, 5, 2)) if op.mode == "DCR" else ([-1, size, size], (0, 1, 4, 2, 5, 3))
+    )
     blocks = b(ops.Transpose(order), reshaped(b, x, [batch, *depth, height, width]))
     return reshaped(b, blocks, dims(node.outputs[0]))
 

@@ -16,7 +16,7 @@ from aidge_onnx.protos.changes import Inexpressible
 from aidge_onnx.transforms.opsets.rewrites import Results, dtype_of
 
 _MOST_STEPS = 256
-"""The time that Aidge takes to schedule a graph grows faster than the graph."""
+"""The time that Aidge takes to infer shapes, which it does on every call, grows with about the cube of the steps."""
 _ACTIVATIONS: dict[str, Any] = {
     "relu": ReLU,
     "tanh": ops.Tanh,
@@ -42,8 +42,8 @@ def unrolled(op: Recurrent, node: Node, b: Lowering) -> Results:
     (steps, batch, _), hidden = dims(x), dims(r)[-1]
     if lengths and ((known := b.data(lengths)) is None or (known != steps).any()):
         raise Inexpressible("its sequences must all have the full length")
-    if steps > _MOST_STEPS:
-        raise Inexpressible(f"it would be unrolled into {steps} steps, and the most is {_MOST_STEPS}")
+    if (count := steps * op.directions) > _MOST_STEPS:
+        raise Inexpressible(f"it would be unrolled into {count} steps, and beyond {_MOST_STEPS} Aidge is too slow")
     zeros = np.zeros((op.directions, batch, hidden), dtype_of(x))
     initial = [swapped(value) if value else b.constant(zeros) for value in initial]
     histories, lasts = [], []
@@ -71,7 +71,9 @@ class _Cell:
     def __init__(self, op: Recurrent, node: Node, b: Lowering, direction: int) -> None:
         self.op, self.b, self.functions = op, b, op.functions()[direction]
         _, w, r, bias, _, _, _, peepholes = operands(node.inputs, 8)
-        self.w, self.r, bias, peepholes = (v and b(ops.Gather(), v, np.int64(direction)) for v in (w, r, bias, peepholes))
+        self.w, self.r, bias, peepholes = (
+            v and b(ops.Gather(), v, np.int64(direction)) for v in (w, r, bias, peepholes)
+        )
         self.w_bias, self.r_bias = self._split(bias, 2, 0) if bias else (None, None)
         self.peepholes = self._split(peepholes, 3, 0) if peepholes else None
         self._cuts: dict[tuple[Value, int], Value] = {}

@@ -44,6 +44,7 @@ RUNTIMES = {
         Runtime("onnx.reference", f"{_ADAPTERS}.on_onnx_reference", install="onnx"),
         Runtime("openvino", f"{_ADAPTERS}.on_openvino", install="openvino"),
         Runtime("opencv", f"{_ADAPTERS}.on_opencv", install="opencv-python-headless", loose_types=True),
+        Runtime("aidge", "aidge_onnx.aidge.runtime", install="'aidge-onnx-bridge[aidge]'"),
     )
 }
 
