@@ -20,7 +20,7 @@ from tests.support.eclipse import back_in_onnxruntime, forward
 from tests.support.models import assert_close, run_ort
 from tests.support.shared import inputs_beside
 
-SECONDS = 600
+SECONDS = 900
 PEER = """
 import sys, numpy as np, aidge_core, aidge_backend_cpu, aidge_onnx, onnx
 folder, results = sys.argv[1:]

@@ -11,11 +11,12 @@ import numpy as np
 from aidge_onnx import ops
 from aidge_onnx.aidge import rules  # noqa: F401 (it fills RULES)
 from aidge_onnx.aidge.library import DTYPES
-from aidge_onnx.aidge.lowering import Lowering, has_form
+from aidge_onnx.aidge.lowering import NO_SUCH_OPERATOR, Lowering, has_form
 from aidge_onnx.backends.lowering import Options
 from aidge_onnx.backends.registry import REFERENCE
 from aidge_onnx.compile.outline import live_nodes
 from aidge_onnx.compile.program import compile
+from aidge_onnx.compile.specialise import Stretch
 from aidge_onnx.compile.support import find_unsupported
 from aidge_onnx.core.builtin import Identity
 from aidge_onnx.core.dtypes import FLOAT16, FLOAT32
@@ -26,7 +27,6 @@ from aidge_onnx.errors import InputError, UnsupportedError, printable
 from aidge_onnx.inference.graph import Inference
 from aidge_onnx.ops.cast import Cast, Convert
 from aidge_onnx.protos.changes import Inexpressible
-from aidge_onnx.protos.functions import called_function
 from aidge_onnx.transforms.shapes.setting import set_shapes
 from aidge_onnx.transforms.surgery import freeze_weights
 
@@ -90,29 +90,24 @@ class _Fixing:
     def __init__(self, source: Graph) -> None:
         self.source, self.graph, self.inference = source, Graph(source.name), Inference()
         self.blockers: dict[tuple[str, str], None] = {}
+        self.is_whole = True
         self._copies: dict[Value, Value] = {}
         self._widened: dict[Value, Value] = {}
 
     def run(self) -> None:
-        source, options = self.source, Options(REFERENCE, training=True)  # which fuses no nodes
-        nodes = live_nodes(source)
+        source = self.source
         self.graph.inputs = [self.graph.new_value(value.name, value.type) for value in source.inputs]
         for value in source.inputs:
             if value.dtype not in DTYPES:
                 self.blockers[f"the input {value.name!r}", f"Aidge has no tensors of {value.type}"] = None
-        unknown = find_unsupported(source, options)
-        for item in unknown:
-            self._block(item.node, item.reason)
-        if unknown or not all(value.is_static for value in source.inputs):
-            self._block_by_kind([node for node in nodes if all(node is not item.node for item in unknown)])
-            return
-        stretch = compile(source, {value: value.type for value in source.inputs}, options).stretch
+        stretch = self._specialise()
         inputs = dict(zip(source.inputs, self.graph.inputs, strict=True))
         self._copies = {copy: inputs[value] for copy, value in zip(stretch.graph.inputs, stretch.inputs, strict=True)}
         lasts = {node.origin: node for node in stretch.graph.nodes}
         for node in stretch.graph.nodes:
             self._lower(node, is_last=lasts[node.origin] is node)
-        self._block_by_kind(nodes[stretch.end :])
+        if not (self.is_whole or self.blockers):
+            self.blockers["the graph", "the shape of one of its values depends on data"] = None
         if self.blockers:
             return
         results = inputs | {value: self.graph.literal(data, value.name) for value, data in stretch.folded.items()}
@@ -125,6 +120,35 @@ class _Fixing:
             elif types.get(value, result.type) != result.type:
                 result = self._cast(result, Cast(FLOAT16))
             self.graph.add_output(result)
+
+    def _specialise(self) -> Stretch:
+        """All of the graph that has types before the data is there. If that is not the whole, there is a blocker."""
+        source, options = self.source, Options(REFERENCE, training=True)  # which fuses no nodes
+        unknown = find_unsupported(source, options)
+        for item in unknown:
+            self._block(item.node, item.reason)
+        untyped = {node for value in source.inputs if not value.is_static for node, _ in value.uses}
+        self._cut_off(untyped | {item.node for item in unknown})
+        while True:
+            nodes = live_nodes(source)
+            stretch = compile(source, {value: value.type for value in source.inputs}, options).stretch
+            if stretch.end == len(nodes):
+                return stretch
+            self._cut_off({nodes[stretch.end]})
+
+    def _cut_off(self, nodes: set[Node]) -> None:
+        """Leave out these nodes and all behind them. Without types, only their operators can be looked at."""
+        source, named = self.source, {what for what, _ in self.blockers}
+        outputs = list(source.outputs)
+        for node in live_nodes(source):
+            if node in nodes or any(value.producer in nodes for value in node.reads()):
+                nodes.add(node)
+                outputs += node.reads()
+                if not (has_form(node) or node.describe() in named):
+                    self._block(node, NO_SUCH_OPERATOR)
+        if nodes:
+            source.outputs = [value for value in outputs if value.graph is source and value.producer not in nodes]
+            self.is_whole = False
 
     def _lower(self, node: Node, is_last: bool) -> None:
         """`is_last` says that it ends the work of a node of the user's graph, whose name it then takes."""
@@ -180,9 +204,3 @@ class _Fixing:
 
     def _block(self, node: Node, reason: str) -> None:
         self.blockers[node.describe(), reason] = None
-
-    def _block_by_kind(self, nodes: Sequence[Node]) -> None:
-        """These nodes have no types, so all that can be told is whether their operators have a form at all."""
-        for node in nodes:
-            if not (has_form(node.op) or called_function(node) or node.op.type_inputs or isinstance(node.op, ops.If)):
-                self._block(node, "Aidge has no such operator, and those that it has cannot stand for it")

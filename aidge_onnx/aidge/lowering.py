@@ -15,8 +15,9 @@ from aidge_onnx.core.types import placeholder
 from aidge_onnx.errors import MALFORMED
 from aidge_onnx.inference.folding import fold
 from aidge_onnx.inference.graph import Inference
+from aidge_onnx.ops.control_flow import If
 from aidge_onnx.protos.changes import Inexpressible
-from aidge_onnx.protos.functions import has_standard_body
+from aidge_onnx.protos.functions import called_function, has_standard_body
 from aidge_onnx.transforms.opsets import equivalents  # noqa: F401 (it fills REWRITES)
 from aidge_onnx.transforms.opsets.rewrites import REWRITES, Draft, Results
 
@@ -24,6 +25,7 @@ Rule: TypeAlias = Callable[[Any, Node, "Lowering"], Value | Results | None]
 _Rule = TypeVar("_Rule", bound=Rule)
 
 RULES: dict[type[Operator], Rule] = {}
+NO_SUCH_OPERATOR = "Aidge has no such operator, and none of its own are known to stand for it"
 
 _OPSET = 12
 """The equivalents take Aidge for an opset so old that QuantizeLinear and DequantizeLinear are written as formulas."""
@@ -43,9 +45,11 @@ def rule(*op_classes: type[Operator]) -> Callable[[_Rule], _Rule]:
     return register
 
 
-def has_form(op: Operator) -> bool:
-    """Whether some node of this operator could be written, as far as that can be told without types."""
-    return type(op) in RULES or type(op) in WRITTEN or bool(REWRITES.get(type(op))) or has_standard_body(op)
+def has_form(node: Node) -> bool:
+    """Whether a node may be written, folded or inlined, as far as that can be told without types."""
+    op, kind = node.op, type(node.op)
+    may_vanish = op.type_inputs or isinstance(op, If) or called_function(node)
+    return bool(kind in RULES or kind in WRITTEN or REWRITES.get(kind) or has_standard_body(op) or may_vanish)
 
 
 class Lowering(Draft):
@@ -60,7 +64,7 @@ class Lowering(Draft):
         self._open: list[Hashable] = []
 
     def several(self, op: Operator, inputs: Sequence[Any], wanted: Sequence[object]) -> Results:
-        node = self._typed(op, inputs, wanted)
+        node = self._typed(op, [self._known_if_empty(item) for item in inputs], wanted)
         if not any(value.tensor.size for value in node.results):
             return [value and self.constant(placeholder(value.tensor)) for value in node.outputs]
         if (constants := fold(node)) is not None:
@@ -83,6 +87,9 @@ class Lowering(Draft):
         spelling_of(node)
         self.nodes.append(node)
         return node.results
+
+    def _known_if_empty(self, item: Any) -> Any:
+        return self.constant(placeholder(item.tensor)) if isinstance(item, Value) and not item.tensor.size else item
 
     def _typed(self, op: Operator, inputs: Sequence[Any], wanted: Sequence[object]) -> Node:
         like = next((item for item in reversed(inputs) if isinstance(item, Value)), None)
@@ -109,7 +116,7 @@ class Lowering(Draft):
 
 def _as_it_is(op: Operator, node: Node, b: Lowering) -> Results:
     if type(op) not in WRITTEN:
-        raise Inexpressible("Aidge has no such operator, and those that it has cannot stand for it")
+        raise Inexpressible(NO_SUCH_OPERATOR)
     return b.natives(op, node.inputs, len(node.outputs))
 
 

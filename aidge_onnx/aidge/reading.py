@@ -11,6 +11,7 @@ import numpy as np
 
 from aidge_onnx import ops
 from aidge_onnx.aidge.library import AidgeNode, GraphView, Tensor, aidge, from_dtype, from_tensor, quietly
+from aidge_onnx.aidge.names import Names
 from aidge_onnx.aidge.spellings import BY_NAME, attributes_of, read
 from aidge_onnx.core.builtin import Identity
 from aidge_onnx.core.dtypes import FLOAT32, FLOATS, INT64
@@ -70,10 +71,13 @@ class _Reader:
         for node in graph.nodes:
             _absorb_padding(node)
         graph.prune()
+        _make_names_distinct(graph)
         infer_types(graph)
 
     def _input(self, node: AidgeNode, index: int) -> Value:
-        tensor = node.get_operator().get_input(index)
+        tensor, parent = node.get_operator().get_input(index), node.get_parent(index)
+        if parent is not None and parent.type() == "Producer" and tensor.has_impl():  # it was left out of the view
+            return self._weight(tensor, parent.name() or "weight")
         is_known = tensor is not None and (not tensor.undefined() or 0 in tensor.dims)
         dtype = (from_dtype(tensor.dtype) if is_known else _weights_dtype(node)) or FLOAT32
         rank = row.rank if (row := BY_NAME.get(node.type().removeprefix("Padded"))) and not index else None
@@ -169,8 +173,8 @@ class _Reader:
         row, attributes, x = BY_NAME[node.type()], attributes_of(node), inputs[0]
         assert x is not None
 
-        def add(op: Operator, *given: Any, outputs: int = 1) -> Value:
-            return self._add(op, given, outputs, stem)[0]
+        def add(op: Operator, *given: Any) -> Value:
+            return self._add(op, given, 1, stem)[0]
 
         if row.op is ops.Round and attributes["rounding_mode"] == "half_away_from_zero":
             size = add(ops.Abs(), x)
@@ -191,14 +195,16 @@ class _Reader:
             case ops.Split():
                 op = op if arguments[1:] else op.replace(num_outputs=node.get_nb_outputs())
                 return self._add(op, arguments, node.get_nb_outputs(), stem)
+            case ops.Range():  # Aidge takes vectors of one
+                arguments = [add(ops.Reshape(), value, np.array([], INT64)) for value in arguments]
             case ops.Shape():  # Aidge's end is inclusive
                 op = op.replace(end=None if op.end in (-1, None) else attributes["end"] + 1)
-            case ops.Resize() if (mode := attributes["interpolation_mode"]) in ("linear", "cubic"):
-                op = op.replace(mode=mode)
             case ops.Resize():
-                op = op.replace(nearest_mode=attributes["interpolation_mode"])
-            case ops.BatchNormalization(training_mode=True):
-                return [add(op, *arguments, outputs=3)]
+                mode = attributes["interpolation_mode"]
+                op = op.replace(mode=mode) if mode in ("linear", "cubic") else op.replace(nearest_mode=mode)
+                arguments[3:] = [add(Cast(INT64), sizes) for sizes in arguments[3:]]  # Aidge's are unsigned
+            case ops.BatchNormalization():  # Aidge's kernel takes the running statistics in either mode
+                op = op.replace(training_mode=False)
             case ops.Dropout() if not attributes["training_mode"] and inputs[2] is None:
                 op, arguments = Identity(), [x]
             case Pool(ceil_mode=True) if any(np.greater(op.strides or 1, op.kernel_shape)):
@@ -243,6 +249,15 @@ def _in_order(view: GraphView) -> dict[AidgeNode, None]:
 def _describe(node: AidgeNode, within: str) -> str:
     kind = printable(node.type())
     return (f"node {node.name()!r} ({kind})" if node.name() else f"a {kind} node") + (within and f" in {within!r}")
+
+
+def _make_names_distinct(graph: Graph) -> None:
+    """Aidge lets nodes share a name, and onnxruntime does not."""
+    names, seen = Names(node.name for node in graph.nodes), {""}
+    for node in graph.nodes:
+        if node.name and node.name in seen:
+            node.name = names.fresh(node.name)
+        seen.add(node.name)
 
 
 def _expect_type(value: Value | None, tensor: Tensor) -> None:

@@ -62,7 +62,7 @@ def _windows(n: int) -> list[Spelling]:
         Spelling(ops.Conv, f"Conv{n}D", **conv),
         Spelling(ops.Conv, f"ConvDepthWise{n}D", flat, **conv),
         Spelling(ops.ConvTranspose, f"ConvTranspose{n}D", **conv),
-        Spelling(ops.MaxPool, f"MaxPooling{n}D", flat and flat | {INT32}, **pool),
+        Spelling(ops.MaxPool, f"MaxPooling{n}D", flat, **pool),
         Spelling(ops.AveragePool, f"AvgPooling{n}D", flat, required={"ignore_pads": [0] * 2 * n}, **pool),
     ]
 
@@ -126,7 +126,6 @@ SPELLINGS = [
     Spelling(ops.Size, "Size", _ONLY_READ),
     Spelling(ops.Range, "Range", _ONLY_READ),
     Spelling(ops.Expand, "Expand", _ONLY_READ),
-    Spelling(ops.Tile, "Tile", _ONLY_READ),
     Spelling(ops.Hardmax, "Hardmax", _ONLY_READ, _same("axis")),
     Spelling(ops.LRN, "LRN", _ONLY_READ, _same("size", "alpha", "beta", "bias")),
     Spelling(ops.Dropout, "Dropout", _ONLY_READ, settings=["probability", "training_mode"]),

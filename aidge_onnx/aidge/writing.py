@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from aidge_onnx.aidge.fixing import Fixed, Shapes, fix
 from aidge_onnx.aidge.library import AidgeNode, GraphView, aidge, blank_tensor, from_dtype, quietly, to_tensor
+from aidge_onnx.aidge.names import Names
 from aidge_onnx.aidge.spellings import operands_of, spelling_of, write
 from aidge_onnx.core.dtypes import FLOATS
 from aidge_onnx.core.graph import Graph
@@ -34,8 +35,7 @@ class _Writer:
         self.graph, self.output_names = fixed.graph, fixed.outputs
         self.ports: dict[Value, Port] = {}
         self.nodes: list[AidgeNode] = []
-        self._names = Graph()  # only to hand out names, since Aidge finds a node by its name
-        self._names.model.names.update(dict.fromkeys((node.name for node in self.graph.nodes), 0))
+        self._names = Names(node.name for node in self.graph.nodes)
         self._kept: set[str] = set()
 
     def view(self) -> GraphView:
@@ -52,11 +52,6 @@ class _Writer:
         view.set_ordered_outputs(outputs, True)
         return view
 
-    def _fresh(self, hint: str) -> str:
-        name = self._names.fresh_name(hint)
-        self._names.model.names[name] += 0
-        return name
-
     def _add(self, node: AidgeNode, values: list[Value]) -> AidgeNode:
         self.nodes.append(node)
         for index, value in enumerate(values):
@@ -66,7 +61,7 @@ class _Writer:
 
     def _input(self, value: Value) -> Port:
         """An input of a view is one port of one node, so an Identity hands it to all its readers."""
-        node = self._add(aidge().Identity(self._fresh(value.name)), [value])
+        node = self._add(aidge().Identity(self._names.fresh(value.name)), [value])
         node.input_name(0, value.name)
         node.get_operator().set_input(0, blank_tensor(value.tensor))
         _forward_types(node)
@@ -76,12 +71,14 @@ class _Writer:
         if value not in self.ports:
             assert value.constant is not None
             is_trained = value.dtype in FLOATS and (is_weight or not value.implicit)
-            self._add(aidge().Producer(to_tensor(value.constant), self._fresh(value.name), not is_trained), [value])
+            self._add(
+                aidge().Producer(to_tensor(value.constant), self._names.fresh(value.name), not is_trained), [value]
+            )
         return self.ports[value]
 
     def _node(self, node: Node) -> None:
         row = spelling_of(node)
-        name = node.name if node.name and node.name not in self._kept else self._fresh(node.results[0].name)
+        name = node.name if node.name and node.name not in self._kept else self._names.fresh(node.results[0].name)
         self._kept.add(name)
         new = write(row, node, name)
         for position, value in enumerate(operands_of(row, node)):
@@ -94,9 +91,9 @@ class _Writer:
     def _output(self, value: Value, name: str, earlier: list[Port]) -> Port:
         node, index = self._port(value) if value.tensor.size else (None, 0)
         if node is None:  # Aidge takes an empty tensor for one that is not there yet, and passes none on
-            node = self._add(aidge().Producer(to_tensor(placeholder(value.tensor)), self._fresh(name), True), [])
+            node = self._add(aidge().Producer(to_tensor(placeholder(value.tensor)), self._names.fresh(name), True), [])
         elif value.producer is None or (node, index) in earlier:
-            copy = self._add(aidge().Identity(self._fresh(name)), [])
+            copy = self._add(aidge().Identity(self._names.fresh(name)), [])
             node.add_child(copy, index, 0)
             _forward_types(copy)
             node, index = copy, 0

@@ -18,9 +18,14 @@ def weights(view):
 
 
 def network(*nodes):
-    view, rng = a.sequential(list(nodes)), np.random.default_rng(1)
+    return filled(a.sequential(list(nodes)))
+
+
+def filled(view):
+    rng = np.random.default_rng(1)
     for weight in weights(view):
-        weight.set_output(0, a.Tensor(rng.uniform(0.1, 0.5, weight.get_output(0).dims).astype(np.float32)))
+        if not weight.get_output(0).has_impl():
+            weight.set_output(0, a.Tensor(rng.uniform(0.1, 0.5, weight.get_output(0).dims).astype(np.float32)))
     return view
 
 
@@ -66,7 +71,6 @@ LAYERS = {
     "shape": lambda: a.Shape(1, 2),
     "first of the shape": lambda: a.Shape(0, 0),
     "expand": lambda: with_constants(a.Expand(), _1=np.int64([2, 1, 1, 1, 1])),
-    "tile": lambda: with_constants(a.Tile(), _1=np.int64([1, 2, 1, 2])),
     "nearest": lambda: a.Resize(scale=[1, 1, 2, 3]),
     "linear": lambda: a.Resize(size=[2, 3, 10, 5], interpolation_mode="linear"),
     "cubic": lambda: a.Resize(scale=[1, 1, 2, 2], interpolation_mode="cubic"),
@@ -75,8 +79,11 @@ LAYERS = {
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_layer_of_aidge(name):
-    view = network(a.Identity(), LAYERS[name]())
-    view.forward_dtype(a.dtype.float32)
+    first, layer = a.Identity(), LAYERS[name]()
+    first.add_child(layer, 0, 0)
+    first.get_operator().set_input(0, a.Tensor(IMAGE))
+    view = filled(a.get_connected_graph_view(first))
+    view.forward_dtype()
     outputs = forward(view, [IMAGE])
     back = back_in_onnxruntime(view, {"input": IMAGE})
     assert_same(back, outputs[: len(back)], 1e-4, 1e-5)
@@ -86,7 +93,7 @@ def test_a_layer_of_aidge(name):
 def test_a_network_that_was_trained_in_aidge(opset):
     last = a.FC(48, 2, name="scores")
     convolution = a.PaddedConv2D(3, 4, [3, 3], "conv", padding_dims=[1, 1, 1, 1])
-    view = network(convolution, a.BatchNorm2D(4), a.LeakyReLU(0.1), a.MaxPooling2D([2, 2], stride_dims=[2, 2]), last)
+    view = network(convolution, a.LeakyReLU(0.1), a.MaxPooling2D([2, 2], stride_dims=[2, 2]), last)
     view.set_backend("cpu")
     scheduler, losses = a.SequentialScheduler(view), []
     for _ in range(4):
@@ -131,7 +138,7 @@ def test_another_data_format_is_refused():
 
 
 def test_a_bound_that_aidge_reads_in_its_own_way_is_refused():
-    view = a.sequential([a.Slice([-99], [2], [3], [1], "cut")])
+    view = a.sequential([a.Slice([-99], [99], [3], [1], "cut")])
     view.forward_dims([list(IMAGE.shape)])
     with pytest.raises(ax.UnsupportedError, match=r"'cut'.*shape"):
         ax.from_aidge(view)

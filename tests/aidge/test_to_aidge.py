@@ -1,5 +1,6 @@
 """Our graphs give onnxruntime's outputs on Aidge's own scheduler, and again once they are back."""
 
+import re
 import subprocess
 import sys
 
@@ -79,6 +80,7 @@ NODES = [
     ("DepthToSpace", [IMAGE], {"blocksize": 2}),
     ("Reshape", [floats(1, 1), ints()], {}),
     ("ReduceMax", [IMAGE], {"keepdims": 0}),
+    ("ReduceMax", [np.zeros((2, 0), np.float32), ints(1)], {}),
     ("ReduceLogSumExp", [IMAGE * 1000, ints(-1)], {}),
     ("ArgMax", [np.float32([[-np.inf, -np.inf], [1, 2]])], {"axis": 1, "keepdims": 0}),
     ("ArgMin", [np.float32([3, 1, 1])], {"select_last_index": 1, "keepdims": 0}),
@@ -120,10 +122,7 @@ def test_the_four_operators_over_aidges_dtypes(dtype):
         assert_same(run(ax.from_aidge(view), {"input": x}), run(graph, {"input": x}))
 
 
-REFUSED = {
-    *("cast_bfloat16_rounds_to_even", "cast_float8_saturates_by_default", "cast_int4_odd_count"),
-    *("cast_number_to_string", "cast_string_to_float", "slice_runtime_indices"),
-}
+REFUSED = "bfloat16|float8|int4|string|runtime_indices"
 DIFFERENT = {"cast_float16_overflow", "relu_nan_and_inf"}
 
 
@@ -131,7 +130,7 @@ DIFFERENT = {"cast_float16_overflow", "relu_nan_and_inf"}
 @pytest.mark.parametrize("folder", trap_cases(("slice_", "cast_", "relu_", "leakyrelu_")))
 def test_a_trap_case_is_right_refused_or_listed(folder):
     for inputs, expected in data_sets(folder):
-        if folder.name in REFUSED:
+        if re.search(REFUSED, folder.name):
             with pytest.raises(ax.UnsupportedError, match="no exact form"):
                 there(folder / "model.onnx", inputs)
             continue
@@ -207,14 +206,16 @@ def test_aidges_own_tools_take_the_view_further():
 
 @needs_aidge
 def test_every_node_without_a_form_is_named_at_once():
-    text = """g (float[3] x) => (float[3] a, int64[1,n] b, float c) {
+    text = """g (float[3] x) => (float[3] a, int64[1,n] b, float[1,n] c, float[1] d) {
         [arc] a = Acosh(x)
         [where] b = NonZero(a)
         [cast] f = Cast<to=1>(b)
-        [product] c = ReduceProd<keepdims=0>(f)
+        [behind] c = Acos(f)
+        [beside] d = ReduceProd(x)
     }"""
-    with pytest.raises(ax.UnsupportedError, match=r"(?s)'arc'.*'where'.*shape.*'product'"):
+    with pytest.raises(ax.UnsupportedError) as refusal:
         ax.to_aidge(ax.load_onnx(parse(text)))
+    assert set(re.findall(r"node '(\w+)'", str(refusal.value))) == {"arc", "where", "behind", "beside"}
 
 
 @needs_aidge

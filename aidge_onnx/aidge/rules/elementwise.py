@@ -19,7 +19,7 @@ _BLIND_TO_SIGN = ops.Transpose, ops.Pad, ops.Where, ops.Equal, ops.Add, ops.Sub,
 """These give the same bits for uint64 as for int64."""
 _SAME_WHEN_WIDER = (
     *_BLIND_TO_SIGN,
-    *(ops.Div, ops.Neg, ops.Abs, ReLU, ops.Max, ops.Min, ops.MatMul, ops.MaxPool),
+    *(ops.Div, ops.Neg, ops.Abs, ReLU, ops.Max, ops.Min, ops.MatMul),
     *(ops.Less, ops.Greater, ops.LessOrEqual, ops.GreaterOrEqual, ops.ReduceSum, ops.ReduceMax, ops.ReduceMin),
 )
 

@@ -8,7 +8,7 @@ import numpy as np
 from aidge_onnx import ops
 from aidge_onnx.aidge.lowering import Lowering, dims, rule
 from aidge_onnx.aidge.rules.movement import reshaped
-from aidge_onnx.core.dtypes import FLOATS, INT64
+from aidge_onnx.core.dtypes import FLOAT32, FLOATS, INT64
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.ops.axes import operands
 from aidge_onnx.ops.convolution import conv_transpose_window, conv_window
@@ -82,8 +82,8 @@ def max_pool(op: ops.MaxPool, node: Node, b: Lowering) -> Value:
     (x,) = node.inputs
     if any(node.outputs[1:]):
         raise Inexpressible("Aidge has no exact form for its indices")
-    lowest = -np.inf if dtype_of(x) in FLOATS else np.iinfo(dtype_of(x)).min
-    return _pooled(b, op, x, pool_window(op, dims(x)), lowest)
+    real = x if dtype_of(x) in FLOATS else b.cast(x, FLOAT32)  # its only integers have 8 bits
+    return b.cast(_pooled(b, op, real, pool_window(op, dims(x)), -np.inf), dtype_of(x))
 
 
 @rule(ops.AveragePool)
