@@ -1,5 +1,6 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import importlib.util
 import re
 import shlex
 import shutil
@@ -28,8 +29,8 @@ def test_examples_run(page, tmp_path, monkeypatch, scratch_registry):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
     for code in blocks(page, "python"):
-        if "import aidge_core" in code:
-            pytest.importorskip("aidge_core", reason="the rest of the page needs the extra [aidge]")
+        if "import aidge_core" in code and not importlib.util.find_spec("aidge_core"):
+            continue  # CI has a job with the extra [aidge]
         exec(compile(code, page.name, "exec"), namespace)
     for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
         if re.match(r"aidge-onnx \w+ models/\w+\.onnx", line) and not re.search(

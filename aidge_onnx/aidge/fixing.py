@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from aidge_onnx import ops
 from aidge_onnx.aidge import rules  # noqa: F401 (it fills RULES)
 from aidge_onnx.aidge.library import DTYPES
@@ -59,11 +57,11 @@ def _with_fixed_inputs(graph: Graph, shapes: Shapes | None) -> Graph:
     if not isinstance(graph, Graph):
         raise InputError(f"Expected a Graph, such as load_onnx gives, but got {type(graph).__name__}.")
     shapes = dict(shapes or {})
-    empty = {name: shape for name, shape in shapes.items() if _is_empty_form(graph, name, shape)}
+    empty: dict[str, Any] = {name: shape for name, shape in shapes.items() if _is_empty_form(graph, name, shape)}
     shapes = {name: shape for name, shape in shapes.items() if name not in empty}
     graph = set_shapes(graph, shapes) if shapes else graph.clone()
     for name, shape in empty.items():
-        graph.value(name).type = TensorType(graph.value(name).tensor.dtype, tuple(np.ravel(shape).tolist()))
+        graph.value(name).type = TensorType(graph.value(name).tensor.dtype, tuple(map(int, shape)))
     freeze_weights(graph)
     for node in graph.all_nodes():
         node.backend = None

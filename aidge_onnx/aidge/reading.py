@@ -65,9 +65,9 @@ class _Reader:
         if self.blockers:
             return
         ports = [(node, index) for node, index in view.get_ordered_outputs() if (node, index) in values]
-        names = [_given_name(node.output_name(index), node, index, "out") for node, index in ports]
-        for number, (port, name) in enumerate(zip(ports, names, strict=True)):
-            self._output(values[port], name or port[0].name() or (f"output_{number}" if number else "output"))
+        for node, index in ports:
+            name = node.output_name(index)
+            self._output(values[node, index], graph.fresh_name("output") if name == f"_out{index}" else name)
         for node in graph.nodes:
             _absorb_padding(node)
         graph.prune()
@@ -81,7 +81,7 @@ class _Reader:
         is_known = tensor is not None and (not tensor.undefined() or 0 in tensor.dims)
         dtype = (from_dtype(tensor.dtype) if is_known else _weights_dtype(node)) or FLOAT32
         rank = row.rank if (row := BY_NAME.get(node.type().removeprefix("Padded"))) and not index else None
-        name = _given_name(node.input_name(index), node, index, "in") or "input"
+        name = "input" if node.input_name(index) == f"{node.name()}_in{index}" else node.input_name(index)
         if is_known and from_dtype(tensor.dtype) is None:
             self.blockers.append(f"the input {name!r}: its dtype {tensor.dtype.name} cannot be read")
         shape = tensor.dims if is_known else None if rank is None else [None] * rank
@@ -235,13 +235,8 @@ def _weights_dtype(node: AidgeNode) -> Any:
     return next((from_dtype(weight.get_operator().get_output(0).dtype) for weight in weights), None)
 
 
-def _given_name(name: str, node: AidgeNode, index: int, direction: str) -> str:
-    """The name of a port, unless Aidge made it up."""
-    return "" if name == f"{node.name()}_{direction}{index}" else name
-
-
 def _in_order(view: GraphView) -> dict[AidgeNode, None]:
-    nodes = dict.fromkeys(sorted(view.get_nodes(), key=lambda node: node.id() if callable(node.id) else node.id))
+    nodes = dict.fromkeys(sorted(view.get_nodes(), key=lambda node: node.id()))
     parents = {node: [parent for parent in node.get_parents() if parent in nodes] for node in nodes}
     return dict.fromkeys(graphlib.TopologicalSorter(parents).static_order())
 
@@ -273,7 +268,7 @@ def _absorb_padding(node: Node) -> None:
         return
     if any(value and value.constant is None for value in pad.inputs[1:]) or x.dtype not in FLOATS:
         return
-    pads, fill, axes = (value and value.constant for value in operands(pad.inputs, 4)[1:])
+    pads, fill, axes = (value.constant if value else None for value in operands(pad.inputs, 4)[1:])
     assert pads is not None
     before, after = zip(*margins(len(x.shape), pads, axes), strict=True)
     amounts, level = (*before[2:], *after[2:]), 0 if fill is None else fill.item()

@@ -37,7 +37,7 @@ provider_option = click.option(
 )
 _RUNTIME_OPTIONS = (
     click.option(
-        "--runtime", metavar="NAME", help="Judge another runtime: openvino, opencv, onnxruntime, or a module."
+        "--runtime", metavar="NAME", help="Judge another runtime: openvino, opencv, aidge, onnxruntime, or a module."
     ),
     click.option("--python", metavar="PATH", help="The Python of the environment that the runtime lives in."),
     click.option("--precision", metavar="P", help="Hold it to float16, bfloat16 or tf32 in place of float32."),

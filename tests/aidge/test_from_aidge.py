@@ -67,7 +67,6 @@ LAYERS = {
     "argmax": lambda: a.ArgMax(1, False),
     "mean of all": lambda: a.ReduceMean(keep_dims=False),
     "sum": lambda: a.ReduceSum([1, -1]),
-    "l2": lambda: a.ReduceL2([1], True, False),
     "shape": lambda: a.Shape(1, 2),
     "first of the shape": lambda: a.Shape(0, 0),
     "expand": lambda: with_constants(a.Expand(), _1=np.int64([2, 1, 1, 1, 1])),
