@@ -38,7 +38,7 @@ def judged(outputs, folder):
     expected = run_ort(folder / "model.onnx", inputs_beside(folder / "model.onnx"))
     try:
         for actual, wanted in zip(outputs, expected, strict=True):
-            assert_close(actual, wanted, manifest()[folder.name]["tolerance"])
+            assert_close(actual, wanted, manifest().get(folder.name, {}).get("tolerance", 1e-3))
     except (AssertionError, ValueError):
         return "wrong"
     return "right"
@@ -86,9 +86,8 @@ def main():
     rows = []
     print("| Model | `to_aidge` | and back |" + " Aidge's importer |" * bool(arguments.peer))
     for folder in folders(arguments.names):
-        if folder.name in manifest():
-            rows.append([*ours(folder), *([theirs(folder, arguments.peer)] if arguments.peer else [])])
-            print("|", " | ".join([folder.name, *rows[-1]]), "|", flush=True)
+        rows.append([*ours(folder), *([theirs(folder, arguments.peer)] if arguments.peer else [])])
+        print("|", " | ".join([folder.name, *rows[-1]]), "|", flush=True)
     print(*(dict(Counter(column)) for column in zip(*rows, strict=True)), sep="\n")
 
 
