@@ -74,7 +74,8 @@ class _Cell:
         self.w, self.r, bias, peepholes = (
             v and b(ops.Gather(), v, np.int64(direction)) for v in (w, r, bias, peepholes)
         )
-        self.w_bias, self.r_bias = self._split(bias, 2, 0) if bias else (None, None)
+        biases: Sequence[Value | None] = self._split(bias, 2, 0) if bias else (None, None)
+        self.w_bias, self.r_bias = biases
         self.peepholes = self._split(peepholes, 3, 0) if peepholes else None
         self._cuts: dict[tuple[Value, int], Value] = {}
 
