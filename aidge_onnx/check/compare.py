@@ -12,15 +12,15 @@ import onnxruntime
 
 from aidge_onnx.check.oracle.original import Original
 from aidge_onnx.check.oracle.session import CPU, Oracle, OrtOptions
-from aidge_onnx.check.passes.backend.model import Sample, choose_sample
 from aidge_onnx.check.passes.findings import Findings
+from aidge_onnx.check.passes.first_run import FirstRun, choose_inputs
 from aidge_onnx.check.passes.side_by_side.against import against_file
 from aidge_onnx.check.passes.side_by_side.dumped import check_dump
 from aidge_onnx.check.passes.subject import Subject
 from aidge_onnx.check.report.assembly import node_results, outputs_hidden_by_nan, zero_remarks
 from aidge_onnx.check.report.report import Report
 from aidge_onnx.check.subjects.dump.dump import Dump
-from aidge_onnx.check.subjects.dump.files import Source
+from aidge_onnx.check.subjects.dump.files import DumpSource
 from aidge_onnx.check.subjects.model import Model, name_of, open_model
 from aidge_onnx.check.subjects.runtime_process import PATIENCE
 from aidge_onnx.check.verdict.difference import measure
@@ -53,7 +53,7 @@ def compare(
     precision: str | None = None,
     python: str | os.PathLike[str] | None = None,
     patience: float = PATIENCE,
-    dump: Source | None = None,
+    dump: DumpSource | None = None,
     note: Note = silent,
 ) -> Report:
     """Judge each node of a path, a ModelProto or a Graph, as `backend` runs it, against onnxruntime.
@@ -82,50 +82,52 @@ def compare(
     with subject.opened() as subject, open_model(model, options, base_dir) as original:
         graph, remarks = original.graph, list[str]()
         if against is not None:
-            sample = sample_for(original, None, inputs, options, note, save_inputs)
+            first_run = first_run_on(original, None, inputs, options, note, save_inputs)
             with open_model(against, options) as other:
-                findings, outcome = against_file(original, other, sample.feeds, judge)
+                findings, both = against_file(original, other, first_run.feeds, judge)
             sides = name_of(model), f"{name_of(against)}, both on {engine}"
         elif dump is not None:
             if backend != "cpu":
                 raise InputError("--backend and --dump each choose what is judged. Give one of them.")
             is_given = inputs is not None and not (isinstance(inputs, InputSource) and inputs == InputSource())
-            saved = Dump(original, dump, sample_for(original, None, inputs, options, note).feeds if is_given else None)
-            sample = sample_for(original, None, saved.feeds, options, note, save_inputs)
-            findings, outcome, remarks = check_dump(saved, judge)
+            saved = Dump(
+                original, dump, first_run_on(original, None, inputs, options, note).feeds if is_given else None
+            )
+            first_run = first_run_on(original, None, saved.feeds, options, note, save_inputs)
+            findings, both, remarks = check_dump(saved, judge)
             sides = saved.description, engine
         else:
             scheduler = subject.scheduler(graph)  # before the inputs: it names what it lacks
-            sample = sample_for(original, scheduler, inputs, options, note, save_inputs)
-            findings, outcome, remarks = subject.check(model, original, scheduler, sample, judge)
+            first_run = first_run_on(original, scheduler, inputs, options, note, save_inputs)
+            findings, both, remarks = subject.check(model, original, scheduler, first_run, judge)
             sides = subject.description, engine
             if ort_optimize:
-                _add_optimiser_faults(findings, original, sample.feeds, judge, options)
-    types = {name: str(type_of(data) or graph.value(name).type) for name, data in sample.feeds.items()}
-    outputs = tuple(measure(name, data, outcome.theirs[name]) for name, data in outcome.ours.items())
+                _add_optimiser_faults(findings, original, first_run.feeds, judge, options)
+    types = {name: str(type_of(data) or graph.value(name).type) for name, data in first_run.feeds.items()}
+    outputs = tuple(measure(name, data, both.theirs[name]) for name, data in both.ours.items())
     return Report(
         name_of(model),
         *sides,
         types,
         tuple(node_results(graph, findings)),
         outputs,
-        (*sample.remarks, *remarks, *zero_remarks(graph, findings)),
+        (*first_run.remarks, *remarks, *zero_remarks(graph, findings)),
         backend=subject.name if against is None and dump is None else "",
         provider=options.providers()[0],
-        ran_whole=bool(outcome.ours) or not graph.outputs or dump is not None,
+        ran_whole=bool(both.ours) or not graph.outputs or dump is not None,
         stopped=findings.stopped,
         hidden_by_nan=outputs_hidden_by_nan(graph, findings),
     )
 
 
-def sample_for(
+def first_run_on(
     original: Original,
     scheduler: Scheduler | None,
     inputs: Inputs,
     options: OrtOptions,
     note: Note,
     save_as: str | os.PathLike[str] | None = None,
-) -> Sample:
+) -> FirstRun:
     if isinstance(inputs, str | os.PathLike):
         inputs = InputSource((os.fspath(inputs),))
     source = InputSource() if inputs is None else inputs
@@ -138,10 +140,10 @@ def sample_for(
             yield feeds
 
     graph, generated = original.graph, isinstance(source, InputSource) and not source.files
-    sample = choose_sample(original, scheduler, candidates(), options, generated=generated)
-    if save_as is not None and sample.nan_outputs:
-        write_npz(save_as, sample.feeds)
-    return sample
+    first_run = choose_inputs(original, scheduler, candidates(), options, generated=generated)
+    if save_as is not None and first_run.nan_outputs:
+        write_npz(save_as, first_run.feeds)
+    return first_run
 
 
 def _add_optimiser_faults(

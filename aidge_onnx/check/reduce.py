@@ -9,7 +9,7 @@ from functools import partial
 
 from aidge_onnx.backends.lowering import Options
 from aidge_onnx.check.case import Adapter, Case
-from aidge_onnx.check.compare import Inputs, compare, sample_for
+from aidge_onnx.check.compare import Inputs, compare, first_run_on
 from aidge_onnx.check.oracle.cutting import Part, cut, edges_of, fewest
 from aidge_onnx.check.oracle.session import CPU, OrtOptions
 from aidge_onnx.check.oracle.trace import Trace
@@ -50,8 +50,8 @@ def reduce(
         adapter = Adapter(process.adapter_text(), process.options, patience) if process else None
         with open_model(model, options) as original:
             graph, scheduler = original.graph, subject.scheduler(original.graph)
-            sample = sample_for(original, scheduler, inputs, options, note)
-            findings = subject.check(model, original, scheduler, sample, Judge(rtol, atol, subject.leeway))[0]
+            first_run = first_run_on(original, scheduler, inputs, options, note)
+            findings = subject.check(model, original, scheduler, first_run, Judge(rtol, atol, subject.leeway))[0]
             label = node_labels(graph, findings)
             guilty = next((node for node in label if findings.verdict(node) is Verdict.FAULT), None)
             if guilty is None:

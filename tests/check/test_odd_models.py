@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import aidge_onnx as ax
-from aidge_onnx.check.passes.parting import TOGETHER
+from aidge_onnx.check.passes.yardstick import TOGETHER
 from aidge_onnx.check.verdict.difference import parting
 from tests.support.models import parse
 

@@ -22,6 +22,14 @@ Scene: TypeAlias = tuple[Original, Mapping[str, Data]]
 _FAR_APART = 0.05
 
 
+@dataclass(frozen=True)
+class BothOutputs:
+    """Of a graph. Ours are missing if a fault kept it from running to its end."""
+
+    ours: dict[str, Data]
+    theirs: dict[str, Data]
+
+
 @dataclass
 class Findings:
     """A node may be judged many times, as in a Loop. The gravest finding stays."""

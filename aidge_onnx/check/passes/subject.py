@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 
 from aidge_onnx.check.oracle.original import Original
 from aidge_onnx.check.oracle.session import CPU
-from aidge_onnx.check.passes.backend.model import Sample, check_backend
-from aidge_onnx.check.passes.backend.watched import Outcome
-from aidge_onnx.check.passes.findings import Findings
+from aidge_onnx.check.passes.backend.model import check_backend
+from aidge_onnx.check.passes.findings import BothOutputs, Findings
+from aidge_onnx.check.passes.first_run import FirstRun
 from aidge_onnx.check.passes.runtime.fusion import check_runtime
 from aidge_onnx.check.subjects.model import Model, as_file
 from aidge_onnx.check.subjects.runtime_process import PATIENCE, RuntimeProcess, open_runtime
@@ -73,10 +73,10 @@ class Subject:
         return None if self.process else Scheduler(graph, self.backend)
 
     def check(
-        self, model: Model, original: Original, scheduler: Scheduler | None, sample: Sample, judge: Judge
-    ) -> tuple[Findings, Outcome, list[str]]:
+        self, model: Model, original: Original, scheduler: Scheduler | None, first_run: FirstRun, judge: Judge
+    ) -> tuple[Findings, BothOutputs, list[str]]:
         if scheduler:
-            return check_backend(original, scheduler, sample, judge)
+            return check_backend(original, scheduler, first_run, judge)
         assert self.process
         with as_file(model, original) as file:
-            return check_runtime(original, file, self.process, sample, judge, self.patience)
+            return check_runtime(original, file, self.process, first_run, judge, self.patience)

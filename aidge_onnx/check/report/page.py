@@ -43,7 +43,7 @@ def _likeness(drift: Difference | None) -> list[str]:
     keys = (drift.snr_db, drift.cosine) if drift else (None, None)
     return [
         f'<td data-key="{1e300 if key is None else min(max(key, -1e300), 1e300)}">{words}</td>'
-        for key, words in zip(keys, text.likeness(drift), strict=True)
+        for key, words in zip(keys, text.likeness_cells(drift), strict=True)
     ]
 
 

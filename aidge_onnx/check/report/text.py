@@ -127,7 +127,7 @@ def has_likeness(report: Results) -> bool:
     return any(node.accumulated and node.accumulated.snr_db is not None for node in report.nodes)
 
 
-def likeness(difference: Difference | None) -> tuple[str, str]:
+def likeness_cells(difference: Difference | None) -> tuple[str, str]:
     if difference is None or difference.snr_db is None:
         return "-", "-"
     return f"{difference.snr_db:.1f} dB", f"{difference.cosine:.6f}"
@@ -147,7 +147,7 @@ def _most_harmful(report: Results) -> list[str]:
     rows = [("Worst nodes", "operator", "verdict", "isolated", "accumulated", "signal/noise", "cosine")]
     for *_, node in sorted(ranked, key=lambda entry: entry[:2], reverse=True)[:_WORST]:
         sizes = error(node.isolated), error(node.accumulated)
-        rows.append((_short(node.label), node.op_type, node.verdict, *sizes, *likeness(node.accumulated)))
+        rows.append((_short(node.label), node.op_type, node.verdict, *sizes, *likeness_cells(node.accumulated)))
     return _table(rows) if ranked else []
 
 

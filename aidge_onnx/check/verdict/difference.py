@@ -166,7 +166,7 @@ def _plain(element: Any) -> Any:
     return float(str(numeric(array)[()])) if is_float(array) else array.item()
 
 
-def parting(ours: Data, theirs: Data) -> float:
+def relative_gap(ours: Data, theirs: Data) -> float:
     """The largest error of an element, over its size or that of a smallish one. A mask or an outlier hides nothing."""
     if (difference := measure("", ours, theirs)).mismatch or not difference.differing:
         return difference.relative

@@ -10,6 +10,7 @@ from aidge_onnx.backends.kernel import KernelError
 from aidge_onnx.backends.lowering import Options
 from aidge_onnx.backends.steps import Step, ViewStep, Watch
 from aidge_onnx.check.oracle.trace import Trace
+from aidge_onnx.check.passes.blame import last_to_round
 from aidge_onnx.check.passes.findings import Findings
 from aidge_onnx.check.verdict.difference import is_float
 from aidge_onnx.check.verdict.finding import Finding, Verdict
@@ -18,10 +19,9 @@ from aidge_onnx.core.builtin import Constant
 from aidge_onnx.core.node import Node, NodeError, Value
 from aidge_onnx.core.types import Data, type_of
 from aidge_onnx.errors import printable
-from aidge_onnx.ops import Identity, Neg
 from aidge_onnx.runtime.single_node import run_node
 
-Runner: TypeAlias = Callable[[Watch], Sequence[Data]]
+WatchedRun: TypeAlias = Callable[[Watch], Sequence[Data]]
 """Runs a graph on our kernels, and gives its outputs."""
 
 
@@ -42,7 +42,7 @@ class IsolatedPass:
         self.astray: set[str] = set()
         """What is wrong, but could not be replaced. The steps that read it prove nothing."""
 
-    def run(self, runner: Runner) -> None:
+    def run(self, runner: WatchedRun) -> None:
         failure, faults = None, len(self.findings.scenes)
         try:
             self._judge(dict(zip(self.graph.outputs, runner(self._watch), strict=True)), None)
@@ -176,12 +176,6 @@ class IsolatedPass:
             zeros = not any(x.flat[0] or x.any() for x in floats)
             self.findings.only_zeros[node] = zeros and self.findings.only_zeros.get(node, True)
         self.record(node, finding)
-
-
-def last_to_round(nodes: Sequence[Node]) -> Node:
-    """The last that can be guilty of a slight error, which one that only moves or negates elements cannot."""
-    able = [node for node in nodes if node.op.accuracy.kind != "exact"]
-    return (able or [node for node in nodes if not isinstance(node.op, Identity | Neg)] or nodes)[-1]
 
 
 def _raised(error: KernelError) -> Finding:

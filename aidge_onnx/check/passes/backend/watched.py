@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 
 from aidge_onnx.backends.lowering import Options
 from aidge_onnx.backends.steps import Step
 from aidge_onnx.check.oracle.original import Original
 from aidge_onnx.check.oracle.trace import Trace
-from aidge_onnx.check.passes.backend.isolated import IsolatedPass, Runner
-from aidge_onnx.check.passes.findings import Findings
+from aidge_onnx.check.passes.backend.isolated import IsolatedPass, WatchedRun
+from aidge_onnx.check.passes.findings import BothOutputs, Findings
 from aidge_onnx.check.passes.walk import Walk
 from aidge_onnx.check.verdict.difference import measure
 from aidge_onnx.check.verdict.finding import Finding, Verdict
@@ -30,20 +29,12 @@ from aidge_onnx.system.cores import usable_cores
 _BOTH_SIDES = Finding(verdict=Verdict.NOT_CHECKED, reason="onnxruntime runs it on both sides")
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """The outputs of a graph. Ours are missing if a fault kept it from running to its end."""
-
-    ours: dict[str, Data]
-    theirs: dict[str, Data]
-
-
 class Watched(Walk):
     def __init__(self, backend: str, judge: Judge, findings: Findings) -> None:
         super().__init__(judge, findings, Options(backend, usable_cores()))
         self._executors: dict[Graph, Executor] = {}
 
-    def run(self, original: Original, graph: Graph, given: Mapping[str, Data], runner: Runner) -> Outcome:
+    def run(self, original: Original, graph: Graph, given: Mapping[str, Data], runner: WatchedRun) -> BothOutputs:
         """Twice: with onnxruntime's results put in after each step, and with each side on its own."""
         first = Trace(original, graph, given, self.stand_in)
         IsolatedPass(first, self.judge, self.options, self.findings, partial(self._record, first)).run(runner)
@@ -52,7 +43,7 @@ class Watched(Walk):
             second = Trace(original, graph, given, self.stand_in, first.draws)
             ours = dict(zip((v.name for v in graph.outputs), runner(partial(self._drift, second)), strict=True))
         self.findings.mark_ties(graph)
-        return Outcome(ours, theirs)
+        return BothOutputs(ours, theirs)
 
     def check_body(self, original: Original, graph: Graph, given: dict[str, Data]) -> dict[str, Data]:
         if graph not in self._executors:

@@ -1,4 +1,4 @@
-"""Checking another runtime: each node alone, then the whole model, then whatever fails only together."""
+"""Another runtime on each node alone, and the time that it gets for a call."""
 
 from __future__ import annotations
 

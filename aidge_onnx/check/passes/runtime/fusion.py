@@ -10,14 +10,13 @@ from pathlib import Path
 
 from aidge_onnx.check.oracle.cutting import Part, cut, edges_of, fewest
 from aidge_onnx.check.oracle.original import Original
-from aidge_onnx.check.passes.backend.isolated import last_to_round
-from aidge_onnx.check.passes.backend.model import Sample
-from aidge_onnx.check.passes.backend.watched import Outcome
-from aidge_onnx.check.passes.findings import Findings
-from aidge_onnx.check.passes.parting import Parting
+from aidge_onnx.check.passes.blame import last_to_round
+from aidge_onnx.check.passes.findings import BothOutputs, Findings
+from aidge_onnx.check.passes.first_run import FirstRun
 from aidge_onnx.check.passes.runtime.foreign import UNSUPPORTED, Foreign
+from aidge_onnx.check.passes.yardstick import Yardstick
 from aidge_onnx.check.subjects.runtime_process import Failure, Refusal, RuntimeProcess
-from aidge_onnx.check.verdict.difference import measure, parting
+from aidge_onnx.check.verdict.difference import measure, relative_gap
 from aidge_onnx.check.verdict.finding import Finding, Verdict
 from aidge_onnx.check.verdict.judge import Judge
 from aidge_onnx.check.verdict.tolerance.sensitivity import MARGIN
@@ -36,25 +35,25 @@ _ONLY_WHOLE = "each node passes alone, and no part of the model shows it, but th
 
 
 def check_runtime(
-    original: Original, file: Path, process: RuntimeProcess, sample: Sample, judge: Judge, patience: float
-) -> tuple[Findings, Outcome, list[str]]:
+    original: Original, file: Path, process: RuntimeProcess, first_run: FirstRun, judge: Judge, patience: float
+) -> tuple[Findings, BothOutputs, list[str]]:
     """What was found, the outputs of both sides, and remarks. `file` holds the model untouched."""
     foreign, graph = Foreign(process, judge, patience), original.graph
-    by_nodes = foreign.check_body(original, graph, sample.feeds)
-    whole = _Whole(foreign, Parting(foreign, original, sample.feeds, by_nodes, sample.whole))
+    by_nodes = foreign.check_body(original, graph, first_run.feeds)
+    whole = _Whole(foreign, Yardstick(foreign, original, first_run.feeds, by_nodes, first_run.whole))
     remarks = [] if foreign.hangs else list(whole.check(file))
-    return foreign.findings, Outcome(whole.ours, whole.parting.theirs), remarks
+    return foreign.findings, BothOutputs(whole.ours, whole.yardstick.theirs), remarks
 
 
 class _Whole:
-    def __init__(self, foreign: Foreign, parting: Parting) -> None:
-        self.foreign, self.parting, self.findings, self.graph = foreign, parting, foreign.findings, parting.graph
+    def __init__(self, foreign: Foreign, yardstick: Yardstick) -> None:
+        self.foreign, self.yardstick, self.findings, self.graph = foreign, yardstick, foreign.findings, yardstick.graph
         self.ours: dict[str, Data] = {}
-        self._clean = parting.clean()
+        self._clean = yardstick.clean()
 
     def check(self, file: Path) -> Iterator[str]:
         try:
-            self.ours = self.foreign.run(file, self.graph.nodes, self.parting.feeds, self.parting.theirs)
+            self.ours = self.foreign.run(file, self.graph.nodes, self.yardstick.feeds, self.yardstick.theirs)
         except Refusal as refusal:
             yield f"The runtime refuses the whole model, so only its nodes were judged: {refusal}."
         except Failure as failure:
@@ -62,18 +61,18 @@ class _Whole:
                 nodes = [node for node in self.graph.nodes if node.results]
                 self._blame(*(self._search(nodes) or (nodes, Finding(verdict=Verdict.FAULT, reason=str(failure)))))
         for value in dict.fromkeys(self.graph.outputs):
-            if value.name in self.ours and value.name not in self.parting.drawn and not self.findings.scenes:
+            if value.name in self.ours and value.name not in self.yardstick.drawn and not self.findings.scenes:
                 yield from self._account_for(value)
 
     def _account_for(self, output: Value) -> Iterator[str]:
-        name, ours, theirs = output.name, self.ours[output.name], self.parting.theirs[output.name]
+        name, ours, theirs = output.name, self.ours[output.name], self.yardstick.theirs[output.name]
         difference = measure(name, ours, theirs)
-        parts, last = self.parting.parts(ours, theirs), output.producer
+        parts, last = self.yardstick.are_apart(ours, theirs), output.producer
         if not parts and last and self.findings.gravest[last].reason.startswith(UNSUPPORTED):  # only when it is alone
             verdict = Verdict.ROUNDING if difference.differing else Verdict.AGREED
             self.findings.gravest[last] = Finding(verdict=verdict, isolated=replace(difference, beyond=0))
             self.findings.backends[last] = self.foreign.process.runtime.name
-        if not parts and (self.foreign.judge.overrides or parting(ours, theirs) <= _WORTH_A_SEARCH):
+        if not parts and (self.foreign.judge.overrides or relative_gap(ours, theirs) <= _WORTH_A_SEARCH):
             return
         leading = self._clean.cone([name])
         found = self._search([node for node in leading if not self._has_excuse(node)])
@@ -83,9 +82,9 @@ class _Whole:
         elif not parts:
             return
         elif cause:
-            yield self.parting.remark_on_cause(name, cause)
-        elif self.parting.is_within_noise(name, ours):
-            yield from self.parting.remarks_on_noise(name, ours)
+            yield self.yardstick.remark_on_cause(name, cause)
+        elif self.yardstick.is_within_noise(name, ours):
+            yield from self.yardstick.remarks_on_noise(name, ours)
         elif self.graph.nodes:
             nodes = found[0] if found else leading or self.graph.nodes
             self._blame(nodes, Finding(verdict=Verdict.FAULT, isolated=difference, reason="" if found else _ONLY_WHOLE))
@@ -118,7 +117,7 @@ class _Whole:
             return None
         except Failure as failure:
             return nodes, Finding(verdict=Verdict.FAULT, reason=str(failure))
-        worst = max(ours, key=lambda name: parting(ours[name], part.expected[name]))
+        worst = max(ours, key=lambda name: relative_gap(ours[name], part.expected[name]))
         last = self._clean.producers[worst]
         if len(nodes) > _MOST_TO_JUDGE:
             return nodes, Finding(verdict=Verdict.ROUNDING)
@@ -128,8 +127,8 @@ class _Whole:
         )
 
     def _cut(self, nodes: Sequence[Node]) -> Part:
-        inputs, outputs = edges_of(self.parting.original, nodes)
-        return cut(self.parting.original, nodes, {name: self._clean[name] for name in (*inputs, *outputs)})
+        inputs, outputs = edges_of(self.yardstick.original, nodes)
+        return cut(self.yardstick.original, nodes, {name: self._clean[name] for name in (*inputs, *outputs)})
 
     def _gap(self, nodes: Sequence[Node]) -> float:
         """By how much these nodes part from onnxruntime; 0 if their own sensitivity explains that."""
@@ -140,12 +139,12 @@ class _Whole:
             return 0
         except Failure:  # that of a part says nothing about the outputs of a whole that runs
             return 0 if self.ours else math.inf
-        given = {name: self._clean[name] for name in edges_of(self.parting.original, nodes)[0]}
-        noisy, largest = self.parting.noisy(cheap=True, given=given), 0.0
+        given = {name: self._clean[name] for name in edges_of(self.yardstick.original, nodes)[0]}
+        noisy, largest = self.yardstick.noisy(cheap=True, given=given), 0.0
         for name, expected in part.expected.items():
-            gap = parting(ours[name], expected)
+            gap = relative_gap(ours[name], expected)
             with suppress(AidgeError):
-                if gap > max(largest, _WORTH_A_SEARCH) and gap > MARGIN * parting(noisy[name], expected):
+                if gap > max(largest, _WORTH_A_SEARCH) and gap > MARGIN * relative_gap(noisy[name], expected):
                     largest = gap
         return largest
 
@@ -157,4 +156,6 @@ class _Whole:
             names = ", ".join(label[node] for node in nodes[:6]) + (" and others" if len(nodes) > 6 else "")
             fusion = f"each node passes alone, but {names} fail together, as in a fusion or an optimiser"
             reason = f"{fusion}: {reason}" if reason else fusion
-        self.findings.record_fault(guilty, replace(finding, reason=reason), (self.parting.original, self.parting.feeds))
+        self.findings.record_fault(
+            guilty, replace(finding, reason=reason), (self.yardstick.original, self.yardstick.feeds)
+        )

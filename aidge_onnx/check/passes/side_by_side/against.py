@@ -11,18 +11,17 @@ import numpy as np
 from aidge_onnx import ops
 from aidge_onnx.check.oracle.original import Evaluation, Original, nodes_within
 from aidge_onnx.check.oracle.trace import Trace
-from aidge_onnx.check.passes.backend.isolated import last_to_round
-from aidge_onnx.check.passes.backend.watched import Outcome
-from aidge_onnx.check.passes.findings import Findings
-from aidge_onnx.check.subjects.other_file import OtherFile, coarseness, feeds_for, is_converter, paired
+from aidge_onnx.check.passes.blame import last_to_calculate
+from aidge_onnx.check.passes.findings import BothOutputs, Findings
+from aidge_onnx.check.subjects.other_file import OtherFile, coarseness, feeds_for, paired
 from aidge_onnx.check.subjects.tensors import Tensors
 from aidge_onnx.check.verdict.difference import Bound, Difference, dense, is_float, likeness, measure
 from aidge_onnx.check.verdict.finding import Finding, Verdict
 from aidge_onnx.check.verdict.judge import Judge
 from aidge_onnx.check.verdict.side_by_side import narrowing
 from aidge_onnx.check.verdict.side_by_side.counterpart import Counterpart
-from aidge_onnx.check.verdict.side_by_side.ruling import Pair, measured, rule, signal
-from aidge_onnx.check.verdict.side_by_side.stretch import Stretch
+from aidge_onnx.check.verdict.side_by_side.ruling import Pair, finding_on, measured, signal
+from aidge_onnx.check.verdict.side_by_side.span import Span
 from aidge_onnx.core.dtypes import INT64, Array
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.types import Data
@@ -34,13 +33,14 @@ WITH_A_FAULT = Finding(verdict=Verdict.NOT_CHECKED, reason="it is judged togethe
 _ASTRAY = Finding(verdict=Verdict.NOT_CHECKED, reason="it reads a wrong shape or wrong indices")
 _TOGETHER = "it is wrong, or one of the nodes that are judged with it, whose results the dump lacks"
 _QUANTIZING = ops.QuantizeLinear | ops.MicrosoftQuantizeLinear
-_INTEGER_PRODUCTS = ops.MatMulInteger | ops.ConvInteger
 _PART = "the files part here"
 _CUTTING = ops.ReLU | ops.Clip
 """A quantizer leaves their work to the range of the codes."""
 
 
-def against_file(model: Original, other: Original, feeds: Mapping[str, Data], judge: Judge) -> tuple[Findings, Outcome]:
+def against_file(
+    model: Original, other: Original, feeds: Mapping[str, Data], judge: Judge
+) -> tuple[Findings, BothOutputs]:
     """Findings on the nodes of `model`. The finer file leads, since the copy is judged by what that would compute."""
     if coarseness(model.graph) <= coarseness(other.graph) or len(model.graph.outputs) != len(other.graph.outputs):
         comparison = Against(model, OtherFile(model, other, feeds), feeds, judge)
@@ -49,9 +49,9 @@ def against_file(model: Original, other: Original, feeds: Mapping[str, Data], ju
     given = feeds_for(other.graph, model.graph, feeds)
     copy = OtherFile(other, model, given)
     comparison = Against(other, copy, given, judge)
-    outcome = comparison.run()
-    ours, theirs = ({name: side[match] for name, match in outputs.items()} for side in (outcome.theirs, outcome.ours))
-    return _on_the_copy(comparison, copy), Outcome(ours, theirs)
+    both = comparison.run()
+    ours, theirs = ({name: side[match] for name, match in outputs.items()} for side in (both.theirs, both.ours))
+    return _on_the_copy(comparison, copy), BothOutputs(ours, theirs)
 
 
 class Against:
@@ -66,7 +66,7 @@ class Against:
         for node in model.graph.nodes:
             for name in model.reads[node]:
                 self.readers[name].append(node)
-        self.stretch = Stretch(judge)
+        self.span = Span(judge)
         self.unmatched = Finding(
             verdict=Verdict.NOT_CHECKED, reason=f"{other.noun} has no tensor of this name and shape"
         )
@@ -80,7 +80,7 @@ class Against:
         self._misfits: set[str] = set()
         self._saturated_inputs: set[str] = set()
 
-    def run(self) -> Outcome:
+    def run(self) -> BothOutputs:
         for node in self.graph.nodes:
             self._compare(node)
             for inner in nodes_within(node)[1:]:
@@ -90,10 +90,10 @@ class Against:
                 trace.settle(results)
             for name in (*self.isolated.original.reads[node], *results):
                 if not self.isolated.is_needed(name):
-                    self.stretch.forget(name)
+                    self.span.forget(name)
                     self._forms.pop(name, None)
         ours = {name: self.free[name] for name in self.outputs if name in self.other}
-        return Outcome(ours, {name: _like(self.other.output(name), data) for name, data in ours.items()})
+        return BothOutputs(ours, {name: _like(self.other.output(name), data) for name, data in ours.items()})
 
     def _compare(self, node: Node) -> None:
         for name in self.isolated.original.reads[node]:
@@ -104,7 +104,7 @@ class Against:
         void = _RANDOM if node in self.isolated.unchecked else reads_void
         matches = {name: self._match(name, ours) for name, ours in evaluation.outputs.items()}
         same = all(forms and _same(evaluation.outputs[name], forms) for name, forms in matches.items())
-        bounds = dict.fromkeys(matches, 0.0) if same or void else self.stretch.advance(evaluation)
+        bounds = dict.fromkeys(matches, 0.0) if same or void else self.span.advance(evaluation)
         for name, forms in matches.items():
             misleads = bool(forms) and forms[0].is_saved and not _can_replace(evaluation.outputs[name], forms[0].data)
             if forms and not void:
@@ -120,8 +120,8 @@ class Against:
             elif forms:
                 self._forms[name] = forms
                 self.known.add(name)
-                self.stretch.forget(name)
-                self.stretch.blur(name, forms[0].data, forms[0].blur)
+                self.span.forget(name)
+                self.span.blur(name, forms[0].data, forms[0].blur)
             if name in self.other:
                 self.other.release(name)
         if node not in self.findings.gravest:
@@ -148,7 +148,7 @@ class Against:
             if name in self.isolated.given and narrowing.saturates(ours, form):
                 self._saturated_inputs.add(name)
             forms.append(replace(form, data=taken))
-            self.stretch.blur(name, taken, form.blur)
+            self.span.blur(name, taken, form.blur)
         # What follows an unmatched result may have been folded into the weight, which then is no rounding of ours.
         if name not in self._misfits or all(v.name in self.other or self._is_cut(v.name) for v in reader.results):
             self.known.add(name)
@@ -197,14 +197,14 @@ class Against:
             free=self.free[name],
             is_cut=self._is_cut(name),
             inputs_saturate=bool(self._saturated_inputs),
-            is_alone=lambda: len(self.stretch_to(node)) == 1,
+            is_alone=lambda: len(self.span_to(node)) == 1,
             noise=lambda: self.other.noise(name, self.known),
             cause=lambda: _TOGETHER if theirs.is_saved else self._cause(node),
             is_quantized_alike=lambda: self._is_quantized_alike(name, evaluation.outputs[name], theirs),
         )
-        finding = rule(self.judge, pair)
+        finding = finding_on(self.judge, pair)
         unexplained = self._saturated_inputs and theirs.precision.name and not finding.reason
-        if unexplained and not self._saturated_inputs.isdisjoint(self._read_by(self.stretch_to(node))):
+        if unexplained and not self._saturated_inputs.isdisjoint(self._read_by(self.span_to(node))):
             return replace(finding, reason="an input of the model saturates, beyond the range that was calibrated")
         return finding
 
@@ -212,13 +212,13 @@ class Against:
         """A node that computes nothing hands its finding to the last one before it that does."""
         self.findings.record_drift(node, drift)
         faulty = finding.verdict is Verdict.FAULT
-        if finding.isolated and (faulty or narrow) and (guilty := _guilty(self.stretch_to(node))) is not node:
+        if finding.isolated and (faulty or narrow) and (guilty := last_to_calculate(self.span_to(node))) is not node:
             self.findings.gravest[guilty] = finding
             self.findings.record_drift(guilty, drift)
             finding = _PASSED_ON if faulty else replace(finding, reason="")
         self.findings.record(node, finding)
 
-    def stretch_to(self, node: Node) -> list[Node]:
+    def span_to(self, node: Node) -> list[Node]:
         """The node, and the unmatched ones that lead to it, in order."""
         nodes, seen = [node], {node}
         for each in nodes:
@@ -232,23 +232,10 @@ class Against:
         return [name for node in nodes for name in self.isolated.original.reads[node]]
 
     def _cause(self, node: Node) -> str:
-        nodes = self.stretch_to(node)
+        nodes = self.span_to(node)
         if misfits := [name for name in self._read_by(nodes) if name in self._misfits and name in self.known]:
             return f"{_PART}: {misfits[0]!r} differs by more than its rounding"
         return f"{_PART}, or in the unmatched nodes around it" if nodes[1:] else _PART
-
-
-def _guilty(nodes: list[Node]) -> Node:
-    """Of nodes that are judged together, the last that calculates."""
-    working = [node for node in nodes if node.inputs and not is_converter(node)] or nodes
-    calculating = [
-        node for node in working if node.op.accuracy.kind != "exact" or isinstance(node.op, _INTEGER_PRODUCTS)
-    ]
-    return (
-        calculating[-1]
-        if calculating
-        else last_to_round([node for node in working if node.op.accuracy.jumps] or working)
-    )
 
 
 def _on_the_copy(comparison: Against, copy: OtherFile) -> Findings:
@@ -258,7 +245,7 @@ def _on_the_copy(comparison: Against, copy: OtherFile) -> Findings:
         nodes = copy.nodes_for(name, comparison.results)
         finding = replace(finding, isolated=mirrored(finding.isolated)) if finding.isolated else finding
         for node in nodes:
-            if node is _guilty(nodes):
+            if node is last_to_calculate(nodes):
                 findings.record(node, finding)
                 findings.record_drift(node, mirrored(drift))
             elif finding.verdict is Verdict.FAULT:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from aidge_onnx.check.passes.backend.watched import Outcome
-from aidge_onnx.check.passes.findings import Findings
+from aidge_onnx.check.passes.findings import BothOutputs, Findings
 from aidge_onnx.check.passes.side_by_side.against import WITH_A_FAULT, Against, mirrored
 from aidge_onnx.check.subjects.dump.dump import Dump
 from aidge_onnx.check.verdict.finding import Finding, Verdict
@@ -13,17 +12,17 @@ from aidge_onnx.check.verdict.judge import Judge
 from aidge_onnx.check.verdict.tolerance.leeway import Leeway
 
 
-def check_dump(dump: Dump, judge: Judge) -> tuple[Findings, Outcome, list[str]]:
+def check_dump(dump: Dump, judge: Judge) -> tuple[Findings, BothOutputs, list[str]]:
     """What was found, the outputs of both sides, and remarks. The dump is our side."""
     remarks = list(dump.remarks())
     if judge.leeway is None:
         judge = replace(judge, leeway=Leeway(dump.narrow_type or "float32"))
         remarks += [f"So it is held to the arithmetic of {dump.narrow_type}."] if dump.narrow_type else []
     comparison = Against(dump.model, dump, dump.feeds, judge)
-    outcome, findings = comparison.run(), comparison.findings
+    both, findings = comparison.run(), comparison.findings
     findings.drifts = {node: mirrored(drift) for node, drift in findings.drifts.items()}
     for name, (finding, _) in comparison.results.items():
-        nodes = comparison.stretch_to(comparison.isolated.producers[name])
+        nodes = comparison.span_to(comparison.isolated.producers[name])
         for node in nodes:
             if findings.gravest[node] is comparison.unmatched:
                 is_fault = finding.verdict is Verdict.FAULT
@@ -31,4 +30,4 @@ def check_dump(dump: Dump, judge: Judge) -> tuple[Findings, Outcome, list[str]]:
                 findings.gravest[node] = WITH_A_FAULT if is_fault else shared
             if nodes[1:]:
                 findings.groups.setdefault(node, nodes)
-    return findings, Outcome(outcome.theirs, outcome.ours), remarks
+    return findings, BothOutputs(both.theirs, both.ours), remarks

@@ -12,7 +12,7 @@ import numpy as np
 
 from aidge_onnx.check.oracle.original import Original
 from aidge_onnx.check.oracle.trace import Trace
-from aidge_onnx.check.subjects.dump.files import Entry, Source, read_dump
+from aidge_onnx.check.subjects.dump.files import DumpSource, Entry, read_dump
 from aidge_onnx.check.subjects.dump.modules import Modules
 from aidge_onnx.check.subjects.dump.names import Names
 from aidge_onnx.check.subjects.dump.placing import ALIKE, Claim, Placing, fit, two_places
@@ -30,7 +30,7 @@ class Dump:
 
     noun = "the dump"
 
-    def __init__(self, model: Original, source: Source, given: Mapping[str, Data] | None) -> None:
+    def __init__(self, model: Original, source: DumpSource, given: Mapping[str, Data] | None) -> None:
         self.model, self.graph, self.names, self.modules = model, model.graph, Names(model.graph), Modules(model)
         self.description = f"the dump {os.fspath(source)!r}" if isinstance(source, str | os.PathLike) else "the dump"
         entries, self._other_files = read_dump(source)

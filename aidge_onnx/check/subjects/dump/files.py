@@ -22,7 +22,7 @@ from aidge_onnx.protos.tensors import write_tensor
 from aidge_onnx.runtime.scheduler import Scheduler
 from aidge_onnx.system.scratch import scratch_folder
 
-Source: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
+DumpSource: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 _ARRAYS, _RAW, _TEXT = (".npz", ".npy", ".pb"), (".bin", ".raw", ".dat"), (".txt", ".csv")
 
 
@@ -44,7 +44,7 @@ class Entry:
         return self.is_raw or self.digits is not None or self.data.ndim == 1
 
 
-def read_dump(source: Source) -> tuple[list[Entry], list[str]]:
+def read_dump(source: DumpSource) -> tuple[list[Entry], list[str]]:
     """Its tensors, and the names of what else it holds."""
     if isinstance(source, Mapping):
         return [entry for key, data in source.items() for entry in _in_memory(str(key), data)], []

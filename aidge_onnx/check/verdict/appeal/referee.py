@@ -22,7 +22,7 @@ from aidge_onnx.errors import AidgeError, UnsupportedError
 from aidge_onnx.protos.parts import part_of
 from aidge_onnx.protos.schemas import newest_schema
 
-Runner: TypeAlias = Callable[[Evaluation, Mapping[str, Data]], dict[str, Data]]
+_Evaluator: TypeAlias = Callable[[Evaluation, Mapping[str, Data]], dict[str, Data]]
 _BY_ITSELF = "it is onnxruntime that is off, by its own kernel in {}"
 _BY_BOTH = "it is onnxruntime that is off, by our reference in float64 and by onnx.reference"
 
@@ -88,7 +88,7 @@ class Referee:
             for name, x in _widened(evaluation, evaluation.inputs, dtype).items()
         )
 
-    def _widely(self, run: Runner, dtype: DType | None) -> Data:
+    def _widely(self, run: _Evaluator, dtype: DType | None) -> Data:
         """With the inputs as they are, if `dtype` is None."""
         values: dict[str, Data] = {}
         try:

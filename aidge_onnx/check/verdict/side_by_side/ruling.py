@@ -48,7 +48,7 @@ class Pair:
         return self.evaluation.outputs[self.name]
 
 
-def rule(judge: Judge, pair: Pair) -> Finding:
+def finding_on(judge: Judge, pair: Pair) -> Finding:
     name, ours, theirs = pair.name, pair.ours, pair.theirs
     if hidden_by_nan(pair.evaluation, {name: theirs.data}):
         return ALL_NAN

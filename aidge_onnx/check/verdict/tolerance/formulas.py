@@ -18,7 +18,7 @@ from aidge_onnx.check.oracle.session import OrtCannotLoad, OrtCannotRun
 from aidge_onnx.check.verdict.difference import Bound, dense, is_float, magnitude, peak
 from aidge_onnx.check.verdict.tolerance.normalization import NORMALIZATIONS, normalization
 from aidge_onnx.check.verdict.tolerance.probing import FEW
-from aidge_onnx.check.verdict.tolerance.terms import FLOAT32_EPSILON, SHAKE, Terms, cancelling, drift
+from aidge_onnx.check.verdict.tolerance.terms import FLOAT32_EPSILON, SHAKE, Terms, cancelling, piling_up
 from aidge_onnx.core.accuracy import Kind
 from aidge_onnx.core.dtypes import FLOAT64, Array
 from aidge_onnx.core.types import Data
@@ -107,7 +107,7 @@ def _sum(terms: Terms, name: str) -> Bound:
     if isinstance(terms.op, ops.CumSum | ops.Einsum):
         length = max(length, *(max(x.shape, default=1) for x in evaluation.inputs.values()))
     length = max(length, len(evaluation.proto.input))
-    return cancelling(length) * terms.summed(name) + drift(length) * y
+    return cancelling(length) * terms.summed(name) + piling_up(length) * y
 
 
 def _product(terms: Terms, name: str) -> Bound:
@@ -125,7 +125,7 @@ def _product(terms: Terms, name: str) -> Bound:
     if (activation := evaluation.attribute("activation", "Relu")) not in ("", "Relu"):
         # Where it saturates, the terms no longer count.
         error = np.minimum(error, _general(terms, name)) + 8 * y + 4 * (activation not in _EXACT_AT_ZERO)
-    return error + drift(length) * y
+    return error + piling_up(length) * y
 
 
 def _row_length(terms: Terms, name: str) -> float:
@@ -137,13 +137,13 @@ def _row_length(terms: Terms, name: str) -> float:
 
 def _softmax(terms: Terms, name: str) -> Bound:
     y = terms.result(name)
-    bound: Bound = y * (12 + drift(_row_length(terms, name)) + magnitude(np.log(y)))
+    bound: Bound = y * (12 + piling_up(_row_length(terms, name)) + magnitude(np.log(y)))
     return bound
 
 
 def _logarithm(terms: Terms, name: str) -> Bound:
     """The relative error of its sum becomes an absolute one."""
-    floor = 8 + drift(_row_length(terms, name))
+    floor = 8 + piling_up(_row_length(terms, name))
     if isinstance(terms.op, ops.LogSoftmax):  # x may meet the logarithm of the sum with its largest term still in it
         offset = np.minimum(magnitude(terms.evaluation.input(0)), 128)
         return np.asarray(floor + 8 * terms.result(name) + 2 * offset)

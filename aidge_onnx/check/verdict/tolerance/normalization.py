@@ -9,7 +9,7 @@ import numpy as np
 from aidge_onnx import ops
 from aidge_onnx.check.verdict.difference import Bound, magnitude
 from aidge_onnx.check.verdict.tolerance.probing import sum_of_magnitudes
-from aidge_onnx.check.verdict.tolerance.terms import Terms, cancelling, drift
+from aidge_onnx.check.verdict.tolerance.terms import Terms, cancelling, piling_up
 from aidge_onnx.core.dtypes import FLOAT64, Array
 from aidge_onnx.core.operator import Operator
 
@@ -30,10 +30,10 @@ def normalization(terms: Terms, name: str) -> Bound:
     length = math.prod(rows.shape[axis] for axis in axes)
     mean = 0.0 if isinstance(op, _UNCENTRED) else rows.mean(axes, keepdims=True)
     variance = np.square(rows - mean).mean(axes, keepdims=True) + abs(getattr(op, "epsilon", 0)) + 1e-300
-    of_deviation = 8 + drift(length) / 2 + cancelling(length) * np.minimum(mean**2 / variance, _MOST_CANCELLING)
+    of_deviation = 8 + piling_up(length) / 2 + cancelling(length) * np.minimum(mean**2 / variance, _MOST_CANCELLING)
     error = of_deviation * np.abs(rows - mean) + 4 * np.abs(rows)
     if not isinstance(op, _UNCENTRED):
-        error += 8 * np.abs(rows).mean(axes, keepdims=True) + drift(length) * np.abs(mean)
+        error += 8 * np.abs(rows).mean(axes, keepdims=True) + piling_up(length) * np.abs(mean)
     scale, bias = (_spread(op, evaluation.input(position), x) for position in (1, 2))
     error = (error / np.sqrt(variance)).reshape(x.shape) * (1 if scale is None else scale)
     bound: Bound = error + 4 * (terms.result(name) + (0 if bias is None else bias))

@@ -85,7 +85,7 @@ def cancelling(length: float) -> float:
     return 8 + min(math.sqrt(length), 64)
 
 
-def drift(length: float) -> float:
+def piling_up(length: float) -> float:
     """Its error in machine epsilons of the result: partial sums grow where little cancels, and equal terms round alike.
 
     A sum that drifts by more than a thousandth is wrong, however long it is.

@@ -21,7 +21,7 @@ _HARMLESS = 2.5e-4
 """A bound below this share of its element is left as it is."""
 
 
-class Stretch:
+class Span:
     """The worst case grows with each node until it allows anything, since it has all errors pull one way.
 
     So a shadow of each tensor is computed too, with errors of random signs. The worst case says how the bound is

@@ -1,4 +1,4 @@
-"""Whether outputs part by more than the rounding of their model explains."""
+"""What outputs are held against, and how far the rounding of their model may move them."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 from aidge_onnx.check.oracle.original import Evaluation, Original, is_random
 from aidge_onnx.check.oracle.trace import Trace
 from aidge_onnx.check.passes.walk import Walk
-from aidge_onnx.check.verdict.difference import Bound, dense, is_float, measure, parting
+from aidge_onnx.check.verdict.difference import Bound, dense, is_float, measure, relative_gap
 from aidge_onnx.check.verdict.judge import FLIP
 from aidge_onnx.check.verdict.tolerance.sensitivity import MARGIN, NoisyTrace, last_bits
 from aidge_onnx.core.dtypes import HALVES
@@ -26,7 +26,7 @@ _UNSTABLE = 0.03
 """In a model with 16-bit floats, as a share of an output's largest value."""
 
 
-class Parting:
+class Yardstick:
     """`by_nodes` are onnxruntime's outputs node by node, and `whole` those of its session, if it has one."""
 
     def __init__(
@@ -37,13 +37,8 @@ class Parting:
         by_nodes: Mapping[str, Data],
         whole: Mapping[str, Data],
     ) -> None:
-        self.walk, self.original, self.graph, self.feeds, self.by_nodes = (
-            walk,
-            original,
-            original.graph,
-            feeds,
-            by_nodes,
-        )
+        self.walk, self.original, self.graph = walk, original, original.graph
+        self.feeds, self.by_nodes = feeds, by_nodes
         self.drawn: set[str] = set()
         """The values that follow from random numbers."""
         for node in self.graph.nodes:
@@ -54,11 +49,11 @@ class Parting:
         self._random = np.random.default_rng(0)
         self._noise_runs: list[dict[str, float]] = []
 
-    def parts(self, ours: Data, theirs: Data) -> bool:
+    def are_apart(self, ours: Data, theirs: Data) -> bool:
         judge = self.walk.judge
         if judge.overrides and not measure("", ours, theirs, judge.allowed(theirs, 0.0)).beyond:
             return False
-        return parting(ours, theirs) > (TOGETHER if is_float(dense(theirs)) else 0)
+        return relative_gap(ours, theirs) > (TOGETHER if is_float(dense(theirs)) else 0)
 
     def clean(self) -> Trace:
         return Trace(self.original, self.graph, self.feeds, self.walk.stand_in)
@@ -75,13 +70,13 @@ class Parting:
 
     def is_within_noise(self, name: str, ours: Data) -> bool:
         """It takes only as many noisy runs as are needed to show that."""
-        gap = parting(ours, self.theirs[name])
+        gap = relative_gap(ours, self.theirs[name])
         for run in range(_NOISY_RUNS):
             if run == len(self._noise_runs):
                 self._noise_runs.append({})
                 with suppress(AidgeError):
                     noisy = self.noisy(cheap=run == 0).outputs()
-                    self._noise_runs[run] = {name: parting(y, self.by_nodes[name]) for name, y in noisy.items()}
+                    self._noise_runs[run] = {name: relative_gap(y, self.by_nodes[name]) for name, y in noisy.items()}
             if gap <= MARGIN * self._noise_runs[run].get(name, 0):
                 return True
         return False
