@@ -10,6 +10,7 @@ import numpy as np
 
 from aidge_onnx.core.dtypes import Array, DType, dtype_name, frozen, sealed
 from aidge_onnx.core.limits import check_size
+from aidge_onnx.core.sizes import is_fixed
 from aidge_onnx.errors import ModelError, printable
 
 Dim: TypeAlias = int | str | None
@@ -26,7 +27,12 @@ class TensorType:
 
     @property
     def is_static(self) -> bool:
-        return self.shape is not None and all(isinstance(dim, int) for dim in self.shape)
+        return self.shape is not None and not any(dim is None or isinstance(dim, str) for dim in self.shape)
+
+    @property
+    def varies(self) -> bool:
+        """Whether it has a `Size`. Only the types within a program do, and they count as static."""
+        return self.shape is not None and not is_fixed(*self.shape)
 
     @property
     def dims(self) -> tuple[int, ...]:

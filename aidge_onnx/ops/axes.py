@@ -5,6 +5,7 @@ from typing import Any
 
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.node import Value
+from aidge_onnx.core.sizes import is_fixed
 from aidge_onnx.core.types import Dim
 
 
@@ -24,14 +25,15 @@ def axes_of(axes: Iterable[int], rank: int) -> tuple[int, ...]:
 
 
 def integers(data: Array, what: str) -> list[int]:
-    if data.ndim > 1 or data.dtype.kind not in "iu":
+    has_sizes = data.dtype.kind == "O" and not is_fixed(*data.flat)
+    if data.ndim > 1 or not (data.dtype.kind in "iu" or has_sizes):
         raise ValueError(f"its {what} must be a vector of integers")
     return list(data.ravel().tolist())
 
 
 def sizes(data: Array, what: str) -> list[int]:
     found = integers(data, what)
-    if min(found, default=0) < 0:
+    if any(size < 0 for size in found):
         raise ValueError(f"its {what} cannot be negative, but it is given {found}")
     return found
 

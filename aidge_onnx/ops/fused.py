@@ -55,7 +55,7 @@ def expect_plain_auto_pad(op: Any, x: Value, kernel: Shape | None, channels_last
     for size, taps, stride, dilation in zip(sizes, kernel, op.strides or ones, op.dilations or ones, strict=False):
         if dilation > 1 and taps != 1:
             raise ValueError(f"auto_pad {op.auto_pad} is not supported with dilations. Give pads instead")
-        unread = (size - 1) % stride + 1 - taps if isinstance(size, int) and isinstance(taps, int) else 0
+        unread = (size - 1) % stride + 1 - taps if not isinstance(size, str | None) and isinstance(taps, int) else 0
         if unread > (1 if op.auto_pad == "SAME_UPPER" else 2):  # onnxruntime would skip some at the start
             raise ValueError(
                 f"auto_pad {op.auto_pad} is not supported with a stride of {stride} on a window of {taps}. "

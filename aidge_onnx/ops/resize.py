@@ -145,8 +145,7 @@ def _axes(
         factors = _vector("scales", scales, len(axes))
         if not all(0 < factor < math.inf for factor in factors):
             raise ValueError(f"its scales must be positive, not {factors}")
-        # In float32, so that 10 elements at a scale of 0.7 give 7.
-        outputs = [int(np.float32(n) * np.float32(f)) if f != 1 else n for n, f in zip(lengths, factors, strict=True)]
+        outputs = list(map(scaled_size, lengths, factors))
     elif sizes is not None and scales is None:
         outputs = _vector("sizes", sizes, len(axes))
         if any(output < 0 or (output and not n) for output, n in zip(outputs, lengths, strict=True)):
@@ -159,6 +158,11 @@ def _axes(
         raise ValueError("it needs either scales or sizes")
     bounds = [0] * len(axes) + [1] * len(axes) if roi is None else _vector("roi", roi, 2 * len(axes))
     return dict(zip(axes, map(_Axis, lengths, outputs, factors, bounds, bounds[len(axes) :]), strict=True))
+
+
+def scaled_size(size: int, scale: float) -> int:
+    """In float32, so that 10 elements at a scale of 0.7 give 7."""
+    return int(np.float32(size) * np.float32(scale)) if scale != 1 else size
 
 
 def _vector(name: str, values: Array, length: int) -> list[Any]:

@@ -6,6 +6,7 @@ from itertools import product
 from typing import Literal, Protocol
 
 from aidge_onnx.core.fields import Ints
+from aidge_onnx.core.sizes import larger
 from aidge_onnx.core.types import Dim, Shape
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""]
@@ -37,6 +38,7 @@ class Window:
     after: Ints
     """With `ceil_mode`, the last window may reach beyond this padding."""
     output: Ints
+    ceil_mode: bool = False
 
     @property
     def extents(self) -> Ints:
@@ -62,7 +64,7 @@ def sliding_window(
     extents = _extents(kernel, dilations)
     if auto_pad not in ("NOTSET", ""):
         totals = [
-            0 if auto_pad == "VALID" else max((-(-size // stride) - 1) * stride + extent - size, 0)
+            0 if auto_pad == "VALID" else larger((-(-size // stride) - 1) * stride + extent - size, 0)
             for size, stride, extent in zip(sizes, strides, extents, strict=True)
         ]
         before, after = _automatic(op, totals, auto_pad)
@@ -76,7 +78,7 @@ def sliding_window(
         if count < 1:
             raise ValueError(f"a window of {extent} does not fit an axis of {head + size + tail}, padding included")
         output.append(count)
-    return Window(tuple(kernel), strides, dilations, before, after, tuple(output))
+    return Window(tuple(kernel), strides, dilations, before, after, tuple(output), ceil_mode)
 
 
 def transposed_window(
@@ -103,7 +105,7 @@ def transposed_window(
     else:
         before, after = _automatic(op, [0] * len(sizes), auto_pad) if auto_pad == "VALID" else (before, after)
         wanted = tuple(f - head - tail for f, head, tail in zip(full, before, after, strict=True))
-    if min(*sizes, *wanted) < 1:
+    if any(size < 1 for size in (*sizes, *wanted)):
         raise ValueError(f"the spatial sizes {list(sizes)} would become {list(wanted)}")
     after = tuple(f - e - head - w for f, e, head, w in zip(full, extra, before, wanted, strict=True))
     return Window(tuple(kernel), strides, dilations, before, after, wanted)

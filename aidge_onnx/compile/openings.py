@@ -1,0 +1,100 @@
+"""The symbols of a program: where in its inputs each one is read, and which of them have proved to be tied."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
+
+from aidge_onnx.core.dtypes import Array
+from aidge_onnx.core.node import Value
+from aidge_onnx.core.sizes import LEAST, Symbols
+from aidge_onnx.core.types import TensorType, Type
+from aidge_onnx.inference.size_arithmetic import objects
+
+
+class Place(NamedTuple):
+    """An axis of a value, or an element of one that follows from earlier shapes."""
+
+    value: Value
+    position: int
+    is_element: bool = False
+
+
+class _Tie(NamedTuple):
+    """A constant, plus multiples of the sizes at other places."""
+
+    constant: int
+    factors: Mapping[Place, int]
+
+
+class Openings:
+    """`places` are those that get a symbol, each with whether it has been seen to change."""
+
+    def __init__(self, places: Mapping[Place, bool], types: Mapping[Value, Type | None], constants: Mapping[Value, Array]):
+        self._places, self._types, self._constants = places, types, constants
+        self._ties: dict[Place, _Tie] = {}
+        self.restart()
+
+    def restart(self) -> None:
+        self.symbols = Symbols()
+        self.sources: dict[int, Place] = {}
+        """By the number of each symbol's term."""
+        self._sizes: dict[Place, int] = {}
+        self._named: dict[Hashable, Place] = {}
+
+    def type_of(self, value: Value) -> Type | None:
+        type = self._types[value]
+        if not (self._places and isinstance(type, TensorType)):
+            return type
+        return TensorType(type.dtype, tuple(self._size(Place(value, axis)) for axis in range(len(type.dims))))
+
+    def numbers_of(self, value: Value) -> Array:
+        data = self._constants[value]
+        if not any(place.value is value and place.is_element for place in self._places):
+            return data
+        return objects([self._size(Place(value, i, True)) for i in range(data.size)], data.shape)
+
+    def tie(self) -> bool:
+        """Solve the guards that are equations for a symbol. If there are any, compiling again gives plainer code."""
+        before = len(self._ties)
+        for core, guard in self.symbols.guards.items():
+            if guard.low != guard.high or not all(len(m) == 1 and m[0] in self.sources for m, _ in core):
+                continue
+            factors = {self.sources[monomial[0]]: factor for monomial, factor in core}
+            units = [place for place, factor in factors.items() if abs(factor) == 1]
+            if units and self._ties.keys().isdisjoint(factors):
+                # The largest is the sum of the others, as a mask's length is of the past's and the present's.
+                place = max(reversed(units), key=self._hint)
+                sign = factors.pop(place)
+                self._ties[place] = _Tie(int(guard.low) * sign, {p: -f * sign for p, f in factors.items()})
+        return len(self._ties) > before
+
+    def _hint(self, place: Place) -> int:
+        if place.is_element:
+            return int(self._constants[place.value].flat[place.position])
+        type = self._types[place.value]
+        assert isinstance(type, TensorType)
+        return type.dims[place.position]
+
+    def _size(self, place: Place) -> int:
+        if place not in self._places or self._hint(place) < LEAST:
+            return self._hint(place)
+        if place not in self._sizes:
+            self.sources[len(self.symbols.terms)] = place
+            size = symbol = self.symbols.symbol(self._hint(place), changing=self._places[place])
+            if tie := self._ties.get(place) or self._namesake(place):
+                size = sum((self._size(other) * factor for other, factor in tie.factors.items()), tie.constant)
+                if size != symbol:  # which also guards the tie
+                    raise AssertionError("A tie does not hold for the sizes that it was found with.")
+            self._sizes[place] = size
+        return self._sizes[place]
+
+    def _namesake(self, place: Place) -> _Tie | None:
+        """Axes of one name are taken to be equal for as long as they are."""
+        shape = place.value.shape or ()
+        name = shape[place.position] if place.value.is_input and place.position < len(shape) else None
+        if isinstance(name, str) and not place.is_element:
+            first = self._named.setdefault((name, self._hint(place)), place)
+            if first != place:
+                self._ties[place] = _Tie(0, {first: 1})
+        return self._ties.get(place)
