@@ -11,6 +11,7 @@ import numpy as np
 
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.sizes import LEAST, Computed, Polynomial, Size, Symbols, Term, resolved
+from aidge_onnx.core.types import TensorType, Type
 
 
 class Binding:
@@ -23,6 +24,9 @@ class Binding:
 
     def shape(self, sizes: Iterable[int]) -> tuple[int, ...]:
         return tuple([resolved(size, self._terms) for size in sizes])
+
+    def type(self, type: Type | None) -> Type | None:
+        return TensorType(type.dtype, self.shape(type.dims)) if isinstance(type, TensorType) and type.varies else type
 
     def array(self, computed: Computed) -> Array:
         if (found := self._computed.get(id(computed))) is None:
@@ -41,6 +45,7 @@ class Binder:
     def __init__(self, symbols: Symbols, wanted: Iterable[int]) -> None:
         polynomials = dict.fromkeys(size.polynomial for size in wanted if isinstance(size, Size))
         self._slots = {polynomial: slot for slot, polynomial in enumerate(polynomials)}
+        self.slots = len(polynomials)
         # The text holds only numbers and these names. Nothing in it comes from a model's text.
         self._names: dict[str, Any] = {}
         given = [f"t{term.number}" for term in symbols.terms if term.function is None]

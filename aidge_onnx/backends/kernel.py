@@ -14,9 +14,9 @@ import numpy as np
 
 from aidge_onnx.backends.sparing import sparing
 from aidge_onnx.core.dtypes import FLOAT32, HALVES, Array, DType, as_dtype, as_tensor
-from aidge_onnx.core.node import Node, NodeError, Value
+from aidge_onnx.core.node import Node, NodeError
 from aidge_onnx.core.operator import Operator, UndefinedInput
-from aidge_onnx.core.types import Data, TensorType, type_of
+from aidge_onnx.core.types import Data, TensorType, Type, type_of
 from aidge_onnx.errors import AidgeError, LimitError, UnsupportedError, printable
 
 Body: TypeAlias = Callable[..., list[Data]]
@@ -89,8 +89,13 @@ class Kernel:
         *,
         op: Operator | None = None,
         bodies: Mapping[str, Body] | None = None,
+        types: Sequence[Type | None] | None = None,
     ) -> list[Data]:
-        """One result for each of the node's outputs, checked against their types. Any failure names the node."""
+        """One result for each of the node's outputs, checked against their types. Any failure names the node.
+
+        `types` are those of this call, where the outputs have sizes that change.
+        """
+        types = types or [value and value.type for value in node.outputs]
         op, arguments = op or node.op, list(inputs)
         while len(arguments) > len(self.required) and arguments[-1] is None and not node.inputs[len(arguments) - 1]:
             arguments.pop()
@@ -100,9 +105,10 @@ class Kernel:
             arguments = [x.astype(FLOAT32) if isinstance(x, np.ndarray) and x.dtype in HALVES else x for x in arguments]
         offered = {"outputs": len(node.outputs), "bodies": bodies, "out": out if half is None else None}
         try:
-            if "out" in self.keywords and offered["out"] is None and (first := node.outputs[0]) and first.is_static:
+            first = types[0] if "out" in self.keywords and offered["out"] is None else None
+            if isinstance(first, TensorType) and first.is_static:
                 dtype = FLOAT32 if half is not None and first.dtype in HALVES else first.dtype
-                offered["out"] = np.empty(first.tensor.dims, dtype)
+                offered["out"] = np.empty(first.dims, dtype)
             call = partial(self.function, op, *arguments, **{k: v for k, v in offered.items() if k in self.keywords})
             guarded = _declined.get() is not None and not (self.built_in or self.view)
             with np.errstate(all="ignore"):
@@ -111,11 +117,12 @@ class Kernel:
                 if any(node.outputs[len(results) :]):
                     raise ValueError(f"it has {len(node.outputs)} outputs, but its kernel gives {len(results)}")
                 padded = results + (None,) * len(node.outputs)
-                return [value and _checked(value, x, half) for value, x in zip(node.outputs, padded, strict=False)]
+                triples = zip(node.outputs, types, padded, strict=False)
+                return [value and _checked(type, x, half) for value, type, x in triples]
         except LimitError as error:
             raise LimitError(f"In {node.describe()}: {error}") from error
         except UnsupportedError as error:
-            return self.stand_in(node, op, error).run(node, inputs, out, op=op, bodies=bodies)
+            return self.stand_in(node, op, error).run(node, inputs, out, op=op, bodies=bodies, types=types)
         except (Exception, SystemExit) as error:  # a kernel that exits must not pass for a check that is done
             if bodies and isinstance(error, AidgeError):  # it names a node of the body already
                 raise
@@ -145,8 +152,7 @@ def _first_half(arguments: Sequence[Data]) -> DType | None:
     return None
 
 
-def _checked(value: Value, result: Data, half: DType | None) -> Data:
-    expected = value.type
+def _checked(expected: Type | None, result: Data, half: DType | None) -> Data:
     if not isinstance(expected, TensorType) and not isinstance(result, np.ndarray | np.generic):
         return result
     array = as_tensor(result)

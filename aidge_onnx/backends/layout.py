@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from aidge_onnx.backends.binding import FIXED, Binding
 from aidge_onnx.core.dtypes import Array, read_only
 from aidge_onnx.core.node import Value
+from aidge_onnx.core.sizes import is_fixed
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,13 +32,25 @@ class Layout:
             step *= shape[axis]
         return cls(value, shape, tuple(strides))
 
+    @property
+    def varies(self) -> bool:
+        return not is_fixed(*self.shape, *self.strides, self.offset)
+
+    def at(self, binding: Binding) -> Layout:
+        """In one call."""
+        if binding is FIXED:
+            return self
+        return Layout(self.base, binding.shape(self.shape), binding.shape(self.strides), binding.of(self.offset))
+
     def over(self, buffer: Array) -> Array:
-        """This window on a contiguous array that holds the base's elements."""
-        size = buffer.itemsize
+        """This window on a contiguous array that holds the base's bytes."""
+        dtype = self.base.tensor.dtype
         if 0 in self.shape:
-            return np.empty(self.shape, buffer.dtype)
+            return np.empty(self.shape, dtype)
         raw = buffer.reshape(-1).view(np.uint8)  # NumPy checks the bounds of a window on a buffer
-        return np.ndarray(self.shape, buffer.dtype, raw, self.offset * size, [s * size for s in self.strides])
+        return np.ndarray(
+            self.shape, dtype, raw, self.offset * dtype.itemsize, [s * dtype.itemsize for s in self.strides]
+        )
 
     def through(self, rearrange: Callable[[Array], Sequence[Array | None]]) -> list[Layout | None] | None:
         """Where the results of a NumPy rearrangement of this tensor lie, or None if it has to copy."""

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from aidge_onnx.backends.kernel import Kernel
 from aidge_onnx.backends.layout import Layout, Layouts, is_plannable
 from aidge_onnx.backends.registry import FORWARD, key_of, load_backend
 from aidge_onnx.backends.steps import KernelStep, Step, ViewStep
+from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
+from aidge_onnx.core.sizes import Computed, Symbols
 
 
 @dataclass(frozen=True)
@@ -50,11 +52,22 @@ class Compiler(Protocol):
         """Add the steps of the whole graph, with `add_kernel` for each node that it leaves alone."""
 
 
+@dataclass
+class Sizing:
+    """What follows from the sizes of each call."""
+
+    symbols: Symbols = field(default_factory=Symbols)
+    computed: dict[Value, Computed] = field(default_factory=dict)
+    """The values that are made anew for each set of sizes, before any step runs."""
+    numbers: dict[Value, Array] = field(default_factory=dict)
+    """For those that are arithmetic on shapes, the elements: ints and sizes, or floats and terms."""
+
+
 class Lowering:
     """`ready` has the steps of the nodes that neither a compiler nor a plain kernel runs."""
 
-    def __init__(self, graph: Graph, options: Options, ready: Mapping[Node, Step]) -> None:
-        self.graph, self.options, self._ready = graph, options, ready
+    def __init__(self, graph: Graph, options: Options, ready: Mapping[Node, Step], sizing: Sizing) -> None:
+        self.graph, self.options, self._ready, self.sizing = graph, options, ready, sizing
         self.steps: list[Step] = []
         self.layouts = Layouts()
         self.declined: list[Node] = []
@@ -92,6 +105,8 @@ class Lowering:
         if source is None or not all(map(is_plannable, (source, *node.results))):
             return None
         if any(value and value.constant is None for value in settings):
+            return None
+        if self.layouts.of(source).varies or self.layouts.base(source).tensor.varies:
             return None
         constants = [value and value.constant for value in settings]
         layouts = self.layouts.of(source).through(lambda dummy: kernel.run(node, [dummy, *constants]))

@@ -8,6 +8,7 @@ from typing import ClassVar, Protocol, Self
 
 import numpy as np
 
+from aidge_onnx.backends.binding import FIXED, Binder, Binding
 from aidge_onnx.backends.kernel import Kernel
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.graph import Graph
@@ -35,12 +36,12 @@ class Memory:
     """The resident values stay; the rest is set anew for each call."""
     planned: frozenset[Value]
     """The resident values whose arrays are windows on the arena."""
+    addresses: Mapping[Value, int]
+    """Of the buffers that are in the same place on every call."""
     bodies: Mapping[Graph, BodyRunner]
+    binder: Binder | None
+    binding: Binding = FIXED
     watch: Watch | None = None
-
-    def __post_init__(self) -> None:
-        self.resident = frozenset(self.data)
-        """The values whose arrays are the same on every call."""
 
     def detached(self, data: Data) -> Data:
         """`data`, with copies of whatever the arena's next use would overwrite."""
@@ -68,6 +69,10 @@ class Step:
     def origins(self) -> list[Node]:
         """The nodes of the user's graph that this step works for."""
         return list(dict.fromkeys(origin for node in self.nodes for origin in node.origins))
+
+    def sizes(self) -> list[int]:
+        """Those that it reads from the table of a call."""
+        return []
 
     def listing(self) -> str:
         """Its generated code, if it has any."""
@@ -118,4 +123,8 @@ class KernelStep(Step):
         first = self.outputs[0] if self.outputs else None
         out = memory.data[first] if first in memory.planned else None
         # A kernel may reshape `out`, which for a strided array would write to a copy.
-        return self.kernel.run(self.nodes[0], inputs, out if out is not None and out.flags.c_contiguous else None)
+        out = out if out is not None and out.flags.c_contiguous else None
+        if memory.binding is FIXED:
+            return self.kernel.run(self.nodes[0], inputs, out)
+        types = [value and memory.binding.type(value.type) for value in self.outputs]
+        return self.kernel.run(self.nodes[0], inputs, out, types=types)

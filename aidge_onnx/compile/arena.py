@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from aidge_onnx.backends.layout import Layouts, is_plannable
 from aidge_onnx.backends.steps import Step
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.node import Value
+from aidge_onnx.core.sizes import alike, is_fixed
 from aidge_onnx.system.memory import ALIGNMENT
 
 _MOST_TO_PACK = 3000
@@ -28,6 +29,8 @@ class Buffer:
     first: int
     last: int
     offset: int = 0
+    need: int = 0
+    """The bytes that a call needs. If that is a size that changes, `size` is 0 until the arena is `resized`."""
 
     @property
     def padded(self) -> int:
@@ -53,10 +56,22 @@ def allocate(
                 if owner.is_input or owner.constant is not None or owner in on_devices:
                     continue
                 donor = _donor(step, value, position, layouts, buffers) if reuse else None
-                buffer = buffers[owner] = donor or Buffer(owner.tensor.nbytes, position, position)
+                need = owner.tensor.nbytes
+                buffer = buffers[owner] = donor or Buffer(need if is_fixed(need) else 0, position, position, need=need)
                 buffer.last = last[owner] if reuse else len(steps)
+    return _placed(buffers, _pack)
+
+
+def resized(allocation: Allocation, sizes: Mapping[Buffer, int]) -> Allocation:
+    """The same buffers with other sizes. A call is waiting, so they are placed in one attempt."""
+    copies = {buffer: replace(buffer, size=size) for buffer, size in sizes.items()}
+    buffers = {value: copies[buffer] for value, buffer in allocation.buffers.items()}
+    return _placed(buffers, lambda distinct: _assign_offsets(sorted(distinct, key=lambda buffer: -buffer.size)))
+
+
+def _placed(buffers: dict[Value, Buffer], pack: Callable[[list[Buffer]], object]) -> Allocation:
     distinct = list(dict.fromkeys(buffers.values()))
-    (_pack if len(distinct) <= _MOST_TO_PACK else _recycle)(distinct)
+    (pack if len(distinct) <= _MOST_TO_PACK else _recycle)(distinct)
     return Allocation(buffers, max((buffer.offset + buffer.size for buffer in distinct), default=0))
 
 
@@ -84,7 +99,7 @@ def _donor(
     for base, _ in (windows[i] for i in step.overwrites if i in windows):
         buffer = buffers.get(base)
         sharing = [shape for other, shape in windows.values() if buffers.get(other) is buffer]
-        if buffer and buffer.last == position and all(shape == window(output)[1] for shape in sharing):
+        if buffer and buffer.last == position and all(alike(shape, window(output)[1]) for shape in sharing):
             return buffer
     return None
 

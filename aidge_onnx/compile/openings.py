@@ -30,7 +30,9 @@ class _Tie(NamedTuple):
 class Openings:
     """`places` are those that get a symbol, each with whether it has been seen to change."""
 
-    def __init__(self, places: Mapping[Place, bool], types: Mapping[Value, Type | None], constants: Mapping[Value, Array]):
+    def __init__(
+        self, places: Mapping[Place, bool], types: Mapping[Value, Type | None], constants: Mapping[Value, Array]
+    ):
         self._places, self._types, self._constants = places, types, constants
         self._ties: dict[Place, _Tie] = {}
         self.restart()
@@ -41,6 +43,12 @@ class Openings:
         """By the number of each symbol's term."""
         self._sizes: dict[Place, int] = {}
         self._named: dict[Hashable, Place] = {}
+
+    def has(self, value: Value) -> bool:
+        return value in self._types
+
+    def given_type(self, value: Value) -> Type | None:
+        return self._types[value]
 
     def type_of(self, value: Value) -> Type | None:
         type = self._types[value]

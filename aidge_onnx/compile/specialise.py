@@ -6,22 +6,28 @@ when that shape is known, so every node is always planned with the exact types o
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from functools import partial
 
-from aidge_onnx.backends.lowering import Options
+from aidge_onnx.backends.lowering import Options, Sizing
 from aidge_onnx.backends.registry import FORWARD, REFERENCE
 from aidge_onnx.backends.transfers import has_own_memory
 from aidge_onnx.compile.nested import Nested
+from aidge_onnx.compile.openings import Openings, Place
 from aidge_onnx.compile.outline import Outline, live_nodes
-from aidge_onnx.core.dtypes import Array
+from aidge_onnx.core.dtypes import Array, DType
 from aidge_onnx.core.graph import Graph, Model
-from aidge_onnx.core.limits import FOLDED_BYTES, check_size
+from aidge_onnx.core.limits import FOLDED_BYTES, TENSOR_BYTES, check_size
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
-from aidge_onnx.core.types import MapType, Type
+from aidge_onnx.core.sizes import Computed, hints
+from aidge_onnx.core.types import MapType, TensorType, Type
 from aidge_onnx.errors import LimitError, ModelError
 from aidge_onnx.inference.folding import fold, known_inputs
 from aidge_onnx.inference.graph import Inference
 from aidge_onnx.inference.node import infer_node
+from aidge_onnx.inference.size_arithmetic import varies
+from aidge_onnx.inference.symbolic import SymbolicNode, as_array, is_symbolic
+from aidge_onnx.ops.composite import Composite
 from aidge_onnx.ops.control_flow import If
 from aidge_onnx.ops.quantize import DequantizeLinear
 from aidge_onnx.protos.functions import called_function, function_body
@@ -40,6 +46,8 @@ class Known:
     """The live values that follow from weights and shapes, so that code may be specialised to them."""
     from_weights: Mapping[Node, Results] = field(default_factory=dict)
     """The results that follow from weights alone, which the programs for all shapes share."""
+    open: Mapping[Place, bool] = field(default_factory=dict)
+    """Where the program takes any size that passes its guards, and whether that has been seen to change."""
 
 
 @dataclass
@@ -50,12 +58,17 @@ class Stretch:
     end: int = 0
     types: dict[Value, Type | None] = field(default_factory=dict)
     constants: dict[Value, Array] = field(default_factory=dict)
-    """The types and the constants that it was given and relies on."""
+    """The types and the constants that it was given and relies on, but for what its symbols stand for."""
     inputs: list[Value] = field(default_factory=list)
     outputs: list[Value] = field(default_factory=list)
     """The values of the user's graph that stand behind the private graph's inputs and outputs."""
     folded: dict[Value, Array] = field(default_factory=dict)
     """Its results that need no running."""
+    derived: dict[Value, Computed] = field(default_factory=dict)
+    """Its results that follow from the sizes of a call."""
+    sizing: Sizing = field(default_factory=Sizing)
+    sources: dict[int, Place] = field(default_factory=dict)
+    """Where each of its symbols is read."""
     operands: dict[Node, list[Value | None]] = field(default_factory=dict)
     """For each node of the user's graph, the copies of its inputs and then of its outputs."""
     origins: dict[Value, Value] = field(default_factory=dict)
@@ -68,13 +81,12 @@ class Stretch:
 class Specialiser:
     """A node without a kernel stays whole if a compiler claims it, unless it works for one of `expanded`."""
 
-    def __init__(
-        self, outline: Outline, types: Mapping[Value, Type | None], options: Options, known: Known, expanded: Set[Node]
-    ) -> None:
-        self.outline, self.types, self.options, self.known, self.expanded = outline, types, options, known, expanded
+    def __init__(self, outline: Outline, openings: Openings, options: Options, known: Known, expanded: Set[Node]):
+        self.outline, self.openings, self.options, self.known = outline, openings, options, known
+        self.expanded, self.sizing = expanded, Sizing(openings.symbols)
         model = outline.graph.model
         self.graph = Graph(model=Model(model.opsets, functions=model.functions))
-        self.stretch = Stretch(self.graph, known.start)
+        self.stretch = Stretch(self.graph, known.start, sizing=self.sizing, sources=openings.sources)
         self._open: set[Value] = set()  # their shapes depend on data
         self._permanent: set[Value] = set()  # constants that do not depend on shapes either
         self._inputs: list[Value] = []
@@ -90,10 +102,17 @@ class Specialiser:
                 if self.outline.last_use.get(value, -1) >= stretch.end:
                     if (constant := copies[value].constant) is not None:
                         stretch.folded[value] = constant
+                    elif copies[value] in self.sizing.computed:
+                        stretch.derived[value] = self.sizing.computed[copies[value]]
                     else:
                         stretch.outputs.append(value)
         self.graph.outputs = [copies[value] for value in stretch.outputs]
         self.graph.prune()
+        for value, *_ in stretch.sources.values():  # one may be read only for the size of another
+            if value in self.known.constants:
+                stretch.constants[value] = self.known.constants[value]
+            else:
+                stretch.types.setdefault(value, self.openings.given_type(value))
         self.graph.inputs = [copy for copy in self._inputs if copy.is_used]
         stretch.inputs = [stretch.origins[copy] for copy in self.graph.inputs]
         return stretch
@@ -103,9 +122,14 @@ class Specialiser:
             name = self.graph.fresh_name(value.name)
             if value in self.known.constants:
                 self.stretch.constants[value] = data = self.known.constants[value]
-                copy = self.graph.add_weight(name, data)
-            elif value in self.types:
-                self.stretch.types[value] = type = self.types[value]
+                numbers = self.openings.numbers_of(value)
+                copy = (
+                    self._from_sizes(name, data.dtype, numbers)
+                    if varies(numbers)
+                    else self.graph.add_weight(name, data)
+                )
+            elif self.openings.has(value):
+                self.stretch.types[value], type = self.openings.given_type(value), self.openings.type_of(value)
                 # A dict does not tell its dtypes.
                 copy = self.graph.new_value(name, value.type if isinstance(value.type, MapType) else type)
                 self._inputs.append(copy)
@@ -146,28 +170,44 @@ class Specialiser:
 
     def _operator(self, node: Node, inputs: Sequence[Value | None], caller: Node | None) -> Sequence[Value]:
         copy = self._emit(node, node.op, inputs, caller)
+        symbolic = bool(self.stretch.sources) and is_symbolic(copy, self.sizing.numbers)
         if all(value.type for value in copy.reads()):
-            for value, type in zip(copy.outputs, infer_node(copy), strict=True):
-                if value:
-                    value.type = type
+            inferred = SymbolicNode(copy, self.sizing.numbers) if symbolic else None
+            _set_types(copy, inferred.types() if inferred else infer_node(copy))
+            if inferred and (numbers := inferred.numbers()):
+                pairs = zip(copy.results, numbers, strict=True)
+                return [self._from_sizes(self.graph.fresh_name(v.name), v.tensor.dtype, x) for v, x in pairs]
         backend = self.options.backend_of(copy)
-        if not FORWARD.serves(copy.op, backend) and not self._stays_whole(copy):
+        if not FORWARD.serves(copy.op, backend) and not self._stays_whole(copy, symbolic):
             return self._call(copy, inputs, copy.origin)
         try:
             for value in copy.results:
                 if value.is_static:
-                    check_size(value.tensor.dims, value.tensor.dtype.itemsize)
+                    _check_size(value.tensor)
         except LimitError as error:
             raise LimitError(f"In {copy.describe()}: {error}") from error
-        if constants := self._fold(node, copy, REFERENCE if has_own_memory(backend) else backend):
+        if not symbolic and (constants := self._fold(node, copy, REFERENCE if has_own_memory(backend) else backend)):
             return constants
         self._open.update(value for value in copy.results if not value.is_static)
         return copy.results
 
-    def _stays_whole(self, copy: Node) -> bool:
-        if copy.origin in self.expanded or not self.options.is_claimed(copy) or known_inputs(copy) is not None:
+    def _from_sizes(self, name: str, dtype: DType, numbers: Array) -> Value:
+        if not varies(numbers):
+            return self.graph.literal(as_array(dtype, numbers.shape, *numbers.flat), name)
+        value = self.graph.new_value(name, TensorType(dtype, numbers.shape))
+        self.sizing.numbers[value] = numbers
+        self.sizing.computed[value] = Computed(partial(as_array, dtype, numbers.shape), tuple(numbers.flat))
+        return value
+
+    def _stays_whole(self, copy: Node, symbolic: bool) -> bool:
+        if copy.origin in self.expanded or not self.options.is_claimed(copy):
             return False
-        Inference().node(copy)
+        if symbolic:
+            _set_types(copy, SymbolicNode(copy, self.sizing.numbers, through_body=True).types())
+        elif known_inputs(copy) is None:
+            Inference().node(copy)
+        else:
+            return False
         return all(value.is_static for value in copy.results) and self.options.is_claimed(copy)
 
     def _fold(self, node: Node, copy: Node, backend: str) -> list[Value] | None:
@@ -195,7 +235,10 @@ class Specialiser:
         return None
 
     def _call(self, node: Node, inputs: Sequence[Value | None], caller: Node | None) -> Sequence[Value]:
-        body, given = function_body(node), [value for value in inputs if value]
+        # ONNX's own definitions take only plain types.
+        is_plain = node.graph is not self.graph or isinstance(node.op, Composite) or not self.stretch.sources
+        body = function_body(node if is_plain else SymbolicNode(node, self.sizing.numbers).with_names())
+        given = [value for value in inputs if value]
         if body is None:
             FORWARD.find(node, self.options.backend_of(node))  # raises, listing the kernels
         assert body is not None
@@ -229,3 +272,15 @@ class Specialiser:
     def _open_results(self, node: Node) -> list[Value]:
         self._open.update(node.results)
         return node.results
+
+
+def _set_types(node: Node, types: Sequence[Type | None]) -> None:
+    for value, type in zip(node.outputs, types, strict=True):
+        if value:
+            value.type = type
+
+
+def _check_size(type: TensorType) -> None:
+    check_size(hints(type.dims), type.dtype.itemsize)
+    if type.varies and type.nbytes > TENSOR_BYTES.value:  # the comparison guards the other sizes
+        raise LimitError("A tensor is too large.")

@@ -319,7 +319,9 @@ def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
         for axis, size in enumerate(shape, -len(shape)):
             if size != 1:
                 if result[axis] != 1 and result[axis] != size:
-                    raise ValueError(f"the shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast")
+                    raise ValueError(
+                        f"the shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast"
+                    )
                 result[axis] = size if result[axis] == 1 or is_fixed(size) else result[axis]
     return tuple(result)
 

@@ -71,7 +71,9 @@ def fold_sizes(node: Node, given: Sequence[Array | None], dtypes: Sequence[DType
     """The numbers of the results, which have these dtypes, if the `given` numbers of the inputs decide them."""
     op, x = node.op, node.inputs[0] if node.inputs else None
     if isinstance(op, ops.Shape | ops.Size) and x and x.is_static:
-        return [objects(x.tensor.dims[op.start : op.end]) if isinstance(op, ops.Shape) else objects([x.tensor.size], ())]
+        return [
+            objects(x.tensor.dims[op.start : op.end]) if isinstance(op, ops.Shape) else objects([x.tensor.size], ())
+        ]
     if x is None or any(value and numbers is None for value, numbers in zip(node.inputs, given, strict=True)):
         return None
     if dtypes[0] is None or dtypes[0] not in (*_WHOLE, *_REAL, BOOL) or _aligns_by_axis(op):
@@ -100,7 +102,9 @@ def _moved(node: Node, given: Sequence[Array | None]) -> list[Array] | None:
         return None
     offered = {"outputs": len(node.outputs), "out": None}
     result = kernel.function(node.op, *given, **{name: x for name, x in offered.items() if name in kernel.keywords})
-    return [x if isinstance(x, np.ndarray) else objects([x], ()) for x in (result if type(result) is tuple else [result])]
+    return [
+        x if isinstance(x, np.ndarray) else objects([x], ()) for x in (result if type(result) is tuple else [result])
+    ]
 
 
 def _element_function(node: Node, source: DType, to: DType) -> Callable[..., Any] | None:

@@ -1,18 +1,21 @@
-"""All the policy about programs: which are kept, which keep their arenas, and when generating code pays."""
+"""All the policy about programs: which sizes they leave open, which are kept, and which keep their arenas."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from itertools import accumulate
+from dataclasses import replace
+from itertools import accumulate, count
 
+from aidge_onnx.backends.binding import Binding
 from aidge_onnx.backends.lowering import Options
 from aidge_onnx.compile.outline import Outline
-from aidge_onnx.compile.program import Program, compile
+from aidge_onnx.compile.program import Program, compile, takes_symbols
 from aidge_onnx.compile.specialise import Known, Results
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.types import type_of
-from aidge_onnx.runtime.executable import Executable, State
+from aidge_onnx.errors import AidgeError
+from aidge_onnx.runtime.changes import Changes
+from aidge_onnx.runtime.executable import Executable
+from aidge_onnx.runtime.signature import State
 from aidge_onnx.system.locks import new_lock
 
 CACHED_PROGRAMS = 64
@@ -20,66 +23,72 @@ CACHED_PROGRAMS = 64
 _CACHED_NODES = 40_000
 _PROGRAMS_WITH_ARENAS = 3
 _OLDER_ARENA_BYTES = 16 << 20
-_RETURNS_BEFORE_GENERATING = 3
-_SHAPES_BEFORE_DOUBT = 2
-
-
-@dataclass
-class _Entry:
-    executable: Executable
-    provisional: bool
-    """It has no generated code, since shapes keep changing. It gets some if these shapes recur."""
-    returns: int = 0
-    """How often its shapes came back after others."""
 
 
 class ProgramCache:
+    """A call gets the oldest program that fits, so that newer ones never change the rounding of its results."""
+
     def __init__(self, outline: Outline, options: Options, load: Callable[[Program], Executable]) -> None:
         self._outline, self._options, self._load = outline, options, load
         self._from_weights: dict[Node, Results] = {}
-        self._entries: defaultdict[tuple[int, bool], list[_Entry]] = defaultdict(list)
-        self._lock = new_lock()
+        self._programs: dict[tuple[int, bool], list[Executable]] = {}
+        self._changes: defaultdict[int, Changes] = defaultdict(Changes)
+        self._clock, self._lock = count(1), new_lock()
+        self.latest: tuple[Executable, Binding] | None = None
+        """The first program of the last call."""
 
-    def get(self, start: int, state: State, *, generates_code: bool = True) -> Executable:
-        """The program that starts at this node, for the shapes in `state`."""
+    def get(self, start: int, state: State, *, generates_code: bool = True) -> tuple[Executable, Binding]:
+        """The program that starts at this node, for the shapes in `state`, and what its sizes are there."""
         key = start, generates_code
-        entries = self._entries[key]
-        if entries and not (entry := entries[0]).provisional and entry.executable.fits(state):
-            return entry.executable
-        with self._lock:
-            entries = self._entries[key]
-            old = next((entry for entry in entries if entry.executable.fits(state)), None)
-            recurs = old is not None and (old is entries[0] or old.returns >= _RETURNS_BEFORE_GENERATING)
-            if old is None or (old.provisional and recurs):
-                pays = recurs or len(entries) < _SHAPES_BEFORE_DOUBT or os.getenv("AIDGE_ONNX_COMPILE") == "always"
-                program = self._compile(start, state, generates_code and pays)
-                postponed = generates_code and not pays
-                provisional = postponed and any(map(self._options.is_claimed, program.stretch.graph.nodes))
-                entry = _Entry(self._load(program), provisional)
-            else:
-                entry = old
-                entry.returns += 1
-            # A new list, so that a call in another thread never sees one half changed.
-            self._entries[key] = self._trimmed([entry, *(other for other in entries if other is not old)])
-        return entry.executable
+        if (found := self._find(key, state)) is None:
+            with self._lock:
+                if (found := self._find(key, state)) is None:
+                    executable = self._load(self._compile(start, state, generates_code))
+                    binding = executable.signature.bind(state)
+                    assert binding
+                    found, executable.last_use = (executable, binding), next(self._clock)
+                    # A new list, so that a call in another thread never sees one half changed.
+                    self._programs[key] = self._trimmed([*self._programs.get(key, ()), executable])
+        found[0].last_use = next(self._clock)
+        if key == (0, True):
+            self.latest = found
+        return found
 
-    def latest(self) -> Executable | None:
-        """The first program of the last call, unless a better one may replace it."""
-        entries = self._entries[0, True]
-        return entries[0].executable if entries and not entries[0].provisional else None
+    def _find(self, key: tuple[int, bool], state: State) -> tuple[Executable, Binding] | None:
+        programs = self._programs.get(key, [])
+        for executable in programs:
+            if binding := executable.signature.bind(state):
+                if len(programs) > _PROGRAMS_WITH_ARENAS and not executable.arena_bytes:
+                    _release_older(programs)
+                return executable, binding
+        return None
 
     def _compile(self, start: int, state: State, generates_code: bool) -> Program:
+        options = replace(self._options, generates_code=generates_code)
         types = {value: type_of(data) for value, data in state.data.items()}
         known = Known(start, {value: state.data[value] for value in state.fixed & types.keys()}, self._from_weights)
-        program = compile(self._outline, types, replace(self._options, generates_code=generates_code), known)
+        opened = self._changes[start].opened(types, known) if takes_symbols(self._outline, options) else known
+        try:
+            program = compile(self._outline, types, options, opened)
+        except AidgeError:
+            if not opened.open:
+                raise
+            program = None
+        # With plain sizes, an error is the model's own, and is told as on a first call.
+        program = program or compile(self._outline, types, options, known)
         self._from_weights |= program.stretch.from_weights
         return program
 
-    def _trimmed(self, entries: list[_Entry]) -> list[_Entry]:
-        """The latest ones. The older ones among them give back their arenas if those are large."""
-        entries = entries[: min(CACHED_PROGRAMS, max(8, _CACHED_NODES // (len(self._outline.nodes) or 1)))]
-        older = [entry.executable for entry in entries[_PROGRAMS_WITH_ARENAS:]]
-        for old, held in zip(older, accumulate(old.program.allocation.peak_bytes for old in older), strict=True):
-            if held > _OLDER_ARENA_BYTES:
-                old.release()
-        return entries
+    def _trimmed(self, programs: list[Executable]) -> list[Executable]:
+        if len(programs) > min(CACHED_PROGRAMS, max(8, _CACHED_NODES // (len(self._outline.nodes) or 1))):
+            programs.remove(min(programs, key=lambda executable: executable.last_use))
+        _release_older(programs)
+        return programs
+
+
+def _release_older(programs: list[Executable]) -> None:
+    """Those that were not used lately give back their arenas if these are large."""
+    older = sorted(programs, key=lambda executable: -executable.last_use)[_PROGRAMS_WITH_ARENAS:]
+    for old, held in zip(older, list(accumulate(old.arena_bytes for old in older)), strict=True):
+        if held > _OLDER_ARENA_BYTES:
+            old.release()

@@ -1,30 +1,22 @@
 """A program that is ready to be called, from any number of threads."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 
+from aidge_onnx.backends.binding import Binder, Binding
 from aidge_onnx.backends.layout import Layout, is_plannable
 from aidge_onnx.backends.steps import Abandoned, BodyRunner, ViewStep, Watch
 from aidge_onnx.compile.program import Program
-from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
-from aidge_onnx.core.types import Data, type_of
-from aidge_onnx.inference.node import SMALL
+from aidge_onnx.core.sizes import alike
+from aidge_onnx.core.types import Data
 from aidge_onnx.runtime.frame import Frame
 from aidge_onnx.runtime.ledger import Traffic
+from aidge_onnx.runtime.room import Room
+from aidge_onnx.runtime.signature import Signature, State
 
 _WORTH_ADDRESSING = 1 << 14
 """Below this many bytes, copying an input or an output is quicker than handing its address to generated code."""
-
-
-@dataclass
-class State:
-    """The values that are alive between two programs of one call."""
-
-    data: dict[Value, Data]
-    fixed: set[Value] = field(default_factory=set)
-    """Those that were folded: they follow from weights and shapes, so code may be specialised to them."""
 
 
 class Executable:
@@ -33,7 +25,7 @@ class Executable:
         inputs, outputs = program.stretch.graph.inputs, dict.fromkeys(program.stretch.graph.outputs)
         layouts = program.layouts
         written = {value for step in program.steps if step.native for value in step.outputs}
-        self._direct = {v for v in outputs if v in written and _is_large(v) and layouts.of(v) == Layout.dense(v)}
+        self._direct = {v for v in outputs if v in written and _is_large(v) and alike(layouts.of(v), Layout.dense(v))}
         in_arena = program.allocation.buffers.keys() - self._direct
         self.is_native = all(step.native or isinstance(step, ViewStep) for step in program.steps) and all(
             value in self._direct or layouts.base(value) in in_arena for value in outputs
@@ -41,29 +33,39 @@ class Executable:
         """It is one call of generated code, and each of its results is a new array."""
         self._copied = [value for value in inputs if self.is_native and is_plannable(value) and not _is_large(value)]
         self.traffic = Traffic(program.stretch.operands)
+        self._binder = _binder(program, self.traffic)
+        self.traffic.locate(self._binder)
+        self.signature = Signature(program.stretch, self._binder)
+        self.last_use = 0
+        self._room = Room(program.allocation, self._binder)
         self._idle: list[Frame] = []
 
-    def fits(self, state: State) -> bool:
-        data, fixed = state.data, state.fixed
-        for value, type in self.stretch.types.items():
-            if type_of(data[value]) != type:
-                return False
-        return all(value in fixed and _same(data[value], x) for value, x in self.stretch.constants.items())
+    @property
+    def arena_bytes(self) -> int:
+        """Of the arenas that no call is using."""
+        return sum(frame.room.allocation.peak_bytes for frame in self._idle[:])
 
-    def run(self, state: State, watch: Watch | None) -> None:
+    def run(self, state: State, binding: Binding, watch: Watch | None) -> None:
         stretch = self.stretch
-        results = self.call([state.data[value] for value in stretch.inputs], watch)
+        results = self.call([state.data[value] for value in stretch.inputs], binding, watch)
         state.data.update(zip(stretch.outputs, results, strict=True))
         state.data.update(stretch.folded)
         state.fixed.update(stretch.folded)
+        for value, computed in stretch.derived.items():
+            state.data[value] = binding.array(computed)
+            state.fixed.add(value)
 
-    def call(self, inputs: Sequence[Data], watch: Watch | None = None) -> list[Data]:
+    def call(self, inputs: Sequence[Data], binding: Binding, watch: Watch | None = None) -> list[Data]:
         try:
-            frame = self._idle.pop()  # each call in flight has its own
+            frame: Frame | None = self._idle.pop()  # each call in flight has its own
         except IndexError:
-            frame = Frame(self.program, self._bodies, self._copied, self._direct)
+            frame = None
+        if frame is None or (self._binder and not frame.room.holds(binding)):
+            frame = None  # first, so that its arena is not held beside the next
+            self._room = room = self._room.grown(binding)
+            frame = Frame(self.program, room, self._binder, self._bodies, self._copied, self._direct)
         try:
-            results = frame.run(inputs, watch)
+            results = frame.run(inputs, binding, watch)
         except Abandoned:
             self._idle.append(frame)
             raise
@@ -75,9 +77,13 @@ class Executable:
         self._idle.clear()
 
 
+def _binder(program: Program, traffic: Traffic) -> Binder | None:
+    if not program.stretch.sources:
+        return None
+    of_steps = (size for step in program.steps for size in step.sizes())
+    of_buffers = (buffer.need for buffer in program.allocation.buffers.values())
+    return Binder(program.stretch.sizing.symbols, [*of_steps, *of_buffers, *traffic.varying.values()])
+
+
 def _is_large(value: Value) -> bool:
-    return value.tensor.nbytes >= _WORTH_ADDRESSING
-
-
-def _same(a: Array, b: Array) -> bool:
-    return a is b or (a.size <= SMALL and type_of(a) == type_of(b) and a.tobytes() == b.tobytes())
+    return value.tensor.varies or value.tensor.nbytes >= _WORTH_ADDRESSING

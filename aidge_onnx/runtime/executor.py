@@ -13,8 +13,9 @@ from aidge_onnx.core.node import Value
 from aidge_onnx.core.types import Data
 from aidge_onnx.errors import ModelError
 from aidge_onnx.runtime.cache import ProgramCache
-from aidge_onnx.runtime.executable import Executable, State
+from aidge_onnx.runtime.executable import Executable
 from aidge_onnx.runtime.ledger import Ledger
+from aidge_onnx.runtime.signature import State
 
 
 class Executor:
@@ -39,14 +40,15 @@ class Executor:
     def advance(self, position: int, state: State, watch: Watch | None) -> Executable:
         """Run the program that starts at this node, and return it."""
         try:
-            executable = self.programs.get(position, state)
-            executable.run(state, watch)
+            executable, binding = self.programs.get(position, state)
+            executable.run(state, binding, watch)
+            abandoned = False
         except Abandoned:
-            executable = None
-        if executable is None:  # outside the handler, so that an error here does not have that one as its context
-            executable = self.programs.get(position, state, generates_code=False)
-            executable.run(state, watch)
-        self.ledger.record(executable.traffic, state.data)
+            abandoned = True
+        if abandoned:  # outside the handler, so that an error here does not have that one as its context
+            executable, binding = self.programs.get(position, state, generates_code=False)
+            executable.run(state, binding, watch)
+        self.ledger.record(executable.traffic, binding, state.data)
         return executable
 
     def call(self, captured: Mapping[Value, Data], fixed: Set[Value], watch: Watch | None, *inputs: Data) -> list[Data]:

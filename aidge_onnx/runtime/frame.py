@@ -7,19 +7,23 @@ from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from itertools import groupby
+from typing import cast
 
 import numpy as np
 
-from aidge_onnx.backends.layout import Layout
+from aidge_onnx.backends.binding import FIXED, Binder, Binding
+from aidge_onnx.backends.layout import Layouts
 from aidge_onnx.backends.steps import BodyRunner, Memory, Step, ViewStep, Watch
 from aidge_onnx.backends.transfers import HOST, move
 from aidge_onnx.compile.program import Program
 from aidge_onnx.core.dtypes import Array, read_only
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
+from aidge_onnx.core.sizes import Computed
 from aidge_onnx.core.types import Data, TensorType
 from aidge_onnx.errors import LimitError
 from aidge_onnx.runtime.observer import Observer
+from aidge_onnx.runtime.room import Room
 from aidge_onnx.system.memory import aligned_bytes
 
 _WORTH_REUSING = 32 << 20
@@ -33,39 +37,49 @@ class Frame:
     """
 
     def __init__(
-        self, program: Program, bodies: Mapping[Graph, BodyRunner], copied: Collection[Value], direct: Collection[Value]
+        self,
+        program: Program,
+        room: Room,
+        binder: Binder | None,
+        bodies: Mapping[Graph, BodyRunner],
+        copied: Collection[Value],
+        direct: Collection[Value],
     ) -> None:
-        self._program, graph = program, program.stretch.graph
+        self._program, self.room, graph = program, room, program.stretch.graph
         self._inputs, self._outputs = graph.inputs, graph.outputs
         self._direct = {value: _new_arrays(value.tensor) for value in direct}
-        arena, data, planned = _arena(program.allocation.peak_bytes), _Arrays(program.layouts), set()
+        arena, planned, addresses = _arena(room.allocation.peak_bytes), set(), {}
+        data = self._data = _Arrays(program.layouts, program.stretch.sizing.computed)
+        start = arena.ctypes.data
         used = dict.fromkeys(value for step in program.steps for value in (*step.inputs, *step.outputs) if value)
         for value in used:
             base = program.layouts.base(value)
             if base.constant is not None:
-                weight = _ready(base.constant)
-                data[value] = program.layouts[value].over(weight) if value in program.layouts else weight
-            elif base not in self._direct and (buffer := program.allocation.buffers.get(base)):
-                block = arena[buffer.offset : buffer.offset + base.tensor.nbytes].view(base.tensor.dtype)
-                data[value] = program.layouts.of(value).over(block)
+                data.blocks[base] = _ready(base.constant)
+            elif base not in self._direct and (buffer := room.allocation.buffers.get(base)):
+                data.blocks[base], addresses[base] = arena[buffer.offset :][: buffer.size], start + buffer.offset
                 planned.add(value)
-        data.update((value, np.empty(value.tensor.dims, value.tensor.dtype)) for value in copied)
-        self._memory = Memory(arena, data, frozenset(planned), bodies)
-        self._passing = [v for v in {*used, *self._inputs} if v not in data and program.layouts.base(v) is v]
+        for value in copied:
+            data[value] = np.empty(value.tensor.dims, value.tensor.dtype)
+            addresses[value] = data[value].ctypes.data
+        self._copied = frozenset(copied)
+        self._memory = Memory(arena, data, frozenset(planned), addresses, bodies, binder)
+        own = (value for value in {*used, *self._inputs} if program.layouts.base(value) is value)
+        self._passing = [value for value in own if value not in data.blocks and value not in self._copied]
         work = [step for step in program.steps if not isinstance(step, ViewStep)]
         self._calls = [type(run[0]).bind(run, self._memory) for run in (list(same) for _, same in groupby(work, type))]
 
-    def run(self, inputs: Sequence[Data], watch: Watch | None) -> list[Data]:
-        memory = self._memory
-        data = memory.data
+    def run(self, inputs: Sequence[Data], binding: Binding, watch: Watch | None) -> list[Data]:
+        memory, data = self._memory, self._data
+        memory.binding = data.binding = binding
         try:
             for value, x in zip(self._inputs, inputs, strict=True):
-                if value in memory.resident:
+                if value in self._copied:
                     data[value][...] = x
                 else:
                     data[value] = _ready(x) if isinstance(x, np.ndarray) else x
             for value, new_array in self._direct.items():
-                data[value] = new_array()
+                data[value] = new_array(binding)
             if watch:
                 self._run_watched(watch)
             else:
@@ -76,6 +90,8 @@ class Frame:
             memory.watch = None
             for value in self._passing:
                 data.pop(value, None)
+            while data.of_this_call:
+                data.pop(data.of_this_call.pop(), None)
 
     @cached_property
     def _single_calls(self) -> list[Callable[[], None]]:
@@ -105,34 +121,53 @@ class Frame:
         if value in self._memory.planned:
             data[value][...] = x
         elif base in self._direct:
-            self._program.layouts.of(value).over(data[base])[...] = x
+            self._program.layouts.of(value).at(self._memory.binding).over(data[base])[...] = x
         else:
             data[value] = move(x, HOST, self._program.devices.get(value, HOST))
 
 
 class _Arrays(dict[Value, Data]):
-    """A window on a passing value is made only when someone asks for it."""
+    """A window is made only when someone asks for it."""
 
-    def __init__(self, layouts: Mapping[Value, Layout]) -> None:
-        self._layouts = layouts
+    def __init__(self, layouts: Layouts, computed: Mapping[Value, Computed]) -> None:
+        self._layouts, self._computed, self.binding = layouts, computed, FIXED
+        self.blocks: dict[Value, Array] = {}
+        """The memory of the resident bases."""
+        self.of_this_call: list[Value] = []
 
     def __missing__(self, value: Value) -> Array:
-        layout = self._layouts[value]
-        return read_only(layout.over(self[layout.base]))
+        base = self._layouts.base(value)
+        if value in self._computed:
+            array = self[value] = _ready(self.binding.array(self._computed[value]))
+            # Generated code relies on it.
+            assert (array.dtype, array.shape) == (value.dtype, self.binding.shape(value.tensor.dims))
+            return array
+        if base not in self.blocks:
+            return read_only(self._layouts[value].at(self.binding).over(self[base]))
+        if base.constant is not None and value not in self._layouts:
+            self[value] = self.blocks[base]
+        else:
+            layout = self._layouts.of(value)
+            self[value] = layout.at(self.binding).over(self.blocks[base])
+            if layout.varies:
+                self.of_this_call.append(value)
+        return cast("Array", self[value])
 
 
-def _new_arrays(type: TensorType) -> Callable[[], Array]:
+def _new_arrays(type: TensorType) -> Callable[[Binding], Array]:
     """The system would clear a huge array's pages anew on every call, so those that the caller dropped are reused."""
     dims, dtype = type.dims, type.dtype
     dropped: deque[Array] = deque(maxlen=2)
 
-    def lend() -> Array:
+    def lend(binding: Binding) -> Array:
         memory = dropped.pop() if dropped else np.empty(type.nbytes, np.uint8)
         loan = np.frombuffer(memory.data, np.uint8)  # every view of it keeps it alive, and nothing else does
         weakref.finalize(loan, dropped.append, memory)
         return loan.view(dtype).reshape(dims)
 
-    return lend if type.nbytes >= _WORTH_REUSING else lambda: np.empty(dims, dtype)
+    if type.varies:
+        return lambda binding: np.empty(binding.shape(dims), dtype)
+    return lend if type.nbytes >= _WORTH_REUSING else lambda binding: np.empty(dims, dtype)
 
 
 def _ready(array: Array) -> Array:

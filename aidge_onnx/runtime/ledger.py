@@ -6,7 +6,10 @@ from typing import TypeAlias
 
 import numpy as np
 
+from aidge_onnx.backends.binding import Binder, Binding
+from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.node import Node, Value
+from aidge_onnx.core.sizes import is_fixed
 from aidge_onnx.core.types import Data
 from aidge_onnx.system.locks import new_lock
 
@@ -21,13 +24,21 @@ class Traffic:
 
     def __init__(self, operands: Mapping[Node, Sequence[Value | None]]) -> None:
         self.known: dict[Port, int] = {}
+        self.varying: dict[Port, int] = {}
         self.measured: dict[Port, Value] = {}
+        self.slots: dict[Port, int] = {}
         for node, copies in operands.items():
             for position, (value, copy) in enumerate(zip((*node.inputs, *node.outputs), copies, strict=True)):
                 if copy and copy.is_static:
-                    self.known[node, position] = copy.tensor.size
+                    (self.varying if copy.tensor.varies else self.known)[node, position] = copy.tensor.size
                 elif value:
                     self.measured[node, position] = value
+
+    def locate(self, binder: Binder | None) -> None:
+        """Find the varying counts in the table of a call."""
+        for port, size in self.varying.items():
+            if binder and not is_fixed(size):
+                self.slots[port] = binder.slot(size)
 
 
 class Ledger:
@@ -35,12 +46,15 @@ class Ledger:
 
     def __init__(self) -> None:
         self._pending: dict[Traffic, int] = {}
+        self._tables: dict[Traffic, Array] = {}
         self._totals: Counter[Port] = Counter()
         self._lock = new_lock()
 
-    def record(self, traffic: Traffic, data: Mapping[Value, Data]) -> None:
+    def record(self, traffic: Traffic, binding: Binding, data: Mapping[Value, Data]) -> None:
         with self._lock:
             self._pending[traffic] = self._pending.get(traffic, 0) + 1
+            if traffic.slots:
+                self._tables[traffic] = binding.table + self._tables.get(traffic, 0)
             for port, value in traffic.measured.items():
                 self._totals[port] += _elements(data.get(value))
             if len(self._pending) > _MOST_PENDING:
@@ -55,7 +69,10 @@ class Ledger:
     def _settle(self) -> None:
         for traffic, runs in self._pending.items():
             self._totals.update({port: runs * size for port, size in traffic.known.items()})
+        for traffic, table in self._tables.items():
+            self._totals.update({port: int(table[slot]) for port, slot in traffic.slots.items()})
         self._pending.clear()
+        self._tables.clear()
 
 
 def _elements(data: Data) -> int:

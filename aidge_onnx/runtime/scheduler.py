@@ -17,13 +17,13 @@ from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.types import Data
 from aidge_onnx.errors import InputError
-from aidge_onnx.runtime.executable import State
 from aidge_onnx.runtime.executor import Executor
 from aidge_onnx.runtime.feeds import check_feeds
 from aidge_onnx.runtime.ledger import Ledger
 from aidge_onnx.runtime.reports.plan import MemoryPlan, make_plan, stand_ins
 from aidge_onnx.runtime.reports.profile import Profile, Stopwatch, summarise
 from aidge_onnx.runtime.shortcut import Shortcut
+from aidge_onnx.runtime.signature import State
 from aidge_onnx.runtime.training.differentiable import Training
 from aidge_onnx.runtime.training.tape import Tape
 from aidge_onnx.system.cores import usable_cores

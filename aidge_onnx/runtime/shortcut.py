@@ -7,14 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from aidge_onnx.backends.binding import Binding
 from aidge_onnx.backends.steps import Abandoned
-from aidge_onnx.core.types import Data, type_of
+from aidge_onnx.core.types import Data
 from aidge_onnx.runtime.executable import Executable
 from aidge_onnx.runtime.executor import Executor
+from aidge_onnx.runtime.signature import State
 
 
 class Shortcut:
-    def __init__(self, executor: Executor, executable: Executable, inputs: Mapping[str, Any]) -> None:
+    def __init__(self, executor: Executor, executable: Executable, binding: Binding, inputs: Mapping[str, Any]) -> None:
+        self._binding = binding
         self._executable, self._ledger, stretch = executable, executor.ledger, executable.stretch
         self._expected = [(name, x.dtype, x.shape) for name, x in inputs.items()]
         self._read = [value.name for value in stretch.inputs]
@@ -23,15 +26,18 @@ class Shortcut:
     @classmethod
     def after(cls, executor: Executor, inputs: Mapping[str, Any]) -> Shortcut | None:
         """For inputs like these, which the executor has just run."""
-        executable = executor.programs.latest()
-        if executable is None or not executable.is_native or executable.traffic.measured:
+        if (latest := executor.programs.latest) is None:
             return None
-        stretch, outline = executable.stretch, executor.outline
+        (executable, binding), outline = latest, executor.outline
+        stretch = executable.stretch
         plain = all(type(x) is np.ndarray and x.dtype.isnative and x.dtype.kind not in "OSU" for x in inputs.values())
-        if not plain or any(type_of(inputs.get(value.name)) != known for value, known in stretch.types.items()):
+        if not (plain and executable.is_native) or executable.traffic.measured:
+            return None
+        # Another thread may have made a call since.
+        if executable.signature.bind(State({value: inputs.get(value.name) for value in stretch.types})) is not binding:
             return None
         distinct = len(set(stretch.graph.outputs)) == len(stretch.outputs) == len(set(outline.outputs))
-        return cls(executor, executable, inputs) if distinct and stretch.end == len(outline.nodes) else None
+        return cls(executor, executable, binding, inputs) if distinct and stretch.end == len(outline.nodes) else None
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Data] | None:
         """The outputs, or None if these inputs need the long way."""
@@ -42,8 +48,8 @@ class Shortcut:
             if type(x) is not np.ndarray or x.shape != shape or x.dtype != dtype:
                 return None
         try:
-            results = self._executable.call([inputs[name] for name in self._read])
+            results = self._executable.call([inputs[name] for name in self._read], self._binding)
         except Abandoned:
             return None
-        self._ledger.record(self._executable.traffic, {})
+        self._ledger.record(self._executable.traffic, self._binding, {})
         return {name: results[position] for name, position in self._returned}

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from aidge_onnx.backends.cpu.loops.expressions import Expr, Load, loads, rewrite
 from aidge_onnx.backends.cpu.loops.nest import Nest
@@ -19,6 +22,7 @@ from aidge_onnx.backends.steps import ViewStep
 from aidge_onnx.core.dtypes import Array, DType
 from aidge_onnx.core.limits import TENSOR_BYTES
 from aidge_onnx.core.node import Node, Value
+from aidge_onnx.core.sizes import Computed, Pinned, Span, alike, terms_of
 from aidge_onnx.core.types import TensorType
 
 _LINE = 16
@@ -58,18 +62,22 @@ class Builder:
 
     @contextmanager
     def attempting(self, node: Node) -> Iterator[None]:
-        """If the node is declined, what was stored for it is taken back."""
+        """If the node is declined, what was stored for it is taken back.
+
+        So is one whose rule would hold for one size only: its kernel is quicker than compiling on every call.
+        """
         self.node, self._completed = node, []
         steps, launches = len(self.lowering.steps), list(self._launches)
         try:
-            yield
-        except Declined:
+            with self.lowering.sizing.symbols.unpinned():
+                yield
+        except (Declined, Pinned) as refusal:
             del self.lowering.steps[steps:]
             self._launches = launches
             for value, x, nodes in self._completed:
                 self._tensors[value], self.unstored[value] = x, nodes
                 del self.lowering.layouts[value]
-            raise
+            raise Declined from refusal
 
     @property
     def wants_more(self) -> bool:
@@ -88,6 +96,21 @@ class Builder:
             known = value.constant
             self._tensors[value] = _window(self.lowering.layouts.of(value)) if known is None else Tensor.of(known)
         return self._tensors[value]
+
+    def numbers(self, x: Tensor) -> Array:
+        """The elements of a constant, or of an input that is arithmetic on shapes. Those are objects."""
+        source = x.memory.source if x.memory else None
+        if isinstance(source, Value) and source in self.lowering.sizing.numbers and x is self._tensors[source]:
+            return self.lowering.sizing.numbers[source]
+        return constant(x)
+
+    def computed(self, dtype: DType, shape: Sequence[int], function: Callable[..., Array], *operands: Any) -> Tensor:
+        """A table that `function` makes of these numbers: once, or if they change, for each set of sizes."""
+        if not terms_of(operands):
+            return Tensor.of(np.ascontiguousarray(function(*operands), dtype).reshape(shape))
+        value = Value(self.lowering.graph, "table", TensorType(dtype, tuple(shape)))
+        self.lowering.sizing.computed[value] = Computed(function, operands)
+        return self.tensor(value)
 
     def define(self, value: Value, x: Tensor, nodes: Sequence[Node]) -> None:
         x = self._tensors[value] = Tensor(x.shape, x.expr)
@@ -126,8 +149,8 @@ class Builder:
 
     def spaced(self, shape: Sequence[int], dtype: DType) -> Tensor:
         """Scratch whose rows are an odd number of cache lines apart, so that they do not compete for cache sets."""
-        lines = -(-shape[-1] // _LINE) | 1
-        return self.scratch((*shape[:-1], lines * _LINE), dtype).sliced({len(shape) - 1: range(shape[-1])})
+        lines = -(-shape[-1] // _LINE) // 2 * 2 + 1
+        return self.scratch((*shape[:-1], lines * _LINE), dtype).sliced({len(shape) - 1: Span(0, shape[-1])})
 
     def stored(self, x: Tensor, order: Sequence[int] | None = None) -> Tensor:
         """`x` in memory: where it is, or if it has yet to be computed, laid out in `order`."""
@@ -177,7 +200,8 @@ class Builder:
 
     def _tiled(self, stores: Stores) -> TiledNest:
         shape, targets = stores[0][0].shape, tuple(home.memory for home, _ in stores if home.memory)
-        assert all(home.shape == x.shape == shape and home.dtype == x.dtype for home, x in stores)
+        if not all(home.shape == x.shape == shape and home.dtype == x.dtype for home, x in stores):
+            raise AssertionError("A store does not fit its home.")  # the comparison guards it
         return cut_into_tasks(Nest(shape, targets, tuple(x.expr for _, x in stores)), self.target)
 
     def _current(self, x: Tensor) -> tuple[Tensor, Value | None]:
@@ -192,12 +216,13 @@ def _window(layout: Layout) -> Tensor:
 
 def _needs_copy(output: Tensor) -> bool:
     """Generated code gathers a strided output faster than NumPy would."""
-    return output.memory is not None and output.memory.strides != dense_strides(output.shape)
+    return output.memory is not None and not alike(output.memory.strides, dense_strides(output.shape))
 
 
 def _substituted(x: Tensor, stand_in: Load, content: Tensor) -> Tensor:
     done: dict[Expr, Expr] = {load: content.expr for load in loads([x.expr]) if load.source is stand_in.source}
-    assert x.shape == content.shape
+    if x.shape != content.shape:
+        raise AssertionError("A part does not fit its region.")
     return Tensor(x.shape, rewrite(x.expr, lambda load: load, done))
 
 
@@ -209,5 +234,5 @@ def _may_overwrite(nest: Nest, source: Value) -> bool:
     """Whether each element of `source` is read only for the one that would overwrite it."""
     (target, *others), own = nest.targets, [load for load in nest.loads if load.source is source]
     reduced = loads(nest.reduce.operands) if nest.reduce else []
-    alike = all((x.strides, x.offset, x.shift) == (target.strides, target.offset, None) for x in own)
-    return alike and not others and all(load.source is not source for load in reduced)
+    in_step = all(alike((x.strides, x.offset, x.shift), (target.strides, target.offset, None)) for x in own)
+    return in_step and not others and all(load.source is not source for load in reduced)

@@ -9,6 +9,7 @@ from aidge_onnx.backends.cpu.rulebook import RULES, Rule
 from aidge_onnx.backends.layout import is_plannable
 from aidge_onnx.backends.lowering import Lowering
 from aidge_onnx.core.node import Node, NodeError, Value
+from aidge_onnx.core.sizes import hint, hints, same_shape
 
 _MOST_FUSED = 32
 
@@ -48,13 +49,17 @@ def _computed_once(nodes: tuple[Node, ...], claimed: dict[Node, Rule]) -> set[Va
     for node in reversed(nodes):
         for value in node.results:
             readers = {reader for reader, _ in value.uses}
-            ends = {loops.get(reader) if reader.results[0].shape == value.shape else None for reader in readers}
+            ends = {loops.get(reader) if _hinted(reader.results[0]) == _hinted(value) else None for reader in readers}
             end = ends.pop() if len(ends) == 1 and not value.is_output else None
             if end or len(value.uses) == 1:
                 inlined.add(value)
             if node in claimed and claimed[node].elementwise:
                 loops[node] = end or node
     return inlined
+
+
+def _hinted(value: Value) -> tuple[int, ...] | None:
+    return value.shape and hints(value.tensor.dims)
 
 
 def _apply(rule: Rule, node: Node, builder: Builder) -> bool:
@@ -83,7 +88,7 @@ def _results(rule: Rule, node: Node, builder: Builder) -> dict[Value, Tensor]:
     for value, x in results.items():
         if x.shape != value.shape:
             raise ValueError(f"its generated code gives the shape {list(x.shape)} where {value.type} is expected")
-    return results
+    return {value: Tensor(value.tensor.dims, x.expr) for value, x in results.items()}
 
 
 def _store_what_cannot_fuse(node: Node, builder: Builder) -> None:
@@ -92,7 +97,11 @@ def _store_what_cannot_fuse(node: Node, builder: Builder) -> None:
     for value in node.reads():
         x = builder.tensor(value)
         is_rival = x.pending and kept and kept.pending is not x.pending
-        if is_rival or x.size != builder.result.size or (x.pending and x.shape != builder.result.shape):
+        if (
+            is_rival
+            or hint(x.size) != hint(builder.result.size)
+            or (x.pending and not same_shape(x.shape, builder.result.dims))
+        ):
             builder.stored(x)
         elif x.pending:
             kept = x

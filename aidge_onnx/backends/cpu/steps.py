@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
@@ -9,7 +10,8 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from aidge_onnx.backends.cpu.loops.emit import arguments, kernel_text
+from aidge_onnx.backends.binding import FIXED
+from aidge_onnx.backends.cpu.loops.emit import arguments, kernel_text, parameters
 from aidge_onnx.backends.cpu.loops.expressions import Load
 from aidge_onnx.backends.cpu.loops.tasks import TiledNest
 from aidge_onnx.backends.cpu.loops.weights import Resident, Weights
@@ -19,6 +21,7 @@ from aidge_onnx.backends.cpu.native.target import Target
 from aidge_onnx.backends.cpu.native.team import run_program, team
 from aidge_onnx.backends.steps import Abandoned, Memory, Step
 from aidge_onnx.core.node import Value
+from aidge_onnx.core.sizes import constant_part, hint, is_fixed
 
 _CYCLES_WORTH_SHARING = 12_000
 _CYCLES_WORTH_WAKING = 150_000
@@ -40,15 +43,22 @@ class Launch:
     def arguments(self) -> list[Load]:
         return list(arguments(self.tiled_nests).values())
 
+    @cached_property
+    def parameters(self) -> list[int]:
+        return [term.size for term in parameters(self.tiled_nests, self.turns)]
+
     @property
     def tasks(self) -> int:
         return self.tiled_nests[0].tasks if self.turns is None else 1
 
     @property
-    def shared_cycles(self) -> float:
-        """The work that is worth sharing among threads."""
-        cycles = self.tiled_nests[0].cycles
-        return cycles if self.tasks > 1 and cycles > _CYCLES_WORTH_SHARING else 0
+    def cycles(self) -> int:
+        """Of one task."""
+        return math.ceil(self.tiled_nests[0].cycles)
+
+    @property
+    def tasks_worth_sharing(self) -> int:
+        return max(2, _CYCLES_WORTH_SHARING // self.cycles + 1)
 
     def text(self) -> str:
         return kernel_text(self.tiled_nests, self.turns, self.target)
@@ -67,6 +77,10 @@ class NativeStep(Step):
     native: ClassVar[bool] = True
     launches: Sequence[Launch]
     threads: int
+
+    def sizes(self) -> list[int]:
+        every = (way for launch in self.launches for way in (launch, *launch.detour))
+        return [size for launch in every for size in (launch.tasks, *launch.parameters)]
 
     def listing(self) -> str:
         return "\n".join(assembly(launch.text(), launch.target) for launch in self.launches)
@@ -95,34 +109,58 @@ class NativeStep(Step):
 
 class _LaunchTable:
     def __init__(self, launches: Sequence[Launch], memory: Memory, threads: int) -> None:
-        self._launches, self._data = launches, memory.data
-        self._moving: dict[Value, int] = {}
+        self._launches, self._memory, self._threads = launches, memory, threads
+        sources = (load.source for launch in launches for load in launch.arguments)
+        moving = dict.fromkeys(x for x in sources if isinstance(x, Value) and x not in memory.addresses)
+        self._moving = {value: cell for cell, value in enumerate(moving, _ABSOLUTE + 1)}
         """The cells of the tensors that lie elsewhere on each call."""
-        self._arguments = [
-            np.array([self._argument(x, launch, memory) for x in launch.arguments], np.int64) for launch in launches
-        ]
+        self._table = _ABSOLUTE + 1 + len(moving)
+        """The cell at which the sizes begin."""
+        self._arguments = [np.array(self._arguments_of(launch), np.int64) for launch in launches]
         pairs = zip(launches, self._arguments, strict=True)
-        rows = [(x.library.address, args.ctypes.data, x.tasks, bool(x.shared_cycles)) for x, args in pairs]
-        self._rows, cells = np.array(rows, np.int64), np.zeros(_ABSOLUTE + 1 + len(self._moving), np.int64)
-        self._cells, where = cells.data, (self._rows.ctypes.data, len(rows), cells.ctypes.data)
-        if threads > 1 and sum(launch.shared_cycles for launch in launches) > _CYCLES_WORTH_WAKING:
-            self._call: Callable[[], int] = lambda: team(threads).run(*where)
-        else:
-            self._call = partial(run_program(), *where, None)
+        rows = [(x.library.address, args.ctypes.data, hint(x.tasks), x.tasks_worth_sharing) for x, args in pairs]
+        self._rows = np.array(rows, np.int64)
+        self._cycles = np.array([launch.cycles for launch in launches])
+        varying = {row: self._slot(launch.tasks) for row, launch in enumerate(launches) if not is_fixed(launch.tasks)}
+        self._varying_rows, self._task_slots = np.array([list(varying), list(varying.values())], np.int64)
+        self._cells = np.zeros(self._table + (memory.binder.slots if memory.binder else 0), np.int64)
+        self._cell_view, self._where = self._cells.data, (self._rows.ctypes.data, len(rows), self._cells.ctypes.data)
+        self._binding, self._call = FIXED, self._chosen_call()
 
-    def _argument(self, load: Load, launch: Launch, memory: Memory) -> tuple[int, int]:
-        offset = load.offset * load.dtype.itemsize
-        if isinstance(load.source, Weights):
-            return _ABSOLUTE, launch.weights[load.source].address + offset
-        if load.source in memory.resident:
-            return _ABSOLUTE, memory.data[load.source].ctypes.data + offset
-        return self._moving.setdefault(load.source, _ABSOLUTE + 1 + len(self._moving)), offset
+    def _slot(self, size: int) -> int:
+        assert self._memory.binder
+        return self._memory.binder.slot(size)
+
+    def _arguments_of(self, launch: Launch) -> list[tuple[int, int]]:
+        addresses = [self._address(load, launch) for load in launch.arguments]
+        return addresses + [(self._table + self._slot(size), 0) for size in launch.parameters]
+
+    def _address(self, load: Load, launch: Launch) -> tuple[int, int]:
+        source, offset = load.source, constant_part(load.offset) * load.dtype.itemsize
+        if isinstance(source, Weights):
+            return _ABSOLUTE, launch.weights[source].address + offset
+        if not isinstance(source, Value):
+            return _ABSOLUTE, offset
+        if source in self._moving:
+            return self._moving[source], offset
+        return _ABSOLUTE, self._memory.addresses[source] + offset
+
+    def _chosen_call(self) -> Callable[[], int]:
+        threads, where, (_, _, tasks, worth_sharing) = self._threads, self._where, self._rows.T
+        if threads > 1 and self._cycles @ (tasks * (tasks >= worth_sharing)) > _CYCLES_WORTH_WAKING:
+            return lambda: team(threads).run(*where)
+        return partial(run_program(), *where, None)
 
     def run(self) -> Launch | None:
         """The launch at which it stopped, if one failed."""
+        cells, data, binding = self._cell_view, self._memory.data, self._memory.binding
         for value, cell in self._moving.items():
-            self._cells[cell] = self._data[value].ctypes.data
+            cells[cell] = data[value].ctypes.data
+        if binding is not self._binding:
+            self._cells[self._table :] = binding.table
+            self._rows[self._varying_rows, 2] = binding.table[self._task_slots]
+            self._binding, self._call = binding, self._chosen_call()
         if left := self._call():
-            self._cells[FAILED] = 0
+            cells[FAILED] = 0
             return self._launches[-left]
         return None

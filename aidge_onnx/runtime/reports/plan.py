@@ -12,16 +12,16 @@ import numpy as np
 from aidge_onnx.backends.steps import Step, ViewStep
 from aidge_onnx.compile.arena import Buffer, bytes_alive
 from aidge_onnx.compile.nested import Nested
-from aidge_onnx.compile.program import Program
+from aidge_onnx.compile.program import Program, compile
 from aidge_onnx.core.dtypes import STRING
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.printing import labels
-from aidge_onnx.core.types import Data, Shape, TensorType
+from aidge_onnx.core.types import Data, Shape, TensorType, type_of
 from aidge_onnx.errors import InputError, UnsupportedError, did_you_mean
-from aidge_onnx.runtime.executable import State
 from aidge_onnx.runtime.executor import Executor
 from aidge_onnx.runtime.observer import StepReport, inputs_of, introduce, outputs_of
+from aidge_onnx.runtime.signature import State
 from aidge_onnx.system.memory import ALIGNMENT
 
 Storage: TypeAlias = Literal["own", "in place", "view", "outside"]
@@ -101,8 +101,7 @@ def stand_ins(graph: Graph, shapes: Mapping[str, Any]) -> dict[str, Data]:
 
 def make_plan(executor: Executor, state: State) -> MemoryPlan:
     outline = executor.outline
-    executor.programs.get(0, state)  # asking twice makes the shapes recur, and so gives the program that stays
-    program = executor.programs.get(0, state).program
+    program = compile(outline, {value: type_of(data) for value, data in state.data.items()}, executor.options)
     _require_static(program, complete=program.stretch.end == len(outline.nodes))
     tensors: defaultdict[Buffer, list[str]] = defaultdict(list)
     for value, buffer in program.allocation.buffers.items():

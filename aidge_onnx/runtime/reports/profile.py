@@ -97,4 +97,4 @@ def summarise(graph: Graph, runs: Sequence[Stopwatch]) -> Profile:
 
 def _shape(value: Value, memory: Memory) -> Shape | None:
     shape = getattr(memory.data.get(value), "shape", None)
-    return shape if isinstance(shape, tuple) else value.shape
+    return shape if isinstance(shape, tuple) else value.shape and memory.binding.shape(value.tensor.dims)

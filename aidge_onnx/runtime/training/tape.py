@@ -11,9 +11,9 @@ from aidge_onnx.core.dtypes import FLOATS, NUMBERS, Array, read_only
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.types import Data, type_of
 from aidge_onnx.errors import InputError, did_you_mean
-from aidge_onnx.runtime.executable import State
 from aidge_onnx.runtime.executor import Executor
 from aidge_onnx.runtime.observer import Observer
+from aidge_onnx.runtime.signature import State
 from aidge_onnx.runtime.training.differentiable import gradient_path
 
 

@@ -6,10 +6,11 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from aidge_onnx.backends.cpu.loops.expressions import Apply, Expr, Load, loads
+from aidge_onnx.backends.cpu.loops.expressions import COUNTING, Apply, Expr, Load, loads
 from aidge_onnx.backends.cpu.loops.nest import Nest
 from aidge_onnx.backends.cpu.native import access
-from aidge_onnx.backends.cpu.native.code import Code, Reg
+from aidge_onnx.backends.cpu.native.code import Code, Reg, where
+from aidge_onnx.core.sizes import constant_part
 
 
 class Stream(NamedTuple):
@@ -31,6 +32,8 @@ class Cell(NamedTuple):
     length: int
     lanes: int
     shifts: tuple[tuple[int, int], ...] = ()
+    mask: Reg | None = None
+    """The lanes that count, at the end of an axis whose size changes."""
 
     def stride(self, load: Load) -> int:
         return 1 if load.in_panels else load.strides[self.axis]
@@ -60,9 +63,8 @@ class Cursor:
 
     def address(self, load: Load, offset: int) -> str:
         stream = stream_of(load)
-        return self.code.advance(
-            self.pointers[stream], load.offset - self.firsts[stream].offset + offset, stream.itemsize
-        )
+        distance = load.offset - constant_part(self.firsts[stream].offset) + offset
+        return self.code.advance(self.pointers[stream], distance, stream.itemsize)
 
     def value(self, expr: Expr, *cells: Cell) -> Reg:
         """The cells joined in one vector. LLVM splits it again, and so interleaves their chains of arithmetic."""
@@ -70,7 +72,9 @@ class Cursor:
             return access.join([self.value(expr, cell) for cell in cells])
         key, cell = (expr, *cells), cells[0]
         if isinstance(expr, Load) and expr.shift is None:  # other cells may hold the same elements
-            key = expr, Cell(0, cell.offset(expr), cell.length if cell.stride(expr) else 1, cell.lanes)
+            key = expr, Cell(0, cell.offset(expr), 1, cell.lanes)
+            if cell.stride(expr):
+                key = expr, Cell(0, cell.offset(expr), cell.length, cell.lanes, mask=cell.mask)
         if key not in self.known:
             if isinstance(expr, Apply):
                 self.known[key] = expr.function(*(self.value(operand, *cells) for operand in expr.operands))
@@ -82,13 +86,24 @@ class Cursor:
 
     def _load(self, load: Load, cell: Cell) -> Reg:
         code, pointer, stride = self.code, self.address(load, cell.offset(load)), cell.stride(load)
+        if load.source is COUNTING:
+            return _counted(code.reg(f"ptrtoint ptr {pointer} to i64") >> 3, stride, cell)
         if load.shift and any(inner.strides[cell.axis] for inner in loads([load.shift])):
             shifts = self.value(load.shift, cell)
+            if cell.mask:
+                return access.load_some(pointer, load.dtype, stride, cell.mask, shifts)
             pointers = [
                 code.advance(pointer, shifts.lane(i) + i * stride, load.dtype.itemsize) for i in range(cell.length)
             ]
             return access.gather(code, pointers, load.dtype, cell.lanes)
         if load.shift:
-            shift = self.value(load.shift, cell._replace(start=0, length=1, lanes=1))
+            shift = self.value(load.shift, cell._replace(start=0, length=1, lanes=1, mask=None))
             pointer = code.advance(pointer, shift.lane(0), load.dtype.itemsize)
+        if cell.mask:
+            return access.load_some(pointer, load.dtype, stride, cell.mask)
         return access.load(code, pointer, load.dtype, stride, cell.lanes if load.in_panels else cell.length, cell.lanes)
+
+
+def _counted(first: Reg, stride: int, cell: Cell) -> Reg:
+    steps = access.steps(first.code, stride, cell.lanes).shuffle([min(i, cell.length - 1) for i in range(cell.lanes)])
+    return first.spread(cell.lanes) + (where(cell.mask, steps, 0) if cell.mask else steps)

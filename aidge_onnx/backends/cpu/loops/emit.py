@@ -2,16 +2,21 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import mul
+from typing import Any
 
 from aidge_onnx.backends.cpu.loops.cursor import Cursor, Stream, stream_of
-from aidge_onnx.backends.cpu.loops.emit_tile import Prefetcher, emit_tile
+from aidge_onnx.backends.cpu.loops.emit_tile import Prefetcher, emit_tile, open_vectors
 from aidge_onnx.backends.cpu.loops.expressions import Load
+from aidge_onnx.backends.cpu.loops.nest import typical
 from aidge_onnx.backends.cpu.loops.tasks import TiledNest
 from aidge_onnx.backends.cpu.native.code import Code, Reg
 from aidge_onnx.backends.cpu.native.maths import at_most
 from aidge_onnx.backends.cpu.native.runner import FAILED
 from aidge_onnx.backends.cpu.native.target import Target
 from aidge_onnx.core.dtypes import INT64
+from aidge_onnx.core.sizes import Term, is_fixed, terms_of
 
 
 def arguments(tiled_nests: Sequence[TiledNest]) -> dict[Stream, Load]:
@@ -23,22 +28,37 @@ def arguments(tiled_nests: Sequence[TiledNest]) -> dict[Stream, Load]:
     return first
 
 
+def parameters(tiled_nests: Sequence[TiledNest], turns: int | None) -> list[Term]:
+    """The terms that a kernel takes after its addresses. It works out all its sizes from them."""
+    return terms_of([turns, *(number for tiled in tiled_nests for number in tiled.nest.numbers)])
+
+
 def kernel_text(tiled_nests: Sequence[TiledNest], turns: int | None, target: Target) -> str:
     """A kernel for a range of the tasks of one nest, or for all `turns` of a recurrence of several.
 
-    Each argument is the index of a cell and an offset, whose sum with that cell is an address.
+    Each argument is the index of a cell and an offset, whose sum with that cell is an address or a term.
     """
-    code, firsts, pointers = Code(target), arguments(tiled_nests), {}
-    for position, stream in enumerate(firsts):
+    code, firsts = Code(target), arguments(tiled_nests)
+
+    def argument(position: int) -> tuple[str, Reg]:
         cell, offset = (code.reg(f"load i64, ptr {code.advance('%arguments', 2 * position + i, 8)}") for i in (0, 1))
-        pointers[stream] = code.advance(code.named(f"load ptr, ptr {code.advance('%cells', cell, 8)}"), offset)
+        return code.advance("%cells", cell, 8), offset
+
+    with code.at_entry():
+        pairs = zip(firsts, map(argument, range(len(firsts))), strict=True)
+        pointers = {
+            stream: code.advance(code.named(f"load ptr, ptr {cell}"), offset) for stream, (cell, offset) in pairs
+        }
+        for position, term in enumerate(parameters(tiled_nests, turns), len(firsts)):
+            code.terms[term.number] = code.reg(f"load i64, ptr {argument(position)[0]}")
     cursor = Cursor(code, firsts, pointers)
     if turns is None:
         _emit_tasks(cursor, tiled_nests[0], Reg(code, "%first", INT64), Reg(code, "%end", INT64))
     else:
         for turn in code.loop(0, turns):
             for tiled in tiled_nests:
-                _emit_tasks(cursor.at_turn(turn, tiled.nest), tiled, 0, tiled.tasks)
+                tasks = reduce(mul, (_count(code, tiled, axis) for axis in tiled.chunks), 1)
+                _emit_tasks(cursor.at_turn(turn, tiled.nest), tiled, 0, tasks)
     with code.when(code.failed.get()):
         code.do(f"store atomic i64 1, ptr {code.advance('%cells', FAILED, 8)} monotonic, align 8")
     code.do("ret void")
@@ -51,25 +71,60 @@ def _emit_tasks(cursor: Cursor, tiled: TiledNest, first: Reg | int, end: Reg | i
         starts = _starts(tiled, task)
         prefetcher = _prefetcher(cursor, tiled, task)
         plane = cursor.moved({axis: i for axis, i in starts.items() if axis not in (tile.row_axis, tile.lane_axis)})
-        for top, rows in _tiles(code, tiled, tile.row_axis, starts[tile.row_axis], tile.rows):
+        for top, rows, _ in _tiles(code, tiled, tile.row_axis, starts[tile.row_axis], tile.rows):
             band = plane.moved({tile.row_axis: top})
-            for left, width in _tiles(code, tiled, tile.lane_axis, starts[tile.lane_axis], tile.width):
-                emit_tile(band.moved({tile.lane_axis: left}), tiled.nest, tile, rows, width, prefetcher)
+            for left, width, mask in _tiles(code, tiled, tile.lane_axis, starts[tile.lane_axis], tile.width):
+                emit_tile(band.moved({tile.lane_axis: left}), tiled.nest, tile, rows, width, mask, prefetcher)
+
+
+def _rounded_up(code: Code, dividend: Any, divisor: Any) -> Any:
+    """The quotient of ints, sizes or registers."""
+    if isinstance(dividend, int) and isinstance(divisor, int):
+        return -(-dividend // divisor)
+    return (code.number(dividend) + divisor - 1).binary("udiv", divisor)
+
+
+def _count(code: Code, tiled: TiledNest, axis: int) -> Any:
+    return _rounded_up(code, tiled.nest.shape[axis], tiled.chunks[axis])
 
 
 def _starts(tiled: TiledNest, task: Reg | int) -> dict[int, Reg | int]:
-    starts: dict[int, Reg | int] = {}
-    for axis, chunk in reversed(tiled.chunks.items()):
-        if isinstance(task, int) or tiled.count(axis) == 1:
-            starts[axis] = 0
-        else:
-            starts[axis] = task.binary("urem", tiled.count(axis)) * chunk
-            task = task.binary("udiv", tiled.count(axis))
+    starts: dict[int, Reg | int] = dict.fromkeys(reversed(tiled.chunks), 0)
+    for axis in starts:
+        if isinstance(task, Reg) and (count := _count(task.code, tiled, axis)) != 1:
+            starts[axis] = task.binary("urem", count) * tiled.chunks[axis]
+            task = task.binary("udiv", count)
     return starts
 
 
-def _tiles(code: Code, tiled: TiledNest, axis: int, start: Reg | int, step: int) -> Iterator[tuple[Reg | int, int]]:
-    """The start and size of each tile of a chunk: a loop over the whole ones, then the axis's last if it is here."""
+def _tiles(
+    code: Code, tiled: TiledNest, axis: int, start: Reg | int, step: int
+) -> Iterator[tuple[Reg | int, int, Reg | None]]:
+    """The start, size and mask of each tile of a chunk."""
+    size, tile = tiled.nest.shape[axis], tiled.tile
+    if is_fixed(size):
+        return ((index, length, None) for index, length in _fixed_tiles(code, tiled, axis, start, step))
+    first = code.number(start)
+    end = at_most(first + tiled.chunks[axis], size)
+    if axis == tile.lane_axis and not tile.horizontal:
+        return open_vectors(first, end, step, tile.lanes)
+    return _halving_tiles(first, end, step)
+
+
+def _halving_tiles(start: Reg, end: Reg, step: int) -> Iterator[tuple[Reg | int, int, None]]:
+    """A loop over the whole ones, then one for each bit of the rest."""
+    code, rest = start.code, (end - start).binary("urem", step)
+    for index in code.loop_if_any(start, end - rest, step):
+        yield index, step, None
+    for bit in reversed(range((step - 1).bit_length())):
+        with code.when((rest & 1 << bit) > 0):
+            yield end - (rest & (2 << bit) - 1), 1 << bit, None
+
+
+def _fixed_tiles(
+    code: Code, tiled: TiledNest, axis: int, start: Reg | int, step: int
+) -> Iterator[tuple[Reg | int, int]]:
+    """A loop over the whole ones, then the axis's last if it is here."""
     size = tiled.nest.shape[axis]
     if isinstance(start, int):
         yield from code.cuts(size, step)
@@ -88,14 +143,25 @@ def _tiles(code: Code, tiled: TiledNest, axis: int, start: Reg | int, step: int)
 def _prefetcher(cursor: Cursor, tiled: TiledNest, task: Reg | int) -> Prefetcher | None:
     """The next block of weights is fetched at the even pace that ends when this block is done."""
     nest, tile, weights = tiled.nest, tiled.tile, tiled.streamed
-    if weights is None or isinstance(task, int):
+    if weights is None or isinstance(task, int) or not is_fixed(*nest.reduced):
         return None
+    code = cursor.code
     panel = math.prod(nest.reduced) * tile.vectors * tile.lanes * weights.dtype.itemsize
     panels = -(-nest.shape[tile.lane_axis] // tile.width)
     total = panel * panels * math.prod(nest.extent(weights)[: len(nest.shape)]) // nest.shape[tile.lane_axis]
-    planes = math.prod(nest.shape) // (nest.shape[tile.row_axis] * nest.shape[tile.lane_axis])
-    steps = planes * panels * -(-nest.shape[tile.row_axis] // tile.rows) * math.prod(nest.reduced) // tile.unroll
-    if total > 64 * steps:  # so little is reused that the processor's own prefetching keeps up
+
+    def steps(shape: Sequence[int]) -> Any:
+        planes = math.prod(size for axis, size in enumerate(shape) if axis not in (tile.row_axis, tile.lane_axis))
+        per_band = planes * panels * (math.prod(nest.reduced) // tile.unroll)
+        bands = _rounded_up(code, shape[tile.row_axis], tile.rows)
+        return bands * per_band if is_fixed(per_band) else code.constant(per_band) * bands
+
+    if total > 64 * steps(
+        list(map(typical, nest.shape))
+    ):  # so little is reused that the processor's own prefetching keeps up
         return None
-    ahead = task * -(-total // tiled.tasks) + panel * (tiled.chunks[tile.lane_axis] // tile.width)
-    return Prefetcher(cursor.code, cursor.code.advance(cursor.pointers[stream_of(weights)], ahead), -(-total // steps))
+    with code.at_entry():
+        tasks = reduce(mul, (_count(code, tiled, axis) for axis in tiled.chunks), 1)
+        share, pace = _rounded_up(code, total, tasks), _rounded_up(code, total, steps(nest.shape))
+    ahead = task * share + panel * (tiled.chunks[tile.lane_axis] // tile.width)
+    return Prefetcher(code, code.advance(cursor.pointers[stream_of(weights)], ahead), pace)

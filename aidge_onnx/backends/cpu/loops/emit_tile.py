@@ -15,6 +15,7 @@ from aidge_onnx.backends.cpu.native import access
 from aidge_onnx.backends.cpu.native.code import Code, Reg, Variable, where
 from aidge_onnx.backends.cpu.native.maths import multiply_add
 from aidge_onnx.core.dtypes import BOOL
+from aidge_onnx.core.sizes import is_fixed
 
 _LONG_CHAIN = 24
 _INTERLEAVED = 4
@@ -22,7 +23,7 @@ _INTERLEAVED = 4
 
 
 class Prefetcher:
-    def __init__(self, code: Code, pointer: str, pace: int) -> None:
+    def __init__(self, code: Code, pointer: str, pace: Reg | int) -> None:
         self.code, self.pace, self.address = code, pace, Variable(code.reg(f"ptrtoint ptr {pointer} to i64"))
 
     def step(self) -> None:
@@ -33,9 +34,12 @@ class Prefetcher:
         self.address.set(self.address.get() + self.pace)
 
 
-def emit_tile(cursor: Cursor, nest: Nest, tile: Tile, rows: int, width: int, prefetcher: Prefetcher | None) -> None:
+def emit_tile(
+    cursor: Cursor, nest: Nest, tile: Tile, rows: int, width: int, mask: Reg | None, prefetcher: Prefetcher | None
+) -> None:
+    """With a mask, the tile is one vector wide."""
     cells = [
-        Cell(tile.lane_axis, start, min(tile.lanes, width - start), tile.lanes, ((tile.row_axis, row),))
+        Cell(tile.lane_axis, start, min(tile.lanes, width - start), tile.lanes, ((tile.row_axis, row),), mask)
         for row in range(rows)
         for start in range(0, width, tile.lanes)
     ]
@@ -44,6 +48,12 @@ def emit_tile(cursor: Cursor, nest: Nest, tile: Tile, rows: int, width: int, pre
     elif nest.reduce:
         totals = _reduce_down(cursor, nest, nest.reduce, tile, cells, prefetcher)
         cursor.known |= {(nest.reduce, cell): total for cell, total in zip(cells, totals, strict=True)}
+    if mask:
+        for cell in cells:
+            for target, expr in zip(nest.targets, nest.exprs, strict=True):
+                pointer = cursor.address(target, cell.offset(target))
+                access.store_some(pointer, cursor.value(expr, cell), cell.stride(target), mask)
+        return
     together = len(cells)  # a transposing store needs them all
     if nest.targets[0].strides[tile.lane_axis] == 1 and together > 1:
         trial = replace(cursor, known=dict(cursor.known))
@@ -87,7 +97,7 @@ def _reduce_down(
 
     def chain(start: Cursor, sizes: Sizes) -> list[Reg]:
         totals = {cell: _empty(cursor.code, reduce, tile.lanes) for cell in cells}
-        for inner in _loops(start, sizes | {last: sizes[last] // tile.unroll}):
+        for inner in _loops(start, sizes if tile.unroll == 1 else sizes | {last: sizes[last] // tile.unroll}):
             if prefetcher:
                 prefetcher.step()
             for cell in ordered:
@@ -97,7 +107,7 @@ def _reduce_down(
                 totals[cell].set(total)
         return [total.get() for total in totals.values()]
 
-    return Chains(chain, reduce, len(cells), tile.lanes).totals(cursor, _reduced_sizes(nest))
+    return Chains(chain, reduce, len(cells), tile.lanes, nest.levels).totals(cursor, _reduced_sizes(cursor, nest))
 
 
 def _reduce_across(cursor: Cursor, nest: Nest, reduce: Reduce, tile: Tile, width: int) -> Reg:
@@ -109,24 +119,40 @@ def _reduce_across(cursor: Cursor, nest: Nest, reduce: Reduce, tile: Tile, width
     def chain(first: Cursor, sizes: Sizes) -> list[Reg]:
         totals = [[_empty(code, reduce, lanes) for _ in range(tile.horizontal)] for _ in range(width)]
         for outer in _loops(first, sizes | {last: 1}):
-            for index, size in code.cuts(sizes[last], stride):
+            for index, size, mask in _pieces(code, sizes[last], stride, lanes):
                 inner = outer.moved({last: index})
                 for start in range(0, size, lanes):
                     count = min(lanes, size - start)
-                    inside = code.vector([i < count for i in range(lanes)], BOOL)
+                    inside = mask or code.vector([i < count for i in range(lanes)], BOOL)
                     for position, own in enumerate(totals):
-                        cell = Cell(last, start, count, lanes, ((tile.lane_axis, position),))
+                        cell = Cell(last, start, count, lanes, ((tile.lane_axis, position),), mask)
                         before = own[start // lanes].get()
                         own[start // lanes].set(where(inside, _accumulated(inner, reduce, cell, before), before))
         return [fold(combine, (variable.get() for variable in own)) for own in totals]
 
     results = []
-    for total in Chains(chain, reduce, width, lanes, stride).totals(cursor, _reduced_sizes(nest)):
+    for total in Chains(chain, reduce, width, lanes, nest.levels, stride).totals(cursor, _reduced_sizes(cursor, nest)):
         while (half := total.lanes // 2) >= 1:
             total = combine(total.shuffle(range(half)), total.shuffle(range(half, 2 * half)))
         results.append(total)
     return access.join(results).shuffle([min(lane, width - 1) for lane in range(tile.lanes)])
 
 
-def _reduced_sizes(nest: Nest) -> Sizes:
-    return dict(enumerate(nest.reduced, len(nest.shape)))
+def _pieces(code: Code, size: Reg | int, step: int, lanes: int) -> Iterator[tuple[Reg | int, int, Reg | None]]:
+    if isinstance(size, int):
+        return ((start, length, None) for start, length in code.cuts(size, step))
+    return open_vectors(code.constant(0), size, step, lanes)
+
+
+def open_vectors(start: Reg, end: Reg, step: int, lanes: int) -> Iterator[tuple[Reg | int, int, Reg | None]]:
+    """The start, size and mask of each piece of a range that changes: whole steps, and then single vectors."""
+    code, whole = start.code, end - (end - start).binary("urem", step)
+    for index in code.loop_if_any(start, whole, step):
+        yield index, step, None
+    for index in code.loop_if_any(whole, end, lanes):
+        yield index, lanes, access.first_lanes(end - index, lanes)
+
+
+def _reduced_sizes(cursor: Cursor, nest: Nest) -> Sizes:
+    sizes = (size if is_fixed(size) else cursor.code.constant(size) for size in nest.reduced)
+    return dict(enumerate(sizes, len(nest.shape)))

@@ -11,13 +11,24 @@ from aidge_onnx.backends.cpu.native.code import Reg
 from aidge_onnx.core.dtypes import DType
 from aidge_onnx.core.node import Value
 
+MOST_ADDENDS = 16
+_MOST_PRODUCTS = 256
+"""A product's tile fills the registers, so ending a chain costs it a trip to memory."""
+
+
+class Counting:
+    """The source whose every element is its own offset, in int64. It takes no memory."""
+
+
+COUNTING = Counting()
+
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Load:
     """The element of `source` at `offset + strides . position + shift`."""
 
     dtype: DType
-    source: Value | Weights
+    source: Value | Weights | Counting
     strides: tuple[int, ...]
     offset: int = 0
     shift: Expr | None = None
@@ -57,6 +68,21 @@ class Reduce:
     reducer: Reducer
     operands: tuple[Expr, ...]
     shape: tuple[int, ...]
+
+    @property
+    def in_blocks(self) -> bool:
+        return self.reducer.in_blocks and self.dtype.kind == "f"
+
+    @property
+    def block(self) -> int:
+        return _MOST_PRODUCTS if len(self.operands) > 1 else MOST_ADDENDS
+
+    def levels(self, length: int) -> int:
+        """How often it is cut into blocks if its length changes. That is guarded, so that the last total is short."""
+        levels, most = 0, _MOST_PRODUCTS
+        while self.in_blocks and (most < _MOST_PRODUCTS**2 or length > most):
+            levels, most = levels + 1, most * (MOST_ADDENDS if levels else self.block)
+        return levels
 
 
 @dataclass(frozen=True, eq=False, slots=True)

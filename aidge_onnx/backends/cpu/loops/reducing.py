@@ -9,6 +9,7 @@ import numpy as np
 from aidge_onnx.backends.cpu.loops.expressions import Reduce, Reducer
 from aidge_onnx.backends.cpu.loops.tensor import Tensor
 from aidge_onnx.backends.cpu.native.maths import maximum, minimum
+from aidge_onnx.core.sizes import broadcast_shapes
 
 SUM = Reducer(add, lambda dtype: 0, in_blocks=True)
 SUM_IN_ORDER = Reducer(add, lambda dtype: 0, in_order=True)
@@ -19,7 +20,7 @@ MINIMUM = Reducer(minimum, lambda dtype: math.inf if dtype.kind == "f" else np.i
 
 def reduce_last(axes: int, reducer: Reducer, *factors: Tensor, order: Sequence[int] | None = None) -> Tensor:
     """Reduce the last `axes` axes of one tensor, or sum those of the product of two."""
-    shape = np.broadcast_shapes(*(factor.shape for factor in factors))
+    shape = broadcast_shapes(*(factor.shape for factor in factors))
     kept, operands = len(shape) - axes, tuple(factor.broadcast(shape).widened().expr for factor in factors)
     assert not any(factor.pending for factor in factors)
     result = Tensor(shape[:kept], Reduce(operands[0].dtype, reducer, operands, shape[kept:]))

@@ -4,10 +4,11 @@ The tasks do not depend on the number of threads, so neither do the results.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from aidge_onnx.backends.cpu.loops.expressions import Load, loads
-from aidge_onnx.backends.cpu.loops.nest import Nest, packed, simplified
+from aidge_onnx.backends.cpu.loops.nest import Nest, packed, simplified, typical
 from aidge_onnx.backends.cpu.loops.tile_cost import Tile, best_tile
 from aidge_onnx.backends.cpu.native.target import Target
 
@@ -22,17 +23,12 @@ class TiledNest:
     nest: Nest
     tile: Tile
     cycles: float
+    """Of one task."""
+    tasks: int
     chunks: dict[int, int]
     """How many positions a task covers along each axis. The tasks run through the axes in this order."""
     streamed: Load | None
     """Weights that are read from end to end and may have to come from main memory, so are fetched ahead."""
-
-    def count(self, axis: int) -> int:
-        return -(-self.nest.shape[axis] // self.chunks[axis])
-
-    @property
-    def tasks(self) -> int:
-        return math.prod(map(self.count, self.chunks))
 
 
 def cut_into_tasks(nest: Nest, target: Target) -> TiledNest:
@@ -40,22 +36,27 @@ def cut_into_tasks(nest: Nest, target: Target) -> TiledNest:
     tile, cycles = best_tile(nest, target)
     if not tile.horizontal:
         nest = packed(nest, tile.lane_axis, tile.vectors * tile.lanes)
-    lane, row = tile.lane_axis, tile.row_axis
-    tiles = max(1, round(_TASK_CYCLES * math.prod(nest.shape) / (cycles * tile.rows * tile.width)))
-    panels = -(-nest.shape[lane] // tile.width)
+    lane, row, shape = tile.lane_axis, tile.row_axis, [*map(typical, nest.shape)]
+    tiles = max(1, round(_TASK_CYCLES * math.prod(shape) / (cycles * tile.rows * tile.width)))
+    panels = -(-shape[lane] // tile.width)
     order, across, streamed = [*(i for i in range(len(nest.shape)) if i not in (row, lane)), row, lane], tiles, None
     if reused := _reused(nest, tile):
         across = _panels_per_block(nest, tile, reused, target)
         if across < panels:
             order.sort(key=lambda axis: (not reused.strides[axis], axis == lane))
-        elif nest.shape[row] < 16 * tile.rows and math.prod(nest.shape) == nest.shape[row] * nest.shape[lane]:
+        elif shape[row] < 16 * tile.rows and math.prod(shape) == shape[row] * shape[lane]:
             across = tiles  # there are too few rows to share among threads
-        if reused.in_panels and math.prod(nest.extent(reused)) * reused.dtype.itemsize > 2 * _L1_BYTES:
+        if reused.in_panels and math.prod(map(typical, nest.extent(reused))) * reused.dtype.itemsize > 2 * _L1_BYTES:
             streamed = reused
             order.sort(key=lambda axis: not reused.strides[axis] or axis == lane)
     across = min(across, panels)
     chunks = {row: max(1, tiles // across) * tile.rows, lane: across * tile.width}
-    return TiledNest(nest, tile, cycles, {axis: chunks.get(axis, 1) for axis in order}, streamed)
+    chunks = {axis: chunks.get(axis, 1) for axis in order}
+
+    def tasks(sizes: Sequence[int]) -> int:
+        return math.prod(-(-sizes[axis] // chunk) for axis, chunk in chunks.items())
+
+    return TiledNest(nest, tile, cycles / tasks(shape), tasks(nest.shape), chunks, streamed)
 
 
 def _reused(nest: Nest, tile: Tile) -> Load | None:
@@ -66,8 +67,9 @@ def _reused(nest: Nest, tile: Tile) -> Load | None:
 
 def _panels_per_block(nest: Nest, tile: Tile, reused: Load, target: Target) -> int:
     """One, if all else can stay in the second cache meanwhile; otherwise as many as can stay there themselves."""
-    panel = math.prod(nest.reduced) * tile.width * reused.dtype.itemsize
-    rows = math.prod(size for size, stride in zip(nest.shape, reused.strides, strict=False) if not stride)
-    rest = rows * nest.reduced[-1] * reused.dtype.itemsize
-    whole = panel * nest.shape[tile.lane_axis] // tile.width
+    shape, reduced = [*map(typical, nest.shape)], [*map(typical, nest.reduced)]
+    panel = math.prod(reduced) * tile.width * reused.dtype.itemsize
+    rows = math.prod(size for size, stride in zip(shape, reused.strides, strict=False) if not stride)
+    rest = rows * reduced[-1] * reused.dtype.itemsize
+    whole = panel * shape[tile.lane_axis] // tile.width
     return 1 if rest <= target.l2_bytes // 2 and whole > 2 * _L1_BYTES else max(1, target.l2_bytes // 4 // panel)

@@ -11,11 +11,13 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from aidge_onnx.backends.cpu.loops.expressions import Apply, Deferred, Expr, Load, loads, rewrite, walk
+from aidge_onnx.backends.cpu.loops.expressions import COUNTING, Apply, Deferred, Expr, Load, loads, rewrite, walk
 from aidge_onnx.backends.cpu.loops.weights import Weights, window
 from aidge_onnx.backends.cpu.native.casts import cast, widen
 from aidge_onnx.backends.cpu.native.code import Reg
-from aidge_onnx.core.dtypes import FLOAT32, HALVES, Array, DType
+from aidge_onnx.core.dtypes import FLOAT32, HALVES, INT64, Array, DType
+from aidge_onnx.core.node import Value
+from aidge_onnx.core.sizes import Size, Span, alike, broadcast_shapes, hint, hints, is_fixed, same_shape
 
 Part: TypeAlias = Sequence[tuple[Callable[["Tensor"], "Tensor"], "Tensor"]]
 """Regions of a result that one loop nest computes: the view that selects each, and its content."""
@@ -51,6 +53,11 @@ class Tensor:
         return cls(weights.shape, Load(weights.dtype, weights, dense_strides(weights.shape)))
 
     @classmethod
+    def counting(cls, span: Span) -> Tensor:
+        """These whole numbers, which take no memory."""
+        return cls((span.length,), Load(INT64, COUNTING, (span.step if span.length != 1 else 0,), span.start))
+
+    @classmethod
     def deferred(
         cls, shape: Sequence[int], dtype: DType, order: Iterable[int], parts: Parts, detour: Parts | None = None
     ) -> Tensor:
@@ -71,13 +78,18 @@ class Tensor:
     @property
     def memory(self) -> Load | None:
         """Where the elements lie, if they need no computing."""
-        return self.expr if isinstance(self.expr, Load) and self.expr.shift is None else None
+        expr = self.expr
+        return expr if isinstance(expr, Load) and expr.shift is None and expr.source is not COUNTING else None
 
     @property
     def weights(self) -> Weights | None:
         """The elements, if they are constant."""
         load = self.memory
-        if load is None or not isinstance(load.source, Weights):
+        if (
+            load is None
+            or not isinstance(load.source, Weights)
+            or not is_fixed(*self.shape, *load.strides, load.offset)
+        ):
             return None
         if (self.shape, load.strides) == (load.source.shape, dense_strides(self.shape)):
             return load.source
@@ -93,10 +105,11 @@ class Tensor:
         """The layout in which it is cheapest to store: that of the load which varies the most."""
         if self.pending:
             return self.pending.order
+        shape = hints(self.shape)
         strides = max(
-            (load.strides[: self.rank] for load in loads([self.expr]) if not isinstance(load.source, Weights)),
-            key=lambda strides: math.prod(size for size, stride in zip(self.shape, strides, strict=True) if stride),
-            default=dense_strides(self.shape),
+            (hints(load.strides[: self.rank]) for load in loads([self.expr]) if isinstance(load.source, Value)),
+            key=lambda strides: math.prod(size for size, stride in zip(shape, strides, strict=True) if stride),
+            default=dense_strides(shape),
         )
         moving = [axis for axis in range(self.rank) if strides[axis]]
         ranked = iter(sorted(moving, key=lambda axis: -abs(strides[axis])))
@@ -113,7 +126,8 @@ class Tensor:
         start = start or {}
         for source, size in enumerate(self.shape):
             reaches = [(axis.size - 1) * axis.step for axis in axes if axis.source == source]
-            low, high = (start.get(source, 0) + sum(pick(reach, 0) for reach in reaches) for pick in (min, max))
+            low = start.get(source, 0) + sum(reach for reach in reaches if reach < 0)
+            high = start.get(source, 0) + sum(reach for reach in reaches if reach >= 0)
             if low < 0 or high >= size:
                 raise ValueError(f"a view leaves a tensor of shape {self.shape}")
 
@@ -126,19 +140,18 @@ class Tensor:
     def transposed(self, order: Iterable[int]) -> Tensor:
         return self.view([Axis(self.shape[axis], axis) for axis in order])
 
-    def sliced(self, ranges: Mapping[int, range]) -> Tensor:
-        every = [ranges.get(axis, range(size)) for axis, size in enumerate(self.shape)]
-        return self.view(
-            [Axis(len(r), i, r.step) for i, r in enumerate(every)], {i: r.start for i, r in ranges.items()}
-        )
+    def sliced(self, spans: Mapping[int, range | Span]) -> Tensor:
+        every = [spans.get(axis, Span(0, size)) for axis, size in enumerate(self.shape)]
+        axes = [Axis(Span(span.start, span.stop, span.step).length, i, span.step) for i, span in enumerate(every)]
+        return self.view(axes, {axis: span.start for axis, span in spans.items()})
 
     def at(self, axis: int, index: int) -> Tensor:
         return self.view([Axis(size, i) for i, size in enumerate(self.shape) if i != axis], {axis: index})
 
     def broadcast(self, shape: Sequence[int]) -> Tensor:
-        if tuple(shape) == self.shape:
-            return self
-        if np.broadcast_shapes(self.shape, tuple(shape)) != tuple(shape):
+        if same_shape(shape, self.shape):
+            return self if alike(tuple(shape), self.shape) else Tensor(tuple(shape), self.expr)
+        if not same_shape(broadcast_shapes(self.shape, shape), shape):
             raise ValueError(f"{self.shape} does not broadcast to {shape}")
         sources = zip(shape, range(self.rank - len(shape), self.rank), strict=True)
         return self.view([Axis(size, i if i >= 0 and self.shape[i] > 1 else None) for size, i in sources])
@@ -148,7 +161,7 @@ class Tensor:
 
     def reshaped(self, *shape: int) -> Tensor:
         """Splitting axes and adding or dropping axes of size 1 always works; merging depends on the strides."""
-        if shape == self.shape:
+        if alike(shape, self.shape):
             return self
         if math.prod(shape) != self.size or not self.can_reshape(shape):
             raise ValueError(f"{self.shape} cannot be viewed as {shape}")
@@ -171,6 +184,8 @@ class Tensor:
         return Tensor(self.shape, Apply(FLOAT32, widen, (self.expr,))) if self.dtype in HALVES else self
 
     def _arithmetic(self, function: Callable[..., Reg], other: Tensor | float) -> Tensor:
+        if isinstance(other, Size):
+            return apply(function, self, number(other).cast(self.widened().dtype))
         if not isinstance(other, Tensor):
             return apply(lambda x: function(x, other), self)
         if self.widened().dtype != other.widened().dtype:
@@ -192,14 +207,19 @@ class Tensor:
 
 def apply(function: Callable[..., Reg], *operands: Tensor, dtype: DType | None = None) -> Tensor:
     """`function` of each element, with broadcasting and halves as float32. By default, of the first one's dtype."""
-    shapes = {x.shape for x in operands}
-    shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    shape, *others = dict.fromkeys(x.shape for x in operands)
+    shape = broadcast_shapes(shape, *others) if others else shape
     exprs = tuple(x.broadcast(shape).widened().expr for x in operands)
     return Tensor(shape, Apply(exprs[0].dtype if dtype is None else dtype, function, exprs))
 
 
-def filled(number: float, dtype: DType, shape: Sequence[int] = ()) -> Tensor:
-    return Tensor.of(np.array(number, dtype)).broadcast(shape)
+def number(size: int) -> Tensor:
+    """A scalar of int64. A size must enter a formula as this, since the code reads it anew on each call."""
+    return Tensor.counting(Span(size, size + 1)).reshaped()
+
+
+def filled(fill: float, dtype: DType, shape: Sequence[int] = ()) -> Tensor:
+    return Tensor.of(np.array(fill, dtype)).broadcast(shape)
 
 
 def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
@@ -210,19 +230,19 @@ def _restride(old: Sequence[int], strides: Sequence[int], new: Sequence[int]) ->
     """The strides under which `new` walks the elements in the same order, if there are any."""
     runs: list[list[int]] = []  # of merged axes, outermost first: a size and the innermost stride
     for size, stride in zip(old, strides, strict=True):
-        if runs and size != 1 and runs[-1][1] == stride * size:
+        if runs and size != 1 and alike(runs[-1][1], stride * size):
             runs[-1] = [runs[-1][0] * size, stride]
         elif size != 1:
             runs.append([size, stride])
-    result = []
+    result, taken = [], 1  # of the innermost run that is left
     for size in reversed(new):
         if size == 1:
             result.append(0)
             continue
-        left, stride = runs.pop()
-        if left % size:
+        if not runs or hint(taken) * hint(size) > hint(runs[-1][0]):
             return None
-        result.append(stride)
-        if left > size:
-            runs.append([left // size, stride * size])
-    return tuple(reversed(result))
+        result.append(runs[-1][1] * taken)
+        taken *= size
+        if hint(taken) == hint(runs[-1][0]) and taken == runs[-1][0]:  # only an equality is worth a guard
+            taken, _ = 1, runs.pop()
+    return None if runs else tuple(reversed(result))

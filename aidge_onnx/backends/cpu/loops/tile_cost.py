@@ -11,9 +11,10 @@ from itertools import product
 from typing import NamedTuple
 
 from aidge_onnx.backends.cpu.loops.expressions import Apply, Load, loads, walk
-from aidge_onnx.backends.cpu.loops.nest import Nest
+from aidge_onnx.backends.cpu.loops.nest import Nest, typical, typical_strides
 from aidge_onnx.backends.cpu.native.access import DENSE_STRIDE
 from aidge_onnx.backends.cpu.native.target import Target
+from aidge_onnx.core.sizes import is_fixed
 
 # Cycles
 _LATENCY = 4
@@ -29,6 +30,7 @@ _PER_REDUCTION = 4
 _PER_FOLD = 8
 # Factors
 _HORIZONTAL_SLOWDOWN = 1.3
+_MASKED_SLOWDOWN = 1.2
 _L2_SLOWDOWN = 1.6
 _EVICTION_SLOWDOWN = 3
 _UNHIDDEN_LOADING = 0.2
@@ -37,6 +39,7 @@ _PER_VARIANT = 0.003
 # Sizes
 _OVERLAPPING_STEPS = 16
 """A shorter chain overlaps with that of the next tile."""
+_ENDLESS = 1 << 30
 _FAR = 1e9
 """The stride of rows that are looked up, and so share no load."""
 _EVICTING_STRIDE = 512
@@ -45,6 +48,9 @@ _L1_ELEMENTS = 4096
 _L1_WAYS = 7
 """More rows than this evict each other if their stride is a multiple of `_EVICTING_STRIDE`."""
 _LONGEST_UNROLL = 7
+_LARGE_MATRIX = 1 << 16
+_PANEL_VECTORS = (2, 3), (4, 3)
+"""With few registers and with many. The first that leaves little of its last panel empty is taken."""
 
 
 class Tile(NamedTuple):
@@ -98,6 +104,10 @@ class _Profile:
     others: tuple[tuple[_Access, int], ...]
     targets: tuple[tuple[tuple[int, ...], int], ...]
     work: int
+    open: frozenset[int]
+    """The axes whose sizes change. The code has variants for whatever is left at their ends."""
+    panels: tuple[int, int] | None
+    """The lane axis and the width, if large weights decide them."""
 
 
 def best_tile(nest: Nest, target: Target) -> tuple[Tile, float]:
@@ -106,25 +116,38 @@ def best_tile(nest: Nest, target: Target) -> tuple[Tile, float]:
     def access(load: Load) -> _Access:
         shifts = loads([load.shift]) if load.shift else []
         shifting = frozenset(axis for shift in shifts for axis, stride in enumerate(shift.strides) if stride)
-        return _Access(load.strides, nest.is_packable(load), shifting)
+        return _Access(typical_strides(load), nest.is_packable(load), shifting)
 
     inner, outer = walk(nest.reduce.operands if nest.reduce else ()), walk(nest.exprs, into_reduce=False)
     shifts = set(walk(load.shift for load in nest.loads if load.shift))
     widest = max(expr.dtype.itemsize for expr in inner or outer if expr not in shifts)
     return _choose(
         _Profile(
-            nest.shape,
-            nest.reduced,
+            tuple(map(typical, nest.shape)),
+            tuple(map(typical, nest.reduced)),
             target.vector_bytes // widest,
             target.registers,
             tuple(access(expr) for expr in inner if isinstance(expr, Load)),
             sum(isinstance(expr, Apply) for expr in inner) + (nest.reduce.reducer.cost if nest.reduce else 0),
             bool(nest.reduce and nest.reduce.reducer.in_order),
             tuple(Counter(access(expr) for expr in outer if isinstance(expr, Load)).items()),
-            tuple(Counter(load.strides for load in nest.targets).items()),
+            tuple(Counter(map(typical_strides, nest.targets)).items()),
             2 * sum(isinstance(expr, Apply) for expr in outer),
+            frozenset(axis for axis, size in enumerate(nest.sizes) if not is_fixed(size)),
+            _panels(nest, target.vector_bytes // widest, target.registers),
         )
     )
+
+
+def _panels(nest: Nest, lanes: int, registers: int) -> tuple[int, int] | None:
+    """Those of a large matrix depend on it and on the target alone, so that it is packed once for all shapes."""
+    for load in loads(nest.reduce.operands) if nest.reduce and len(nest.reduced) == 1 else ():
+        axes = [axis for axis, stride in enumerate(load.strides[: len(nest.shape)]) if stride]
+        if nest.is_packable(load) and len(axes) == 1 and math.prod(nest.extent(load)) >= _LARGE_MATRIX:
+            size, widths = nest.shape[axes[0]], [count * lanes for count in _PANEL_VECTORS[registers > 16]]
+            if size >= widths[0] and load.strides[-1]:
+                return axes[0], min(widths, key=lambda width: -size % width > size // 50)
+    return None
 
 
 @lru_cache(maxsize=1024)
@@ -134,22 +157,23 @@ def _choose(nest: _Profile) -> tuple[Tile, float]:
 
 def _candidates(nest: _Profile) -> Iterator[Tile]:
     axes = [axis for axis in reversed(range(len(nest.shape))) if nest.shape[axis] > 1] or [1]
-    for lane_axis in axes:
-        size = nest.shape[lane_axis]
+    for lane_axis in [nest.panels[0]] if nest.panels else axes:
+        size = _ENDLESS if lane_axis in nest.open else nest.shape[lane_axis]
         lanes = min(nest.lanes, 1 << (size - 1).bit_length())
-        widths = sorted({min(count * lanes, size) for count in (1, 2, 3, 4, 6, 8)})
+        widths = [nest.panels[1]] if nest.panels else sorted({min(count * lanes, size) for count in (1, 2, 3, 4, 6, 8)})
         others = [axis for axis in axes if axis != lane_axis] or [1 - min(lane_axis, 1)]
         if not nest.reduced:
             yield from _plain_tiles(nest, lane_axis, lanes, widths, others)
             continue
-        unrolls = {1, nest.reduced[-1] if nest.reduced[-1] <= _LONGEST_UNROLL else 1}
+        is_short = nest.reduced[-1] <= _LONGEST_UNROLL and len(nest.shape + nest.reduced) - 1 not in nest.open
+        unrolls = {1, nest.reduced[-1] if is_short else 1}
         for row_axis, width, unroll in product(others[:3], widths, unrolls):
             for rows in range(1, min(nest.shape[row_axis], 14) + 1):
                 tile = Tile(lane_axis, width, lanes, row_axis, rows, unroll)
-                if _registers(nest, tile) > nest.registers:
+                if _registers(nest, tile) > nest.registers and not (nest.panels and rows == unroll == 1):
                     break
                 yield tile
-        if nest.in_order or nest.reduced[-1] < nest.lanes:
+        if nest.in_order or nest.panels or nest.reduced[-1] < nest.lanes:
             continue
         for width in {min(size, 4), min(size, 2)}:
             vectors = min(8 // width, 4, nest.reduced[-1] // nest.lanes)
@@ -172,12 +196,23 @@ def _registers(nest: _Profile, tile: Tile) -> int:
 
 
 def _cycles(nest: _Profile, tile: Tile) -> float:
-    def cuts(size: int, step: int) -> list[tuple[int, int]]:
-        whole, rest = divmod(size, step)
-        return [(step, whole), (rest, 1)] if rest else [(step, whole)]
+    def cuts(axis: int, step: int) -> list[tuple[int, float]]:
+        """The size of each variant of the tile, and how often it runs."""
+        whole, rest = divmod(size := nest.shape[axis], step)
+        if axis not in nest.open:
+            return [(step, whole), (rest, 1)] if rest else [(step, whole)]
+        sizes = range(max(size - step // 2, 1), max(size - step // 2, 1) + step)  # each rest once
+        share = size / sum(sizes)
+        if axis == tile.lane_axis and not tile.horizontal:
+            ends = [(tile.lanes, share * sum(-(-(n % step) // tile.lanes) for n in sizes) * _MASKED_SLOWDOWN)]
+        else:
+            ends = [
+                (1 << bit, share * sum(n % step >> bit & 1 for n in sizes)) for bit in range((step - 1).bit_length())
+            ]
+        return [(step, share * sum(n // step for n in sizes)), *ends]
 
     height, length = nest.shape[tile.row_axis], nest.shape[tile.lane_axis]
-    variants = list(product(cuts(height, tile.rows), cuts(length, tile.width)))
+    variants = list(product(cuts(tile.row_axis, tile.rows), cuts(tile.lane_axis, tile.width)))
     plane = sum(
         down * across * (_reduction(nest, tile, rows, width) + _epilogue(nest, tile, rows, width) + 1)
         for (rows, down), (width, across) in variants

@@ -12,6 +12,7 @@ import numpy as np
 
 from aidge_onnx.backends.cpu.native.target import Target
 from aidge_onnx.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, DType
+from aidge_onnx.core.sizes import Polynomial, Size, evaluate
 
 Operand: TypeAlias = "Reg | float"
 _FLOAT_TYPES = {FLOAT16: "half", FLOAT32: "float", FLOAT64: "double"}
@@ -63,6 +64,11 @@ class Reg:
         mask = ", ".join(f"i32 {pick}" for pick in picks)
         text = f"shufflevector {self}, {other or self}, <{len(picks)} x i32> <{mask}>"
         return self.code.reg(text, self.dtype, len(picks))
+
+    def spread(self, lanes: int) -> Reg:
+        """A scalar in every lane."""
+        vector = self.code.reg(f"insertelement {type_name(self.dtype, 1)} poison, {self}, i32 0", self.dtype, 1)
+        return vector.shuffle([0] * lanes)
 
     def lane(self, index: int) -> Reg:
         return self.code.reg(f"extractelement {self}, i32 {index}", self.dtype)
@@ -157,9 +163,13 @@ class Code:
         self.features = ""
         """If set, how this function's instruction set differs from the target's."""
         self._slots: list[str] = []
+        self._entry: list[str] = []
         self._lines: list[str] = []
         self._declarations: dict[str, None] = {}
         self._count = 0
+        self.terms: dict[int, Reg] = {}
+        """Those of which the function's sizes are polynomials, by their numbers."""
+        self._sizes: dict[Polynomial, Reg] = {}
         self.failed = Variable(self.constant(False, BOOL))
         """Whether some `require` was not met."""
 
@@ -184,8 +194,27 @@ class Code:
         return name
 
     def constant(self, number: float, dtype: DType = INT64, lanes: int = 0) -> Reg:
+        if isinstance(number, Size):
+            assert (dtype, lanes) == (INT64, 0)
+            return self._size(number)
         text = _spell(number, dtype)
         return Reg(self, f"splat ({type_name(dtype)} {text})" if lanes else text, dtype, lanes)
+
+    @contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """What is written meanwhile runs first of all, so it can be used anywhere."""
+        body, self._lines = self._lines, self._entry
+        yield
+        self._lines = body
+
+    def _size(self, size: Size) -> Reg:
+        if size.polynomial not in self._sizes:
+            with self.at_entry():
+                self._sizes[size.polynomial] = self.constant(0) + evaluate(size.polynomial, self.terms.__getitem__)
+        return self._sizes[size.polynomial]
+
+    def number(self, x: Reg | int) -> Reg:
+        return x if isinstance(x, Reg) else self.constant(x)
 
     def vector(self, numbers: Sequence[float], dtype: DType) -> Reg:
         elements = ", ".join(f"{type_name(dtype)} {_spell(number, dtype)}" for number in numbers)
@@ -203,9 +232,9 @@ class Code:
 
     def advance(self, pointer: str, count: Reg | int, size: int = 1) -> str:
         """The address `count` times `size` bytes further."""
-        if not size or (isinstance(count, int) and not count):
+        if (isinstance(size, int) and not size) or (isinstance(count, int) and not count):
             return pointer
-        offset = f"i64 {count * size}" if isinstance(count, int) else count * size
+        offset = count * size if isinstance(count, Reg) else self.constant(count * size)
         return self.named(f"getelementptr i8, ptr {pointer}, {offset}")
 
     def require(self, condition: Reg) -> None:
@@ -247,12 +276,16 @@ class Code:
         if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
             yield start
             return
-        counter = Variable(self.constant(start) if isinstance(start, int) else start)
+        counter = Variable(self.number(start))
         with self.repeat() as again:
             index = counter.get()
             yield index
             counter.set(following := index.binary("add nsw", step))
             again.set(following < stop)
+
+    def loop_if_any(self, start: Reg | int, stop: Reg | int, step: int = 1) -> Iterator[Reg | int]:
+        with self.when(self.number(start) < stop):
+            yield from self.loop(self.number(start), stop, step)
 
     def cuts(self, size: int, step: int) -> Iterator[tuple[Reg | int, int]]:
         """The start and size of each piece of a range: a loop over the whole ones, then the rest."""
@@ -267,7 +300,8 @@ class Code:
         attributes = f'nounwind "min-legal-vector-width"="{self.target.vector_bytes * 8}" "no-builtins"'
         if self.features:
             attributes += f' "target-features"="{self.target.features},{self.features}"'
-        return "\n".join([*self._declarations, f"define {signature} {attributes} {{", *self._slots, *self._lines, "}"])
+        body = *self._slots, *self._entry, *self._lines
+        return "\n".join([*self._declarations, f"define {signature} {attributes} {{", *body, "}"])
 
 
 def _spell(number: float, dtype: DType) -> str:

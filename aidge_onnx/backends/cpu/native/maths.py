@@ -7,10 +7,15 @@ import math
 from collections.abc import Sequence
 
 from aidge_onnx.backends.cpu.native.code import Operand, Reg, where
-from aidge_onnx.core.dtypes import FLOAT32, INT32
+from aidge_onnx.core.dtypes import FLOAT32, FLOAT64, INT32, INT64
 
 _LN2_HIGH, _LN2_LOW = 0.693145751953125, math.log(2) - 0.693145751953125
 _ROUNDER = 1.5 * 2**23
+_WIDE_ROUNDER = 1.5 * 2**52
+_PI = 3.141592502593994, 1.5099578831723193e-07, 1.0780605716316238e-14
+"""The first two have 24 bits, so that their multiples are exact."""
+_LARGEST_ANGLE = 2.0**28
+_SINE = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
 _EXP = 1, 1, 0.5, 0.16666578, 0.04166685, 0.008363155, 0.0013901787
 _TANH = (
     (1, 0.13381027, 0.0034955896, 2.0609106e-05, 1.3354692e-08),
@@ -115,6 +120,18 @@ def erf(x: Reg) -> Reg:
     for _ in range(4):
         odds = multiply_add(odds, odds, odds + odds)
     return (odds / (odds + 1)).intrinsic("copysign", x)
+
+
+def sine(x: Reg, quarters: int = 0) -> Reg:
+    """Of `x` plus that many quarter turns. The half turns are taken off in float64; a huge angle fails the kernel."""
+    x.code.require(~(abs(x) > _LARGEST_ANGLE) | abs(x).equals(math.inf))
+    rest = x.convert("fpext", FLOAT64)
+    shifted = multiply_add(rest, 1 / math.pi, quarters / 2) + _WIDE_ROUNDER
+    halves = shifted - _WIDE_ROUNDER - quarters / 2
+    for part in _PI:
+        rest = multiply_add(halves, -part, rest)
+    size = (rest * polynomial(rest * rest, _SINE)).convert("bitcast", INT64)
+    return (size ^ shifted.convert("bitcast", INT64) << 63).convert("bitcast", FLOAT64).convert("fptrunc", FLOAT32)
 
 
 def sigmoid(x: Reg) -> Reg:

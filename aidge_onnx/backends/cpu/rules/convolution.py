@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
 from itertools import product
 from typing import NamedTuple
 
 from aidge_onnx.backends.cpu.builder import Builder, Declined
+from aidge_onnx.backends.cpu.loops.nest import typical
 from aidge_onnx.backends.cpu.loops.tensor import Axis, Part, Tensor, filled
 from aidge_onnx.backends.cpu.rulebook import rule
 from aidge_onnx.backends.cpu.rules import winograd
 from aidge_onnx.backends.cpu.rules.matrix import checked_finite, operand
 from aidge_onnx.backends.cpu.rules.normalization import per_channel
-from aidge_onnx.backends.cpu.rules.window import channels_last, correlation, direct_convolution, staged, window_margins
+from aidge_onnx.backends.cpu.rules.window import channels_last, correlation, direct_convolution, framed, staged
 from aidge_onnx.core.dtypes import FLOATS
+from aidge_onnx.core.sizes import Span, is_fixed, larger
 from aidge_onnx.ops.convolution import Conv, ConvTranspose, conv_transpose_window, conv_window
 from aidge_onnx.ops.window import Window
 
@@ -33,7 +35,7 @@ def conv(b: Builder, op: Conv, x: Tensor, w: Tensor, bias: Tensor | None = None)
 def convolve(b: Builder, x: Tensor, w: Tensor, window: Window, groups: int) -> Tensor:
     shape = x.shape[0], w.shape[0], *window.output
     source, order = _layouts(b, x, shape, groups, window)
-    x = staged(b, x, window_margins(x, window), source)
+    x = framed(b, x, window, source)
     return Tensor.deferred(shape, x.dtype, order, partial(direct_convolution, x, w, window, groups))
 
 
@@ -43,7 +45,8 @@ def _layouts(
     """Those of the input, or None if any will do, and of the output: whichever fills the lanes better."""
 
     def filling(size: int) -> float:
-        return size / (size + -size % b.target.lanes)
+        spare = -size % b.target.lanes if is_fixed(size) else b.target.lanes // 2
+        return typical(size) / (typical(size) + spare)
 
     width, stride = next(
         ((n, s) for n, s in zip(window.output[::-1], window.strides[::-1], strict=True) if n > 1), (1, 1)
@@ -61,7 +64,7 @@ def _biased(b: Builder, y: Tensor, bias: Tensor | None) -> Tensor:
 class _Phase(NamedTuple):
     """Along one axis of a transposed convolution, the outputs that meet the same taps form a plain convolution."""
 
-    outputs: range
+    outputs: Span
     taps: range
     first: int
     """The input that the first output meets at the first tap."""
@@ -75,7 +78,7 @@ def _phases(window: Window, axis: int) -> Iterator[_Phase]:
         met = [k for k in range(window.kernel[axis]) if (start + before - k * dilation) % stride == 0]
         taps = range(met[-1], met[0] - 1, -step) if met else range(0)
         first = (start + before - met[-1] * dilation) // stride if met else 0
-        yield _Phase(range(start, window.output[axis], stride), taps, first, step * dilation // stride)
+        yield _Phase(Span(start, window.output[axis], stride), taps, first, step * dilation // stride)
 
 
 @rule(ConvTranspose, dtypes=FLOATS)
@@ -87,12 +90,12 @@ def conv_transpose(b: Builder, op: ConvTranspose, x: Tensor, w: Tensor, bias: Te
     spatial = [
         (
             max(0, *(-p.first for p in own)),
-            max(0, *(p.first + (len(p.taps) - 1) * p.dilation + len(p.outputs) - size for p in own)),
+            reduce(larger, (p.first + (len(p.taps) - 1) * p.dilation + p.outputs.length - size for p in own), 0),
         )
         for own, size in zip(phases, x.shape[2:], strict=True)
     ]
     widest = [own[0] for own in phases]
-    plain = Window(window.kernel, (1,) * len(widest), (), (), (), tuple(len(p.outputs) for p in widest))
+    plain = Window(window.kernel, (1,) * len(widest), (), (), (), tuple(p.outputs.length for p in widest))
     source, order = _layouts(b, x, shape, groups, plain)
     x, w = staged(b, x, spatial, source), operand(b, w)
     if any(map(any, spatial)):  # the padding stands for terms that do not exist, so it must not meet an infinity
@@ -100,11 +103,11 @@ def conv_transpose(b: Builder, op: ConvTranspose, x: Tensor, w: Tensor, bias: Te
     w = w.reshaped(groups, w.shape[0] // groups, *w.shape[1:]).transposed([0, 2, 1, *range(3, w.rank + 1)])
 
     def part(chosen: Sequence[_Phase]) -> Part:
-        sizes = shape[0], groups, shape[1] // groups, *(len(p.outputs) for p in chosen)
+        sizes = shape[0], groups, shape[1] // groups, *(p.outputs.length for p in chosen)
         sums = filled(0, x.dtype, sizes)
         if all(p.taps for p in chosen):
             axes = list(enumerate(chosen, 2))
-            view = [*(Axis(len(p.outputs), i) for i, p in axes), *(Axis(len(p.taps), i, p.dilation) for i, p in axes)]
+            view = [*(Axis(p.outputs.length, i) for i, p in axes), *(Axis(len(p.taps), i, p.dilation) for i, p in axes)]
             start = {i: p.first + spatial[i - 2][0] for i, p in axes}
             windows = x.view([Axis(x.shape[0], 0), Axis(x.shape[1], 1), *view], start)
             sums = correlation(windows, w.sliced({i + 1: p.taps for i, p in axes}))

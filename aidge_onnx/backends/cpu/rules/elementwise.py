@@ -97,6 +97,8 @@ formula(ops.Reciprocal, FLOATS, lambda op, x: 1 / x)
 formula(ops.Sqrt, FLOATS, lambda op, x: m.sqrt(x))
 formula(ops.Exp, SINGLES, lambda op, x: m.exp(x))
 formula(ops.Log, SINGLES, lambda op, x: m.log(x))
+formula(ops.Sin, SINGLES, lambda op, x: m.sine(x))
+formula(ops.Cos, SINGLES, lambda op, x: m.sine(x, quarters=1))
 formula(ops.Tanh, SINGLES, lambda op, x: m.tanh(x))
 formula(ops.Erf, SINGLES, lambda op, x: m.erf(x))
 

@@ -12,10 +12,11 @@ import numpy as np
 
 from aidge_onnx import ops
 from aidge_onnx.backends.cpu.builder import Builder, Declined, constant
-from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor, apply
+from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor, apply, number
 from aidge_onnx.backends.cpu.native.code import Reg, where
 from aidge_onnx.backends.cpu.rulebook import MOVABLE, rule
 from aidge_onnx.core.dtypes import INT64, Array
+from aidge_onnx.core.sizes import is_fixed
 from aidge_onnx.ops.axes import axis_of
 
 
@@ -29,15 +30,15 @@ def indexed(b: Builder, x: Tensor, axes: Sequence[Axis], indices: Mapping[int, T
 
 
 def _offsets(b: Builder, indices: Tensor, size: int, stride: int) -> Tensor:
-    if indices.weights:
+    if indices.weights and is_fixed(size, stride):
         return Tensor.of(_from_front(constant(indices), size) * stride)
 
-    def checked(index: Reg) -> Reg:
+    def checked(index: Reg, size: Reg, stride: Reg) -> Reg:
         valid = (index >= -size) & (index < size)
         index.code.require(valid)
         return where(valid, where(index < 0, index + size, index), 0) * stride
 
-    return b.stored(apply(checked, b.viewable(indices).cast(INT64)))
+    return b.stored(apply(checked, b.viewable(indices).cast(INT64), number(size), number(stride)))
 
 
 def _from_front(indices: Array, size: Any) -> Array:
@@ -54,9 +55,19 @@ def _spacing(indices: Array) -> tuple[int, list[int]] | None:
     return (first, steps) if np.array_equal(indices, grid) else None
 
 
-def _take(b: Builder, x: Tensor, axis: int, indices: Tensor) -> Tensor:
+def _even(indices: Array, size: int) -> tuple[int, list[int]] | None:
+    if is_fixed(size):
+        return _spacing(_from_front(indices, size))
+    low, high = int(indices.min()), int(indices.max())
+    if low < -size or high >= size:
+        raise Declined
+    spacing = None if low < 0 <= high else _spacing(indices.astype(INT64))
+    return spacing and (spacing[0] + (size if low < 0 else 0), spacing[1])
+
+
+def take(b: Builder, x: Tensor, axis: int, indices: Tensor) -> Tensor:
     every = [Axis(size, i) for i, size in enumerate(x.shape)]
-    if indices.weights and (spacing := _spacing(_from_front(constant(indices), x.shape[axis]))):
+    if indices.weights and (spacing := _even(constant(indices), x.shape[axis])):
         every[axis : axis + 1] = [Axis(size, axis, step) for size, step in zip(indices.shape, spacing[1], strict=True)]
         return b.stored(x).view(every, {axis: spacing[0]})
     every[axis : axis + 1] = map(Axis, indices.shape)
@@ -65,7 +76,7 @@ def _take(b: Builder, x: Tensor, axis: int, indices: Tensor) -> Tensor:
 
 @rule(ops.Gather, dtypes=MOVABLE)
 def gather(b: Builder, op: ops.Gather, x: Tensor, indices: Tensor) -> Tensor:
-    return _take(b, x, axis_of(op.axis, x.rank), indices)
+    return take(b, x, axis_of(op.axis, x.rank), indices)
 
 
 @rule(ops.GatherElements, dtypes=MOVABLE)
@@ -76,6 +87,16 @@ def gather_elements(b: Builder, op: ops.GatherElements, x: Tensor, indices: Tens
     return indexed(
         b, x, [Axis(size, None if i == axis else i) for i, size in enumerate(indices.shape)], {axis: indices}
     )
+
+
+@rule(ops.GatherND, dtypes=MOVABLE)
+def gather_nd(b: Builder, op: ops.GatherND, x: Tensor, indices: Tensor) -> Tensor:
+    if op.batch_dims or not indices.rank or not 0 < indices.shape[-1] <= x.rank:
+        raise Declined
+    *grid, depth = indices.shape
+    inner, indices = [Axis(x.shape[i], i) for i in range(depth, x.rank)], b.viewable(indices)
+    columns = {axis: indices.at(len(grid), axis).reshaped(*grid, *[1] * len(inner)) for axis in range(depth)}
+    return indexed(b, x, [*map(Axis, grid), *inner], columns)
 
 
 @rule(ops.ScatterND, dtypes=MOVABLE)
@@ -89,7 +110,7 @@ def scatter_into_slice(b: Builder, op: ops.ScatterND, x: Tensor, indices: Tensor
         or updates.shape != (*grid, *x.shape[depth:])
     ):
         raise Declined
-    targets = _from_front(constant(indices), np.array(x.shape[:depth]))
+    targets = _from_front(constant(indices), np.array(x.shape[:depth], INT64))
     start, axes = {}, [Axis(size) for size in grid]
     for axis in range(depth):
         if (spacing := _spacing(targets[..., axis])) is None or np.count_nonzero(spacing[1]) > 1:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from aidge_onnx.backends.cpu.builder import Builder, Declined, constant
+from aidge_onnx.backends.cpu.loops.nest import typical, typical_strides
 from aidge_onnx.backends.cpu.loops.reducing import dot_last
 from aidge_onnx.backends.cpu.loops.tensor import Tensor, apply
 from aidge_onnx.backends.cpu.native.maths import finite
@@ -36,7 +37,7 @@ def swapped(x: Tensor) -> Tensor:
 def _readable(b: Builder, right: Tensor, rows: int) -> Tensor:
     """With enough rows to pay for it, a copy whose columns are neighbours and whose rows do not evict each other."""
     assert right.memory
-    down, across = right.memory.strides[-2:]
+    (down, across), rows = typical_strides(right.memory)[-2:], typical(rows)
     if right.weights or rows < _ROWS_WORTH_A_COPY or (across <= 1 and (down % 128 or rows < 8 * _ROWS_WORTH_A_COPY)):
         return right
     return b.write(right, b.spaced(right.shape, right.dtype))
@@ -52,7 +53,9 @@ def product(b: Builder, left: Tensor, right: Tensor) -> Tensor:
     if left.rank == 1:
         return dot_last(1, left, swapped(right))
     (*batch, rows, depth), columns = left.shape, right.shape[-1]
-    if left.weights and not right.weights and rows > columns:  # the lanes run along the weights, which are packed
+    if (
+        left.weights and not right.weights and typical(rows) > typical(columns)
+    ):  # the lanes run along the weights, which are packed
         order = [*range(max(left.rank, right.rank))]
         order[-2:] = order[:-3:-1]
     else:

@@ -9,14 +9,20 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import accumulate
+from operator import ge, le
 from typing import Any
+
+import numpy as np
 
 from aidge_onnx import ops
 from aidge_onnx.backends.cpu.builder import Builder, Declined, constant, single
-from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor, filled
+from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor, apply, filled
+from aidge_onnx.backends.cpu.native.code import where
 from aidge_onnx.backends.cpu.rulebook import MOVABLE, rule
 from aidge_onnx.backends.registry import FORWARD, REFERENCE
-from aidge_onnx.core.types import placeholder
+from aidge_onnx.core.dtypes import BOOL, INT64, NUMBERS, Array, DType
+from aidge_onnx.core.sizes import Span, alike, hint, hints
+from aidge_onnx.core.types import TensorType, placeholder
 from aidge_onnx.ops.axes import axis_of
 from aidge_onnx.ops.movement import BlockShuffle, margins, slices
 
@@ -26,7 +32,7 @@ _MOST_IN_ONE_STEP = 32
 
 def reshape(b: Builder, x: Tensor, shape: Sequence[int]) -> Tensor:
     """A view if the strides allow it. Otherwise a copy, whose innermost axis holds what was innermost before."""
-    if x.shape == tuple(shape):
+    if alike(x.shape, tuple(shape)):
         return x
     x = b.viewable(x)
     if x.can_reshape(shape):
@@ -34,8 +40,9 @@ def reshape(b: Builder, x: Tensor, shape: Sequence[int]) -> Tensor:
     depth = {axis: position for position, axis in enumerate(x.order)}
 
     def deepest_source(axis: int) -> int:
-        low, high = math.prod(shape[axis + 1 :]), math.prod(shape[axis:])
-        inside = (i for i in depth if max(low, math.prod(x.shape[i + 1 :])) < min(high, math.prod(x.shape[i:])))
+        old, new = hints(x.shape), hints(shape)
+        low, high = math.prod(new[axis + 1 :]), math.prod(new[axis:])
+        inside = (i for i in depth if max(low, math.prod(old[i + 1 :])) < min(high, math.prod(old[i:])))
         return max((depth[i] for i in inside), default=-1)
 
     home = b.scratch(shape, x.dtype, sorted(range(len(shape)), key=deepest_source))
@@ -48,14 +55,19 @@ def _view_shape(b: Builder) -> tuple[int, ...]:
     """Inference passes settings that the reference kernel refuses, so that is tried on an array without memory."""
     x, *others = b.node.inputs
     assert x
-    if any(value and value.constant is None for value in others):
-        raise Declined
-    FORWARD.find(b.node, REFERENCE).run(b.node, [placeholder(x.tensor), *(v and v.constant for v in others)])
+    given = [value and _hinted(b.numbers(b.tensor(value)), value.tensor.dtype) for value in others]
+    types = [TensorType(b.result.dtype, hints(b.result.dims))]
+    dummy = placeholder(TensorType(x.tensor.dtype, hints(x.tensor.dims)))
+    FORWARD.find(b.node, REFERENCE).run(b.node, [dummy, *given], types=types)
     return b.result.dims
 
 
+def _hinted(numbers: Array, dtype: DType) -> Array:
+    return np.array(hints(numbers.flat), dtype).reshape(numbers.shape)
+
+
 def sliced(b: Builder, x: Tensor, chosen: Mapping[int, slice]) -> Tensor:
-    return b.viewable(x).sliced({axis: range(x.shape[axis])[part] for axis, part in chosen.items()})
+    return b.viewable(x).sliced({axis: Span.of(part, x.shape[axis]) for axis, part in chosen.items()})
 
 
 @rule(ops.Identity, dtypes=MOVABLE, elementwise=True)
@@ -82,24 +94,24 @@ def expand(b: Builder, op: ops.Expand, x: Tensor, shape: Tensor) -> Tensor:
 
 @rule(ops.Slice, dtypes=MOVABLE)
 def slice_(b: Builder, op: ops.Slice, x: Tensor, *bounds: Tensor | None) -> Tensor:
-    given: list[Any] = [constant(bound) if bound else None for bound in bounds]
+    given: list[Any] = [b.numbers(bound) if bound else None for bound in bounds]
     return sliced(b, x, dict(enumerate(slices(x.shape, *given))))
 
 
 @rule(ops.Split, dtypes=MOVABLE)
 def split(b: Builder, op: ops.Split, x: Tensor, given: Tensor | None = None) -> tuple[Tensor, ...]:
     axis = axis_of(op.axis, x.rank)
-    lengths = op.lengths(x.shape[axis], constant(given) if given else None, len(b.node.outputs))
+    lengths = op.lengths(x.shape[axis], b.numbers(given) if given else None, len(b.node.outputs))
     return tuple(
-        b.stored(x).sliced({axis: range(end - n, end)}) for n, end in zip(lengths, accumulate(lengths), strict=True)
+        b.stored(x).sliced({axis: Span(end - n, end)}) for n, end in zip(lengths, accumulate(lengths), strict=True)
     )
 
 
 @rule(ops.Tile, dtypes=MOVABLE)
 def tile(b: Builder, op: ops.Tile, x: Tensor, *repeats: Tensor | None) -> Tensor:
     """Inference may know the shape without the repeats, but only the registered kernel checks those as it runs."""
-    if not all(given is None or given.weights for given in repeats):
-        raise Declined
+    for given in filter(None, repeats):
+        b.numbers(given)
     pairs = enumerate(zip(x.shape, b.result.dims, strict=True))
     repeated = b.stored(x).view([axis for i, (n, full) in pairs for axis in (Axis(full // n), Axis(n, i))])
     return reshape(b, repeated, b.result.dims)
@@ -127,10 +139,10 @@ def concat(b: Builder, op: ops.Concat, *inputs: Tensor) -> Tensor:
     if None in inputs:
         raise Declined
     shape, axis, pieces = b.result.dims, axis_of(op.axis, inputs[0].rank), [x for x in inputs if x.size]
-    order = max(pieces, key=lambda x: (x.pending is not None, x.size)).order
+    order = max(pieces, key=lambda x: (x.pending is not None, hint(x.size))).order
     ends = accumulate(x.shape[axis] for x in pieces)
     regions = [
-        partial(Tensor.sliced, ranges={axis: range(end - x.shape[axis], end)})
+        partial(Tensor.sliced, spans={axis: Span(end - x.shape[axis], end)})
         for x, end in zip(pieces, ends, strict=True)
     ]
     # If all have to be copied, what follows may as well join the copying.
@@ -148,17 +160,17 @@ def concat(b: Builder, op: ops.Concat, *inputs: Tensor) -> Tensor:
 def pad(
     b: Builder, op: ops.Pad, x: Tensor, pads: Tensor, value: Tensor | None = None, axes: Tensor | None = None
 ) -> Tensor:
-    amounts = margins(x.rank, constant(pads), constant(axes) if axes else None)
-    if min(map(min, amounts), default=0) < 0:
-        kept = [range(max(-head, 0), size + min(tail, 0)) for size, (head, tail) in zip(x.shape, amounts, strict=True)]
-        if not all(kept):
+    amounts = margins(x.rank, b.numbers(pads), constant(axes) if axes else None)
+    if any(amount < 0 for pair in amounts for amount in pair):
+        kept = [Span(max(-head, 0), size + min(tail, 0)) for size, (head, tail) in zip(x.shape, amounts, strict=True)]
+        if not all(span.length for span in kept):
             raise Declined
         x, amounts = b.viewable(x).sliced(dict(enumerate(kept))), [(max(h, 0), max(t, 0)) for h, t in amounts]
     if not any(map(any, amounts)):
         return x
     if op.mode == "constant":
         return padded(b, x, amounts, b.stored(single(value)).reshaped() if value else filled(0, x.dtype), x.order)
-    if any(max(pair) >= size for size, pair in zip(x.shape, amounts, strict=True) if op.mode != "edge"):
+    if op.mode != "edge" and any(n >= size for size, pair in zip(x.shape, amounts, strict=True) for n in pair):
         raise Declined
     whole, inside = _framed(b, x, amounts, x, x.order)
     for axis, (head, tail) in enumerate(amounts):
@@ -172,8 +184,18 @@ def pad(
         for start, count, source in (0, head, sources[0]), (last + 1, tail, sources[1]):
             if count:
                 along = [Axis(count, i, step) if i == axis else Axis(size, i) for i, size in enumerate(slab.shape)]
-                b.store([(slab.sliced({axis: range(start, start + count)}), slab.view(along, {axis: source}))])
+                b.store([(slab.sliced({axis: Span(start, start + count)}), slab.view(along, {axis: source}))])
     return whole
+
+
+@rule(ops.Trilu, dtypes=NUMBERS | {BOOL})
+def triangle(b: Builder, op: ops.Trilu, x: Tensor, k: Tensor | None = None) -> Tensor:
+    if x.rank < 2 or (k and k.dtype != INT64):
+        raise Declined
+    rows, columns = (Tensor.counting(Span(0, size)) for size in x.shape[-2:])
+    first = b.stored(single(k)).reshaped() if k else filled(0, INT64)
+    kept = apply(ge if op.upper else le, columns - rows.reshaped(x.shape[-2], 1), first, dtype=BOOL)
+    return apply(lambda x, kept: where(kept, x, 0), x, kept)
 
 
 def padded(b: Builder, x: Tensor, amounts: Margins, fill: Tensor, order: Sequence[int]) -> Tensor:
@@ -182,8 +204,8 @@ def padded(b: Builder, x: Tensor, amounts: Margins, fill: Tensor, order: Sequenc
     for axis in reversed(order):
         (head, tail), end = amounts[axis], inside.pop(axis).stop
         slab = whole.sliced(inside)
-        sides = [slab.sliced({axis: side}) for side in (range(head), range(end, end + tail)) if side]
-        if head == tail > 0:  # both in one launch
+        sides = [slab.sliced({axis: side}) for side in (Span(0, head), Span(end, end + tail)) if side.length]
+        if alike(head, tail) and head:  # both in one launch
             sizes = [head if i == axis else size for i, size in enumerate(slab.shape)]
             sides = [slab.view([Axis(2, axis, end), *(Axis(size, i) for i, size in enumerate(sizes))])]
         for side in sides:
@@ -193,11 +215,11 @@ def padded(b: Builder, x: Tensor, amounts: Margins, fill: Tensor, order: Sequenc
 
 def _framed(
     b: Builder, x: Tensor, amounts: Margins, like: Tensor, order: Sequence[int]
-) -> tuple[Tensor, dict[int, range]]:
+) -> tuple[Tensor, dict[int, Span]]:
     """A larger tensor with `x` inside, and where that is."""
     whole = b.scratch(
         [head + size + tail for size, (head, tail) in zip(x.shape, amounts, strict=True)], like.dtype, order
     )
-    inside = {axis: range(head, head + x.shape[axis]) for axis, (head, _) in enumerate(amounts)}
+    inside = {axis: Span(head, head + x.shape[axis]) for axis, (head, _) in enumerate(amounts)}
     b.write(x, whole.sliced(inside))
     return whole, inside

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from aidge_onnx.backends.cpu.builder import Builder, Declined, Stores, constant
+from aidge_onnx.backends.cpu.builder import Builder, Declined, Stores
 from aidge_onnx.backends.cpu.loops.tensor import Pending, Tensor, apply, filled
 from aidge_onnx.backends.cpu.native import maths as m
 from aidge_onnx.backends.cpu.native.code import Reg
@@ -11,6 +11,7 @@ from aidge_onnx.backends.cpu.rulebook import SINGLES, rule
 from aidge_onnx.backends.cpu.rules.elementwise import hard_sigmoid, leaky, relu
 from aidge_onnx.backends.cpu.rules.matrix import product, swapped
 from aidge_onnx.core.dtypes import FLOAT32
+from aidge_onnx.core.sizes import Span
 from aidge_onnx.ops.recurrent import GRU, LSTM, RNN, Activation, Recurrent
 
 Function = Callable[[Tensor], Tensor]
@@ -105,7 +106,7 @@ def recurrent(
         or not (hidden and w.weights and r.weights)
     ):
         raise Declined
-    if lengths and constant(lengths).tolist() != [steps] * batch:
+    if lengths and (lengths.shape != (batch,) or any(length != steps for length in b.numbers(lengths).tolist())):
         raise Declined
     functions = [[_function(activation) for activation in own] for own in op.functions()]
     x, bias = b.stored(x), b.stored(bias or filled(0, FLOAT32, (directions, 2 * width)))
@@ -119,14 +120,14 @@ def recurrent(
     if isinstance(op, LSTM):
         b.store([(cells, first_cell)])
     for d in range(directions):
-        times = range(steps + 2)[:: -1 if d or op.direction == "reverse" else 1]
-        own = states.at(1, d).sliced({0: times})
+        times = slice(None, None, -1 if d or op.direction == "reverse" else 1)
+        own = states.at(1, d).sliced({0: Span.of(times, steps + 2)})
         b.store([(own.at(0, 0), first_hidden.at(0, d))])
         w_bias, r_bias = (bias.at(0, d).sliced({0: range(i * width, (i + 1) * width)}) for i in (0, 1))
-        projected = b.stored(product(b, x, swapped(w.at(0, d))) + w_bias).sliced({0: range(steps)[:: times.step]})
-        before, after = (own.sliced({0: range(i, i + steps)}).over_time() for i in (0, 1))
+        projected = b.stored(product(b, x, swapped(w.at(0, d))) + w_bias).sliced({0: Span.of(times, steps)})
+        before, after = (own.sliced({0: Span(i, i + steps)}).over_time() for i in (0, 1))
         step = _Step(b, functions[d], projected.over_time(), r.at(0, d), r_bias, before, after, cells.at(0, d))
         b.recur(steps, {RNN: _rnn, GRU: _gru, LSTM: _lstm}[type(op)](op, step))
         if b.wants_more:
             b.store([(last.at(0, d), own.at(0, steps))])
-    return states.sliced({0: range(1, steps + 1)}), last, cells
+    return states.sliced({0: Span(1, steps + 1)}), last, cells

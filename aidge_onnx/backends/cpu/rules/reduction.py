@@ -1,17 +1,17 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from aidge_onnx import ops
 from aidge_onnx.backends.cpu.builder import Builder, Declined, constant
 from aidge_onnx.backends.cpu.loops.expressions import Reducer
+from aidge_onnx.backends.cpu.loops.nest import typical
 from aidge_onnx.backends.cpu.loops.reducing import MAXIMUM, MINIMUM, PRODUCT, SUM, reduce_last
 from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor, apply
 from aidge_onnx.backends.cpu.native import maths as m
 from aidge_onnx.backends.cpu.native.code import where
 from aidge_onnx.backends.cpu.rulebook import rule
 from aidge_onnx.core.dtypes import FLOAT64, FLOATS, INT32, INT64
+from aidge_onnx.core.sizes import Span
 from aidge_onnx.ops.axes import axis_of
 from aidge_onnx.ops.reduction import Reduction
 
@@ -24,7 +24,7 @@ def reduced(b: Builder, reducer: Reducer, x: Tensor, axes: Sequence[int], keepdi
     x = b.viewable(x).widened()
     order = x.order
     long = [axis for axis in order if axis in axes and x.shape[axis] > 1]
-    if len(long) > 1 and math.prod(x.shape[axis] for axis in long) > _MOST_AT_ONCE:
+    if len(long) > 1 and math.prod(typical(x.shape[axis]) for axis in long) > _MOST_AT_ONCE:
         x = b.stored(reduced(b, reducer, x, long[1:]))
     kept = [axis for axis in range(x.rank) if keepdims or axis not in axes]
     rows = x.view(
@@ -70,9 +70,12 @@ def first_extreme(b: Builder, reducer: Reducer, x: Tensor, axis: int, keepdims: 
     x, size = b.stored(x), x.shape[axis]
     if size >= 2**31:
         raise Declined
-    indices = Tensor.of(np.arange(size, dtype=INT32).reshape(-1, *[1] * (x.rank - axis - 1)))
+    indices = Tensor.counting(Span(0, size)).reshaped(size, *[1] * (x.rank - axis - 1))
+    indices = b.stored(indices.cast(INT32))
     extreme = b.stored(reduced(b, reducer, x, [axis]))
-    found = apply(lambda index, x, extreme: where(x.equals(extreme) | m.is_nan(x), index, size), indices, x, extreme)
+    found = apply(
+        lambda index, x, extreme: where(x.equals(extreme) | m.is_nan(x), index, 2**31 - 1), indices, x, extreme
+    )
     return reduced(b, MINIMUM, found, [axis], keepdims).cast(INT64)
 
 

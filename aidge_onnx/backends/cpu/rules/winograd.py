@@ -14,14 +14,16 @@ from itertools import product
 import numpy as np
 
 from aidge_onnx.backends.cpu.builder import Builder, constant
+from aidge_onnx.backends.cpu.loops.nest import typical
 from aidge_onnx.backends.cpu.loops.reducing import dot_last
 from aidge_onnx.backends.cpu.loops.tensor import Axis, Part, Tensor, apply
 from aidge_onnx.backends.cpu.native.code import Reg
 from aidge_onnx.backends.cpu.native.maths import finite, multiply_add
 from aidge_onnx.backends.cpu.native.target import Target
-from aidge_onnx.backends.cpu.rules.window import channels_last, direct_convolution, staged, window_margins
+from aidge_onnx.backends.cpu.rules.window import channels_last, direct_convolution, framed
 from aidge_onnx.backends.cpu.rules.winograd_safety import Tiling, is_diffuse, require_even_tiles
 from aidge_onnx.core.dtypes import FLOAT32, Array
+from aidge_onnx.core.sizes import Span, hint, is_fixed
 from aidge_onnx.ops.window import Window
 
 # By the size of a tile: the points are 0, plus and minus each of these, and infinity. They keep the rounding low.
@@ -53,7 +55,7 @@ def plan(target: Target, x: Tensor, w: Tensor, window: Window) -> tuple[Tiling, 
 
     def cycles(tilings: Sequence[Tiling]) -> float:
         points, longest = math.prod(t.points for t in tilings), max(t.points for t in tilings)
-        tiles = x.shape[0] * math.prod(t.tiles * t.dilation for t in tilings)
+        tiles = hint(x.shape[0]) * math.prod(map(_expected_tiles, tilings))
         weight_bytes = FLOAT32.itemsize * points * inputs * outputs
         if not 1 < points <= _MOST_POINTS or weight_bytes > _MOST_WEIGHT_BYTES or points > longest > _LONGEST_SIDE:
             return math.inf
@@ -67,15 +69,19 @@ def plan(target: Target, x: Tensor, w: Tensor, window: Window) -> tuple[Tiling, 
         for taps, dilation, size in zip(window.kernel, window.dilations, window.output, strict=True)
     ]
     best = min(product(*choices), key=cycles, default=None)
-    plain = x.shape[0] * math.prod(window.output) * w.size / products_per_cycle
+    plain = hint(x.shape[0]) * math.prod(map(typical, window.output)) * w.size / products_per_cycle
     pays = best and cycles(best) < _CLEARLY_FASTER * plain and plain > _CYCLES_WORTH_SAVING
     return best if pays and is_diffuse(constant(w)) else None
+
+
+def _expected_tiles(t: Tiling) -> float:
+    return (t.tiles if is_fixed(t.size) else typical(t.size) / t.span + 0.5) * t.dilation
 
 
 def convolve(b: Builder, x: Tensor, w: Tensor, window: Window, tilings: Sequence[Tiling]) -> Tensor:
     assert w.weights
     (outputs, inputs), batch, order = w.shape[:2], x.shape[0], channels_last(x.rank)
-    x = staged(b, x, window_margins(x, window, [t.tiles * t.span for t in tilings]), order)
+    x = framed(b, x, window, order, spans=[t.span for t in tilings])
     points = list(product(*(range(t.points) for t in tilings)))
     sizes = tuple((t.points, t.taps) for t in tilings)
     kernel = Tensor.of(w.weights.then(_evaluated_kernel, sizes, shape=(len(points), inputs, outputs))).transposed(
@@ -84,75 +90,94 @@ def convolve(b: Builder, x: Tensor, w: Tensor, window: Window, tilings: Sequence
 
     def parts() -> Iterator[Part]:
         require_even_tiles(b, x, w, tilings)
-        bands = list(_bands(tilings, 4 * batch * len(points) * (inputs + outputs)))
+        bands = list(_bands(tilings, 4 * hint(batch) * len(points) * (inputs + outputs)))
         most = math.prod(_rows(batch, tilings, bands[0]))
         room = [b.spaced((len(points), most * channels), FLOAT32) for channels in (inputs, outputs)]
         for band in bands:
-            rows, every = _rows(batch, tilings, band), [range(t.dilation) for t in tilings]
+            rows, every = _rows(batch, tilings, band), [Span(0, t.dilation) for t in tilings]
             grid = _along_axes({p: _element(tilings, band, every, p, x) for p in points}, tilings, _evaluate)
             evaluated, products = _planes(room[0], *rows, inputs), _planes(room[1], *rows, outputs)
             b.store([(evaluated.at(0, i), grid[p]) for i, p in enumerate(points)])
             left = evaluated.reshaped(len(points), math.prod(rows), 1, inputs)
             sums = dot_last(1, left, kernel.reshaped(len(points), 1, outputs, inputs))
             b.store([(products.reshaped(*sums.shape), sums)])
-            yield from _interpolated(products, points, tilings, band)
+            if is_fixed(*window.output):
+                yield from _interpolated(products, points, tilings, band)
+            else:
+                yield _by_whole_tiles(b, products, points, tilings, band)
 
     detour = partial(direct_convolution, x, w, window, 1)
     return Tensor.deferred((batch, outputs, *window.output), FLOAT32, order, parts, detour)
 
 
-def _bands(tilings: Sequence[Tiling], tile_bytes: int) -> Iterator[list[range]]:
+def _bands(tilings: Sequence[Tiling], tile_bytes: int) -> Iterator[list[Span]]:
     """Ranges of tiles whose evaluations stay in the cache. None is larger than the first."""
-    whole = [range(t.tiles) for t in tilings]
-    axis = next((axis for axis, tiles in enumerate(whole) if len(tiles) > 1), 0)
+    whole = [Span(0, t.tiles) for t in tilings]
+    if not is_fixed(*(t.size for t in tilings)):
+        yield whole
+        return
+    axis = next((axis for axis, t in enumerate(tilings) if t.tiles > 1), 0)
     count = min(-(-tile_bytes * math.prod(t.tiles * t.dilation for t in tilings) // _BAND_BYTES), 32)
-    step = -(-len(whole[axis]) // count)
-    for start in whole[axis][::step]:
-        yield [tiles[start : start + step] if i == axis else tiles for i, tiles in enumerate(whole)]
+    end = tilings[axis].tiles
+    for start in range(0, end, step := -(-end // count)):
+        yield [Span(start, min(start + step, end)) if i == axis else tiles for i, tiles in enumerate(whole)]
 
 
-def _rows(batch: int, tilings: Sequence[Tiling], band: Sequence[range]) -> tuple[int, ...]:
-    return batch, *(size for t, tiles in zip(tilings, band, strict=True) for size in (len(tiles), t.dilation))
+def _rows(batch: int, tilings: Sequence[Tiling], band: Sequence[Span]) -> tuple[int, ...]:
+    return batch, *(size for t, tiles in zip(tilings, band, strict=True) for size in (tiles.length, t.dilation))
 
 
 def _planes(room: Tensor, *shape: int) -> Tensor:
     """[point, *shape], at the start of each point's room."""
-    return room.sliced({1: range(math.prod(shape))}).reshaped(room.shape[0], *shape)
+    return room.sliced({1: Span(0, math.prod(shape))}).reshaped(room.shape[0], *shape)
 
 
 def _element(
-    tilings: Sequence[Tiling], tiles: Sequence[range], phases: Sequence[range], point: Sequence[int], image: Tensor
+    tilings: Sequence[Tiling], tiles: Sequence[Span], phases: Sequence[Span], point: Sequence[int], image: Tensor
 ) -> Tensor:
     """[batch, tile, phase, tile, phase, ..., channel]: the element at `point` in each of these tiles of `image`."""
     axes, start = [Axis(image.shape[0], 0)], {}
     for axis, (t, own, interleaved, i) in enumerate(zip(tilings, tiles, phases, point, strict=True), 2):
-        axes += [Axis(len(own), axis, t.span), Axis(len(interleaved), axis)]
+        axes += [Axis(own.length, axis, t.span), Axis(interleaved.length, axis)]
         start[axis] = own.start * t.span + interleaved.start + i * t.dilation
     return image.view([*axes, Axis(image.shape[1], 1)], start)
 
 
 def _interpolated(
-    products: Tensor, points: Sequence[tuple[int, ...]], tilings: Sequence[Tiling], band: Sequence[range]
+    products: Tensor, points: Sequence[tuple[int, ...]], tilings: Sequence[Tiling], band: Sequence[Span]
 ) -> Iterator[Part]:
     for chosen in product(*map(_alike, tilings, band)):
         tiles, phases, counts = zip(*chosen, strict=True)
-        ranges = {2 * i + 2: range(own.start - band[i].start, own.stop - band[i].start) for i, own in enumerate(tiles)}
+        ranges = {2 * i + 2: Span(own.start - band[i].start, own.stop - band[i].start) for i, own in enumerate(tiles)}
         region = products.sliced(ranges | {2 * i + 3: own for i, own in enumerate(phases)})
         grid = _along_axes({p: region.at(0, i) for i, p in enumerate(points)}, tilings, _interpolate)
         grid_points = product(*map(range, counts))
         yield [(partial(_element, tilings, tiles, phases, point), apply(finite, grid[point])) for point in grid_points]
 
 
-def _alike(t: Tiling, tiles: range) -> list[tuple[range, range, int]]:
+def _by_whole_tiles(
+    b: Builder, products: Tensor, points: Sequence[tuple[int, ...]], tilings: Sequence[Tiling], band: Sequence[Span]
+) -> Part:
+    """Where sizes change, so does what the last tiles hold of the result. It is cut out of a larger one."""
+    whole = [t._replace(size=t.tiles * t.span) for t in tilings]
+    y = b.scratch(
+        (products.shape[1], products.shape[-1], *(t.size for t in whole)), FLOAT32, channels_last(len(whole) + 2)
+    )
+    for part in _interpolated(products, points, whole, band):
+        b.store([(view(y), content) for view, content in part])
+    return [(lambda result: result, y.sliced({axis: Span(0, t.size) for axis, t in enumerate(tilings, 2)}))]
+
+
+def _alike(t: Tiling, tiles: Span) -> list[tuple[Span, Span, int]]:
     """Tiles and phases, by how many of their outputs lie within the result."""
     whole, (count, longer) = t.size // t.span, divmod(t.size % t.span, t.dilation)
-    last = range(max(whole, tiles.start), tiles.stop)
+    last = Span(max(whole, tiles.start), tiles.stop)
     groups = [
-        (range(tiles.start, min(whole, tiles.stop)), range(t.dilation), t.outputs),
-        (last, range(longer), count + 1),
-        (last, range(longer, t.dilation), count),
+        (Span(tiles.start, min(whole, tiles.stop)), Span(0, t.dilation), t.outputs),
+        (last, Span(0, longer), count + 1),
+        (last, Span(longer, t.dilation), count),
     ]
-    return [group for group in groups if all(group)]
+    return [(tiles, phases, count) for tiles, phases, count in groups if tiles.length and phases.length and count]
 
 
 def _along_axes(

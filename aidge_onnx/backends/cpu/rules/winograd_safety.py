@@ -106,7 +106,13 @@ def require_even_tiles(b: Builder, x: Tensor, w: Tensor, tilings: Sequence[Tilin
     tiles = b.stored(peaks([1] * len(tilings), [t.points for t in tilings]))
     windows = peaks([t.outputs for t in tilings], [t.taps for t in tilings])
     beyond = [  # the last tiles reach past the result
-        Tensor.of(np.arange(t.tiles * t.span) >= t.size).reshaped(t.tiles, t.outputs, t.dilation, *[1, 1, 1] * later)
+        b.computed(BOOL, (t.tiles * t.span,), _beyond, t.size, t.tiles * t.span).reshaped(
+            t.tiles, t.outputs, t.dilation, *[1, 1, 1] * later
+        )
         for later, t in enumerate(reversed(tilings))
     ]
     b.stored(apply(even, windows, tiles, *beyond, dtype=BOOL))
+
+
+def _beyond(size: int, covered: int) -> Array:
+    return np.arange(covered) >= size
