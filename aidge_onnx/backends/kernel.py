@@ -95,7 +95,7 @@ class Kernel:
 
         `types` are those of this call, where the outputs have sizes that change.
         """
-        types = types or [value and value.type for value in node.outputs]
+        types = types or [value.type if value else None for value in node.outputs]
         op, arguments = op or node.op, list(inputs)
         while len(arguments) > len(self.required) and arguments[-1] is None and not node.inputs[len(arguments) - 1]:
             arguments.pop()

@@ -126,5 +126,5 @@ class KernelStep(Step):
         out = out if out is not None and out.flags.c_contiguous else None
         if memory.binding is FIXED:
             return self.kernel.run(self.nodes[0], inputs, out)
-        types = [value and memory.binding.type(value.type) for value in self.outputs]
+        types = [memory.binding.type(value.type) if value else None for value in self.outputs]
         return self.kernel.run(self.nodes[0], inputs, out, types=types)

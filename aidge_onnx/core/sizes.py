@@ -115,7 +115,7 @@ class Symbols:
     def holds(self, size: Size, low: float, high: float) -> bool:
         """Whether `size` is within these bounds. The answer is guarded."""
         core, low, high = _normalised(size.polynomial, low, high)
-        known, now = self._bounds(core), evaluate(core, self._hint)
+        known, now = self._bounds(core), int(evaluate(core, self._hint))
         if low <= known.low and known.high <= high:
             return True
         if low > high or known.high < low or high < known.low or (low == high and low in known.excluded):
@@ -159,7 +159,7 @@ class Size(_Integer):
 
     def __init__(self, symbols: Symbols, polynomial: Polynomial) -> None:
         self.symbols, self.polynomial, self._hash = symbols, polynomial, hash(polynomial)
-        self.hint = evaluate(polynomial, symbols._hint)
+        self.hint: int = evaluate(polynomial, symbols._hint)
 
     def __hash__(self) -> int:
         return self._hash

@@ -39,7 +39,7 @@ class SymbolicNode:
 
     def __init__(self, node: Node, numbers: Numbers, *, through_body: bool = False) -> None:
         self.node, self._numbers, self._through_body = node, numbers, through_body
-        self._given = [value and numbers.get(value, small_constant(value)) for value in node.inputs]
+        self._given = [numbers.get(value, small_constant(value)) if value else None for value in node.inputs]
         self._names: dict[str, int] = {}
         with suppress(AidgeError):  # inference says so again, and names the node
             settle(node.op, node.inputs)
@@ -98,12 +98,12 @@ class SymbolicNode:
         if not self._through_body:
             return infer_node(stand_in)
         Inference().node(stand_in)
-        return [value and value.type for value in stand_in.outputs]
+        return [value.type if value else None for value in stand_in.outputs]
 
     def _operands(self) -> list[Operand | None]:
         if not all(value.is_static for value in self.node.reads()):
             raise Unknown
-        return [v and Operand(v.tensor.dims, known) for v, known in zip(self.node.inputs, self._given, strict=True)]
+        return [Operand(v.tensor.dims, x) if v else None for v, x in zip(self.node.inputs, self._given, strict=True)]
 
     def _paired(self, types: Sequence[Type | None]) -> list[tuple[Type | None, Value | None]]:
         return list(zip(types, self.node.outputs, strict=True))

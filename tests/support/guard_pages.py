@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import sys
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,8 +11,7 @@ import pytest
 
 import aidge_onnx as ax
 from aidge_onnx.backends.cpu.loops import weights
-from aidge_onnx.compile import program
-from aidge_onnx.runtime import frame
+from aidge_onnx.runtime import frame, room
 from tests.support.models import assert_same
 
 PAGE = mmap.PAGESIZE
@@ -38,28 +38,35 @@ def fenced_copy(array, at_end):
     return copy
 
 
-def run_fenced(graph, feeds, at_end, threads=1):
-    """The outputs of a first call, which a second must repeat, since that takes a shorter way."""
-    allocate, arenas = program.allocate, {}
+@contextmanager
+def fencing(at_end):
+    """Meanwhile, each buffer is as small as its call allows, and lies against a guard page."""
+    arenas, init = {}, frame.Frame.__init__
 
-    def allocate_fenced(*arguments):
-        allocation = allocate(*arguments)
-        buffers = list(dict.fromkeys(allocation.buffers.values()))
-        memory, offsets = fenced([buffer.size for buffer in buffers], at_end)
+    def init_fenced(self, program, room, *others):
+        buffers = list(dict.fromkeys(room.allocation.buffers.values()))
+        arenas["latest"], offsets = fenced([buffer.size for buffer in buffers], at_end)
         for buffer, offset in zip(buffers, offsets, strict=True):
             buffer.offset = offset
-        arenas["latest"] = memory
-        return allocation
+        init(self, program, room, *others)
 
     def empty_fenced(shape, dtype):
         return fenced_copy(np.zeros(shape, dtype), at_end)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(program, "allocate", allocate_fenced)
+        patch.setattr(frame.Frame, "__init__", init_fenced)
         patch.setattr(frame, "_arena", lambda size: arenas["latest"])
         patch.setattr(frame, "np", SimpleNamespace(**vars(np) | {"empty": empty_fenced}))
         patch.setattr(weights, "_aligned_copy", lambda array: fenced_copy(array, at_end))
+        patch.setattr(room, "capacity", lambda need, before: need)
+        patch.setattr(room.Room, "holds", lambda self, binding: (binding.table[self._slots] == self._sizes).all())
+        yield lambda feeds: {name: fenced_copy(x, at_end) for name, x in feeds.items()}
+
+
+def run_fenced(graph, feeds, at_end, threads=1):
+    """The outputs of a first call, which a second must repeat, since that takes a shorter way."""
+    with fencing(at_end) as fence:
         scheduler = ax.Scheduler(graph, threads=threads)
-        first, second = (scheduler.forward({k: fenced_copy(x, at_end) for k, x in feeds.items()}) for _ in range(2))
+        first, second = (scheduler.forward(fence(feeds)) for _ in range(2))
     assert_same(second, first)
     return first

@@ -59,7 +59,7 @@ def _computed_once(nodes: tuple[Node, ...], claimed: dict[Node, Rule]) -> set[Va
 
 
 def _hinted(value: Value) -> tuple[int, ...] | None:
-    return value.shape and hints(value.tensor.dims)
+    return hints(value.tensor.dims) if value.is_static else None
 
 
 def _apply(rule: Rule, node: Node, builder: Builder) -> bool:

@@ -1,8 +1,8 @@
 """The native loop that runs a list of kernels, and shares the tasks of large ones among threads.
 
-A program is a table of int64 rows: a kernel, its arguments, its number of tasks, and how many are worth sharing. A kernel
-is `entry(arguments, cells, first task, end task)`. The cells are a call's own: the failure flag, base addresses,
-and the table of sizes.
+A program is a table of int64 rows: a kernel, its arguments, its number of tasks, and how many are worth sharing.
+A kernel is `entry(arguments, cells, first task, end task)`. The cells are a call's own: the failure flag, base
+addresses, and the table of sizes.
 
 To share a kernel, the caller posts it on the team's board and fills each thread's counter with chunks. Whoever takes
 a chunk from a counter, its own first, runs it. The caller takes them too, so it never depends on a worker turning up.

@@ -55,7 +55,7 @@ def plan(target: Target, x: Tensor, w: Tensor, window: Window) -> tuple[Tiling, 
 
     def cycles(tilings: Sequence[Tiling]) -> float:
         points, longest = math.prod(t.points for t in tilings), max(t.points for t in tilings)
-        tiles = hint(x.shape[0]) * math.prod(map(_expected_tiles, tilings))
+        tiles: float = hint(x.shape[0]) * math.prod(map(_expected_tiles, tilings))
         weight_bytes = FLOAT32.itemsize * points * inputs * outputs
         if not 1 < points <= _MOST_POINTS or weight_bytes > _MOST_WEIGHT_BYTES or points > longest > _LONGEST_SIDE:
             return math.inf
