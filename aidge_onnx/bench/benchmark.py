@@ -66,12 +66,24 @@ def benchmark(
     backend, threads = options_of(scheduler).backend, options_of(scheduler).threads
     ours = scheduler.forward(feeds)
     calls, expected = peers(model, feeds, threads)
-    difference = max((measure(name, x, expected[name]).relative for name, x in ours.items()), default=0)
-    # Halves, quantized steps and random numbers differ by more. Then it takes the full check to tell a fault.
-    if not difference <= AGREEMENT and (fault := compare(model, feeds, backend).first_fault):
-        raise Disagreement(f"The outputs differ from onnxruntime's, first at {fault.label!r}. Run `aidge-onnx check`.")
+    difference = require_agreement(model, feeds, backend, ours, expected)
     timings = race({OURS: partial(scheduler.forward, feeds)} | calls, seconds)
     profile = scheduler.profile(feeds, repeats=max(1, min(20, int(seconds / timings[OURS].median))))
     return Benchmark(
         backend, threads, difference, timings, startups(model, feeds, backend, threads) if startup else {}, profile
     )
+
+
+def require_agreement(
+    model: str | os.PathLike[str],
+    feeds: Mapping[str, Data],
+    backend: str,
+    ours: Mapping[str, Data],
+    expected: Mapping[str, Data],
+) -> float:
+    """The largest difference of the outputs, relative to their largest value."""
+    difference = max((measure(name, x, expected[name]).relative for name, x in ours.items()), default=0)
+    # Halves, quantized steps and random numbers differ by more. Then it takes the full check to tell a fault.
+    if not difference <= AGREEMENT and (fault := compare(model, feeds, backend).first_fault):
+        raise Disagreement(f"The outputs differ from onnxruntime's, first at {fault.label!r}. Run `aidge-onnx check`.")
+    return difference

@@ -16,7 +16,7 @@ OURS, ORT, OPENVINO = "aidge-onnx", "onnxruntime", "openvino"
 AGREEMENT = 1e-3
 _BLOCKS = 5
 _SHORTEST_SAMPLE = 2e-4
-_REST = 0.15
+REST = 0.15
 """Before each block, so that the idle threads of the runtime before have stopped spinning."""
 
 
@@ -67,7 +67,7 @@ def race(calls: Mapping[str, Callable[[], object]], seconds: float = 1.0) -> dic
     repeats = {name: math.ceil(_SHORTEST_SAMPLE / min(_time(call, 1), _time(call, 1))) for name, call in calls.items()}
     for _ in range(_BLOCKS):
         for name, call in calls.items():
-            time.sleep(_REST)
+            time.sleep(REST)
             end = time.perf_counter() + seconds / _BLOCKS
             samples[name].append(_time(call, repeats[name]))
             while time.perf_counter() < end:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from aidge_onnx.bench.benchmark import Benchmark
     from aidge_onnx.inputs.source import InputSource
     from aidge_onnx.runtime.reports.profile import Profile
+    from aidge_onnx.runtime.scheduler import Scheduler
 
 
 @click.command("bench", short_help="Time a model beside onnxruntime.")
@@ -48,15 +49,24 @@ def command(
     Examples:
       aidge-onnx bench model.onnx --threads 1
       aidge-onnx bench model.onnx --inputs sample.npz --layers --trace trace.json
+      aidge-onnx bench model.onnx --shape sequence=6..65
+
+    A range of sizes, or a folder of several samples, is timed as a stream: each call once.
     """
     from aidge_onnx.bench.benchmark import Disagreement, benchmark
+    from aidge_onnx.bench.stream import sweep
     from aidge_onnx.onnx_io.files import write_bytes
     from aidge_onnx.onnx_io.load import load_onnx
     from aidge_onnx.runtime.scheduler import Scheduler
 
     spare_weights([model], trace)
     scheduler = Scheduler(load_onnx(model), backend, threads)
-    feeds = inputs.one(scheduler.graph, note)
+    sources = [sample for source in sweep(inputs) for sample in source.split(scheduler.graph)]
+    if len(sources) > 1:
+        if layers or trace or code:
+            raise InputError("--layers, --trace and --code show one call. Give one sample, and sizes without a range.")
+        return _bench_stream(model, scheduler, sources, as_json)
+    feeds = sweep(inputs)[0].one(scheduler.graph, note)
     if code:
         _print_code(scheduler.profile(feeds, 1), code)
         return None
@@ -73,6 +83,32 @@ def command(
     if layers:
         _print_layers(result.profile)
     _print_summary(result)
+    return None
+
+
+def _bench_stream(model: str, scheduler: Scheduler, sources: list[InputSource], as_json: bool) -> int | None:
+    from aidge_onnx.bench.benchmark import Disagreement
+    from aidge_onnx.bench.stream import UNTIMED_CALLS, benchmark_stream
+    from aidge_onnx.inputs.source import silent
+
+    stream = (source.one(scheduler.graph, silent if position else note) for position, source in enumerate(sources))
+    try:
+        result = benchmark_stream(model, scheduler, stream)
+    except Disagreement as error:
+        note(str(error))
+        return DISAGREE
+    if as_json:
+        print_json(result.as_json())
+        return None
+    rows = [
+        (name, f"{result.mean(name) * 1e3:.4g}", f"{result.speed(name):.2f}", f"{sum(own[:UNTIMED_CALLS]):.2f} s")
+        for name, own in result.seconds.items()
+    ]
+    print_table(["runtime", "mean ms", "speed", f"first {UNTIMED_CALLS} calls"], rows, right=["mean ms", "speed"])
+    click.echo(
+        f"\nCalls: {len(sources)}. Threads: {result.threads}. "
+        f"The outputs differ by at most {result.difference:.1e} of their largest value."
+    )
     return None
 
 

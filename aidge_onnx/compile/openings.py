@@ -33,13 +33,13 @@ class Openings:
     def __init__(
         self, places: Mapping[Place, bool], types: Mapping[Value, Type | None], constants: Mapping[Value, Array]
     ):
-        self._places, self._types, self._constants = places, types, constants
+        self._open, self._types, self._constants = places, types, constants
         self._ties: dict[Place, _Tie] = {}
         self.restart()
 
     def restart(self) -> None:
         self.symbols = Symbols()
-        self.sources: dict[int, Place] = {}
+        self.places: dict[int, Place] = {}
         """By the number of each symbol's term."""
         self._sizes: dict[Place, int] = {}
         self._named: dict[Hashable, Place] = {}
@@ -52,13 +52,13 @@ class Openings:
 
     def type_of(self, value: Value) -> Type | None:
         type = self._types[value]
-        if not (self._places and isinstance(type, TensorType)):
+        if not (self._open and isinstance(type, TensorType)):
             return type
         return TensorType(type.dtype, tuple(self._size(Place(value, axis)) for axis in range(len(type.dims))))
 
     def numbers_of(self, value: Value) -> Array:
         data = self._constants[value]
-        if not any(place.value is value and place.is_element for place in self._places):
+        if not any(place.value is value and place.is_element for place in self._open):
             return data
         return objects([self._size(Place(value, i, True)) for i in range(data.size)], data.shape)
 
@@ -66,9 +66,9 @@ class Openings:
         """Solve the guards that are equations for a symbol. If there are any, compiling again gives plainer code."""
         before = len(self._ties)
         for core, guard in self.symbols.guards.items():
-            if guard.low != guard.high or not all(len(m) == 1 and m[0] in self.sources for m, _ in core):
+            if guard.low != guard.high or not all(len(m) == 1 and m[0] in self.places for m, _ in core):
                 continue
-            factors = {self.sources[monomial[0]]: factor for monomial, factor in core}
+            factors = {self.places[monomial[0]]: factor for monomial, factor in core}
             units = [place for place, factor in factors.items() if abs(factor) == 1]
             if units and self._ties.keys().isdisjoint(factors):
                 # The largest is the sum of the others, as a mask's length is of the past's and the present's.
@@ -85,11 +85,11 @@ class Openings:
         return type.dims[place.position]
 
     def _size(self, place: Place) -> int:
-        if place not in self._places or self._hint(place) < LEAST:
+        if place not in self._open or self._hint(place) < LEAST:
             return self._hint(place)
         if place not in self._sizes:
-            self.sources[len(self.symbols.terms)] = place
-            size = symbol = self.symbols.symbol(self._hint(place), changing=self._places[place])
+            self.places[len(self.symbols.terms)] = place
+            size = symbol = self.symbols.symbol(self._hint(place), changing=self._open[place])
             if tie := self._ties.get(place) or self._namesake(place):
                 size = sum((self._size(other) * factor for other, factor in tie.factors.items()), tie.constant)
                 if size != symbol:  # which also guards the tie

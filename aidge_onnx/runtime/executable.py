@@ -78,7 +78,7 @@ class Executable:
 
 
 def _binder(program: Program, traffic: Traffic) -> Binder | None:
-    if not program.stretch.sources:
+    if not program.stretch.places:
         return None
     of_steps = (size for step in program.steps for size in step.sizes())
     of_buffers = (buffer.need for buffer in program.allocation.buffers.values())

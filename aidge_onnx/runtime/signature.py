@@ -25,7 +25,7 @@ class State:
 
 class Signature:
     def __init__(self, stretch: Stretch, binder: Binder | None) -> None:
-        self._binder, self._places = binder, list(stretch.sources.values())
+        self._binder, self._places = binder, list(stretch.places.values())
         self._last: tuple[list[int], Binding | None] = [], None
         opened = set(self._places)
         self._tensors = [

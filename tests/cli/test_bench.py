@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import aidge_onnx as ax
-from aidge_onnx.bench import benchmark, timing
+from aidge_onnx.bench import benchmark, stream, timing
 from aidge_onnx.cli import invoke
 
 MODEL = str(Path(__file__).parents[2] / "models" / "digits_cnn.onnx")
@@ -12,7 +12,8 @@ MODEL = str(Path(__file__).parents[2] / "models" / "digits_cnn.onnx")
 
 @pytest.fixture(autouse=True)
 def no_rest(monkeypatch):
-    monkeypatch.setattr(timing, "_REST", 0)
+    monkeypatch.setattr(timing, "REST", 0)
+    monkeypatch.setattr(stream, "REST", 0)
 
 
 def test_it_reports_times_startups_and_layers(capsys, tmp_path):
@@ -48,3 +49,21 @@ def test_it_prints_the_code_of_a_step(capsys):
     assert invoke(["bench", MODEL, "--code", "1"]) == 0
     assert "entry" in capsys.readouterr().out
     assert invoke(["bench", MODEL, "--code", "99"]) == 2
+
+
+def test_it_times_a_stream_of_shapes(capsys):
+    assert invoke(["bench", MODEL, "--json", "--threads", "1", "--shape", "2..20:2,1,8,8"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    ours, theirs = result["calls"]["aidge-onnx"], result["calls"]["onnxruntime"]
+    assert len(ours) == len(theirs) == 10
+    assert result["ratio"] == pytest.approx(sum(theirs[3:]) / sum(ours[3:]))
+    assert invoke(["bench", MODEL, "--shape", "2..5,1,8,8"]) == 0
+    assert "Calls: 4." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("sizes", "complaint"), [("2..3", "more than 3 calls"), ("9..2", "Cannot read"), ("2..9:0", "Cannot read")]
+)
+def test_a_stream_that_cannot_be_timed_is_refused(sizes, complaint, capsys):
+    assert invoke(["bench", MODEL, "--shape", f"{sizes},1,8,8"]) == 2
+    assert complaint in capsys.readouterr().err

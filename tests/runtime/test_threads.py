@@ -103,8 +103,7 @@ def holds_in_a_child(check):
 @pytest.mark.parametrize(
     "place", [(cache, "compile"), (steps, "library"), (ledger.Ledger, "_settle")], ids=lambda place: place[1]
 )
-def test_a_child_runs_whatever_lock_was_held_at_the_fork(graph, place, monkeypatch):
-    monkeypatch.setenv("AIDGE_ONNX_COMPILE", "always")
+def test_a_child_runs_whatever_lock_was_held_at_the_fork(graph, place):
     runner = ax.Scheduler(graph)
     with held_up(lambda: (runner.forward(FEEDS), runner.consumed(graph.nodes[0])), *place):
         assert holds_in_a_child(lambda: runner.forward(FEEDS)["y"][0, 0] == 64)

@@ -95,20 +95,12 @@ def product(rows):
     return graph
 
 
-def test_lengths_that_keep_changing_are_not_compiled_for(compilations):
+def test_lengths_that_keep_changing_share_one_kernel(compilations):
     scheduler = ax.Scheduler(product("length"), threads=1)
     for length in range(20, 50):
         scheduler.forward({"x": np.ones((length, 256), np.float32)})
     assert len([text for text in compilations if "%arguments" in text]) == 2
     assert scheduler.profile({"x": np.ones((49, 256), np.float32)}).steps[0].backend == "cpu"
-
-
-def test_every_length_is_compiled_for_on_request(compilations, monkeypatch):
-    monkeypatch.setenv("AIDGE_ONNX_COMPILE", "always")
-    scheduler = ax.Scheduler(product("length"), threads=1)
-    for length in range(20, 25):
-        scheduler.forward({"x": np.ones((length, 256), np.float32)})
-    assert len([text for text in compilations if "%arguments" in text]) == 5
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux's memory-deny-write-execute")

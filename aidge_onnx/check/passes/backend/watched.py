@@ -21,9 +21,9 @@ from aidge_onnx.compile.support import backend_for
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, NodeError, Value
 from aidge_onnx.core.types import Data
-from aidge_onnx.runtime.signature import State
 from aidge_onnx.runtime.executor import Executor
 from aidge_onnx.runtime.ledger import Ledger
+from aidge_onnx.runtime.signature import State
 from aidge_onnx.system.cores import usable_cores
 
 _BOTH_SIDES = Finding(verdict=Verdict.NOT_CHECKED, reason="onnxruntime runs it on both sides")
