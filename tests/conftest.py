@@ -1,3 +1,4 @@
+import math
 import os
 
 import pytest
@@ -5,12 +6,19 @@ from hypothesis import HealthCheck, settings
 
 from aidge_onnx.backends import backward, registry, transfers
 from aidge_onnx.core.operator import OPERATORS
+from aidge_onnx.runtime import store
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+
+@pytest.fixture(autouse=True)
+def no_stored_programs(monkeypatch):
+    """A test that patches the compiler must neither be served an earlier program nor leave its own behind."""
+    monkeypatch.setattr(store, "FEWEST_NODES", math.inf)
 
 
 @pytest.fixture(params=["reference", "cpu"], scope="session")

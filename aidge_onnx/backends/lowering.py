@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from aidge_onnx.backends.kernel import Kernel
 from aidge_onnx.backends.layout import Layout, Layouts, is_plannable
@@ -50,6 +50,26 @@ class Compiler(Protocol):
 
     def lower(self, lowering: Lowering, backend: str) -> None:
         """Add the steps of the whole graph, with `add_kernel` for each node that it leaves alone."""
+
+    def archive(self) -> Archive | None:
+        """Where it keeps whole programs from one process to the next, if it does."""
+
+
+class Archive(Protocol):
+    identity: str
+    """All that its code depends on, beyond the graph and this package."""
+
+    def read(self, key: str) -> tuple[Any, memoryview] | None:
+        """What was written, unless it is gone or damaged."""
+
+    def write(self, key: str, description: Any, data: bytes) -> None:
+        """`description` is what JSON holds."""
+
+    def describe(self, steps: Sequence[Step], value: Callable[[Value], int], array: Callable[[Array], int]) -> Any:
+        """Its own steps as what JSON holds. The two functions give numbers to what those read and write."""
+
+    def restore(self, description: Any, values: Sequence[Value], arrays: Sequence[Array], threads: int) -> Step | None:
+        """One step that does the work of them all."""
 
 
 @dataclass

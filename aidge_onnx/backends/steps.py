@@ -79,6 +79,10 @@ class Step:
         return ""
 
     @classmethod
+    def prepare(cls, steps: Sequence[Self]) -> None:
+        """Do together what all of a program's steps of this class need before they are bound."""
+
+    @classmethod
     def bind(cls, steps: Sequence[Self], memory: Memory) -> Callable[[], None]:
         """A function that runs consecutive steps of this class in `memory`."""
         data = memory.data

@@ -30,6 +30,8 @@ class Program:
     devices: Mapping[Value, Device]
     """Of the values that are not NumPy arrays."""
     allocation: Allocation
+    is_restored: bool = False
+    """It comes from the cache on disk, and is one step that knows no nodes and has no detours."""
 
 
 def compile(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, dataclass_transform
@@ -134,7 +135,9 @@ def operator(onnx: str | None = None, *, domain: str = "") -> Callable[[type[Op]
     def define(op_class: type[Op]) -> type[Op]:
         if not issubclass(op_class, Operator):
             raise InputError(f"{op_class.__name__} must be a subclass of Operator.")
-        op_class = dataclasses.dataclass(frozen=True, eq=False, repr=False)(op_class)
+        # Making a dataclass is most of the time that importing takes, and one without new fields can inherit it all.
+        if inspect.get_annotations(op_class) or len(op_class.__bases__) > 1:
+            op_class = dataclasses.dataclass(frozen=True, eq=False, repr=False)(op_class)
         op_class.onnx_name, op_class.onnx_domain = onnx or op_class.__name__, domain
         if onnx != "":
             OPERATORS[domain, op_class.onnx_name] = op_class

@@ -1,7 +1,8 @@
 """All the policy about programs: which sizes they leave open, which are kept, and which keep their arenas."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate, count
 
@@ -10,12 +11,13 @@ from aidge_onnx.backends.lowering import Options
 from aidge_onnx.compile.outline import Outline
 from aidge_onnx.compile.program import Program, compile, takes_symbols
 from aidge_onnx.compile.specialise import Known, Results
-from aidge_onnx.core.node import Node
-from aidge_onnx.core.types import type_of
+from aidge_onnx.core.node import Node, Value
+from aidge_onnx.core.types import Type, type_of
 from aidge_onnx.errors import AidgeError
 from aidge_onnx.runtime.changes import Changes
 from aidge_onnx.runtime.executable import Executable
 from aidge_onnx.runtime.signature import State
+from aidge_onnx.runtime.store import Entry
 from aidge_onnx.system.locks import new_lock
 
 CACHED_PROGRAMS = 64
@@ -37,22 +39,35 @@ class ProgramCache:
         self.latest: tuple[Executable, Binding] | None = None
         """The first program of the last call."""
 
-    def get(self, start: int, state: State, *, generates_code: bool = True) -> tuple[Executable, Binding]:
-        """The program that starts at this node, for the shapes in `state`, and what its sizes are there."""
+    def get(
+        self, start: int, state: State, *, generates_code: bool = True, in_steps: bool = False
+    ) -> tuple[Executable, Binding]:
+        """The program that starts at this node, for the shapes in `state`, and what its sizes are there.
+
+        For a call `in_steps`, one that was restored gives way to the program that it was made of.
+        """
         key = start, generates_code
-        if (found := self._find(key, state)) is None:
+        if (found := self._find(key, state)) is None or (in_steps and found[0].program.is_restored):
             with self._lock:
-                if (found := self._find(key, state)) is None:
-                    executable = self._load(self._compile(start, state, generates_code))
-                    binding = executable.signature.bind(state)
-                    assert binding
-                    found, executable.last_use = (executable, binding), next(self._clock)
-                    # A new list, so that a call in another thread never sees one half changed.
-                    self._programs[key] = self._trimmed([*self._programs.get(key, ()), executable])
+                # A new list, so that a call in another thread never sees one half changed.
+                found, programs = self._find(key, state), list(self._programs.get(key, ()))
+                if found is None:
+                    found = self._ready(self._make(start, state, generates_code, in_steps), state)
+                    programs.append(found[0])
+                elif in_steps and (restored := found[0]).program.is_restored:
+                    found = self._ready(self._compile(_types(state), self._options, Known()), state)
+                    programs[programs.index(restored)] = found[0]
+                self._programs[key] = self._trimmed(programs)
         found[0].last_use = next(self._clock)
         if key == (0, True):
             self.latest = found
         return found
+
+    def _ready(self, program: Program, state: State) -> tuple[Executable, Binding]:
+        executable = self._load(program)
+        executable.last_use, binding = next(self._clock), executable.signature.bind(state)
+        assert binding
+        return executable, binding
 
     def _find(self, key: tuple[int, bool], state: State) -> tuple[Executable, Binding] | None:
         programs = self._programs.get(key, [])
@@ -63,19 +78,22 @@ class ProgramCache:
                 return executable, binding
         return None
 
-    def _compile(self, start: int, state: State, generates_code: bool) -> Program:
-        options = replace(self._options, generates_code=generates_code)
-        types = {value: type_of(data) for value, data in state.data.items()}
-        known = Known(start, {value: state.data[value] for value in state.fixed & types.keys()}, self._from_weights)
-        opened = self._changes[start].opened(types, known) if takes_symbols(self._outline, options) else known
-        try:
-            program = compile(self._outline, types, options, opened)
-        except AidgeError:
-            if not opened.open:
-                raise
-            program = None
-        # With plain sizes, an error is the model's own, and is told as on a first call.
-        program = program or compile(self._outline, types, options, known)
+    def _make(self, start: int, state: State, generates_code: bool, in_steps: bool) -> Program:
+        options, types = replace(self._options, generates_code=generates_code), _types(state)
+        known = Known(start, {value: state.data[value] for value in state.fixed & types.keys()})
+        if takes_symbols(self._outline, options) and (opened := self._changes[start].opened(types, known)) is not known:
+            with suppress(AidgeError):  # with plain sizes, it is told as on a first call
+                return self._compile(types, options, opened)
+        entry = None if start or in_steps or self._programs else Entry.of(self._outline, types, options)
+        if entry and (restored := entry.load()):
+            return restored
+        program = self._compile(types, options, known)
+        if entry:
+            entry.save(program)
+        return program
+
+    def _compile(self, types: Mapping[Value, Type | None], options: Options, known: Known) -> Program:
+        program = compile(self._outline, types, options, replace(known, from_weights=self._from_weights))
         self._from_weights |= program.stretch.from_weights
         return program
 
@@ -84,6 +102,10 @@ class ProgramCache:
             programs.remove(min(programs, key=lambda executable: executable.last_use))
         _release_older(programs)
         return programs
+
+
+def _types(state: State) -> dict[Value, Type | None]:
+    return {value: type_of(data) for value, data in state.data.items()}
 
 
 def _release_older(programs: list[Executable]) -> None:

@@ -39,7 +39,7 @@ class Changes:
         self._changed.update(p for p, size in sizes.items() if self._first_sizes.setdefault(p, size) != size)
         places = {p: p in self._changed for p in sizes if p in self._changed or (self._changed and _is_named_open(p))}
         constants = {value: data for value, data in known.constants.items() if value not in self._unsteady}
-        return replace(known, constants=constants, open=places)
+        return replace(known, constants=constants, open=places) if places or self._unsteady else known
 
 
 def _holds_sizes(data: Array) -> bool:

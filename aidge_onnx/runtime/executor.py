@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Set
 from functools import partial
 
+from aidge_onnx.backends.binding import Binding
 from aidge_onnx.backends.lowering import Options
 from aidge_onnx.backends.steps import Abandoned, Watch
 from aidge_onnx.compile.nested import NestedStep
@@ -39,15 +40,11 @@ class Executor:
 
     def advance(self, position: int, state: State, watch: Watch | None) -> Executable:
         """Run the program that starts at this node, and return it."""
-        try:
-            executable, binding = self.programs.get(position, state)
-            executable.run(state, binding, watch)
-            abandoned = False
-        except Abandoned:
-            abandoned = True
-        if abandoned:  # outside the handler, so that an error here does not have that one as its context
-            executable, binding = self.programs.get(position, state, generates_code=False)
-            executable.run(state, binding, watch)
+        executable, binding = self.programs.get(position, state, in_steps=watch is not None)
+        while not _completes(executable, state, binding, watch):
+            # A restored program lacks its detours, so the whole one is tried before the registered kernels.
+            generates_code = executable.program.is_restored
+            executable, binding = self.programs.get(position, state, generates_code=generates_code, in_steps=True)
         self.ledger.record(executable.traffic, binding, state.data)
         return executable
 
@@ -58,6 +55,14 @@ class Executor:
             raise ModelError(f"The subgraph {name!r} has {len(formals)} inputs, but gets {len(inputs)}.")
         state = State({**captured, **dict(zip(formals, inputs, strict=False))}, set(fixed))
         return self.run(state, None if self.outline.caller else watch)
+
+
+def _completes(executable: Executable, state: State, binding: Binding, watch: Watch | None) -> bool:
+    try:
+        executable.run(state, binding, watch)
+    except Abandoned:
+        return False
+    return True
 
 
 def _load(

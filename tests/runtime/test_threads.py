@@ -101,7 +101,7 @@ def holds_in_a_child(check):
 
 @forks
 @pytest.mark.parametrize(
-    "place", [(cache, "compile"), (steps, "library"), (ledger.Ledger, "_settle")], ids=lambda place: place[1]
+    "place", [(cache, "compile"), (steps, "libraries"), (ledger.Ledger, "_settle")], ids=lambda place: place[1]
 )
 def test_a_child_runs_whatever_lock_was_held_at_the_fork(graph, place):
     runner = ax.Scheduler(graph)

@@ -1,8 +1,10 @@
 """The walk over a graph: which nodes get generated code, and which values are ever stored."""
 
 from aidge_onnx.backends.cpu import rules  # noqa: F401
+from aidge_onnx.backends.cpu.archive import CpuArchive
 from aidge_onnx.backends.cpu.builder import Builder, Declined
 from aidge_onnx.backends.cpu.loops.tensor import Tensor
+from aidge_onnx.backends.cpu.native import cache
 from aidge_onnx.backends.cpu.native.jit import may_execute
 from aidge_onnx.backends.cpu.native.target import current
 from aidge_onnx.backends.cpu.rulebook import RULES, Rule
@@ -18,6 +20,9 @@ class CpuCompiler:
     def claims(self, node: Node) -> bool:
         rule = RULES.get(type(node.op))
         return rule is not None and may_execute() and rule.takes(node, current())
+
+    def archive(self) -> CpuArchive | None:
+        return CpuArchive(current()) if cache.folder() and may_execute() else None
 
     def lower(self, lowering: Lowering, backend: str) -> None:
         nodes = lowering.graph.nodes

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from typing import ClassVar, Self
 
@@ -13,9 +14,10 @@ import numpy as np
 from aidge_onnx.backends.binding import FIXED
 from aidge_onnx.backends.cpu.loops.emit import arguments, kernel_text, parameters
 from aidge_onnx.backends.cpu.loops.expressions import Load
+from aidge_onnx.backends.cpu.loops.structure import structure
 from aidge_onnx.backends.cpu.loops.tasks import TiledNest
 from aidge_onnx.backends.cpu.loops.weights import Resident, Weights
-from aidge_onnx.backends.cpu.native.jit import Library, assembly, library
+from aidge_onnx.backends.cpu.native.jit import Library, assembly, libraries
 from aidge_onnx.backends.cpu.native.runner import FAILED
 from aidge_onnx.backends.cpu.native.target import Target
 from aidge_onnx.backends.cpu.native.team import run_program, team
@@ -38,6 +40,8 @@ class Launch:
     turns: int | None = None
     detour: tuple[Launch, ...] = ()
     """What runs if this one fails, in place of all that have this detour. It is compiled only then."""
+    library: Library = field(init=False)
+    """Set by `load_code`."""
 
     @cached_property
     def arguments(self) -> list[Load]:
@@ -47,11 +51,11 @@ class Launch:
     def parameters(self) -> list[int]:
         return [term.size for term in parameters(self.tiled_nests, self.turns)]
 
-    @property
+    @cached_property
     def tasks(self) -> int:
         return self.tiled_nests[0].tasks if self.turns is None else 1
 
-    @property
+    @cached_property
     def cycles(self) -> int:
         """Of one task."""
         return math.ceil(self.tiled_nests[0].cycles)
@@ -64,12 +68,21 @@ class Launch:
         return kernel_text(self.tiled_nests, self.turns, self.target)
 
     @cached_property
-    def library(self) -> Library:
-        return library(self.text(), self.target)
-
-    @cached_property
     def weights(self) -> dict[Weights, Resident]:
         return {load.source: load.source.resident() for load in self.arguments if isinstance(load.source, Weights)}
+
+
+def load_code(launches: Sequence[Launch]) -> None:
+    """Launches of one structure are printed once, and all are compiled together."""
+    groups: defaultdict[Hashable, list[Launch]] = defaultdict(list)
+    for launch in launches:
+        if not hasattr(launch, "library"):
+            groups[structure(launch.tiled_nests, launch.turns)].append(launch)
+    if groups:
+        loaded = libraries([group[0].text() for group in groups.values()], launches[0].target)
+        for group, library in zip(groups.values(), loaded, strict=True):
+            for launch in group:
+                launch.library = library
 
 
 @dataclass(eq=False, kw_only=True)
@@ -84,6 +97,10 @@ class NativeStep(Step):
 
     def listing(self) -> str:
         return "\n".join(assembly(launch.text(), launch.target) for launch in self.launches)
+
+    @classmethod
+    def prepare(cls, steps: Sequence[Self]) -> None:
+        load_code([launch for step in steps for launch in step.launches])
 
     @classmethod
     def bind(cls, steps: Sequence[Self], memory: Memory) -> Callable[[], None]:
@@ -110,6 +127,7 @@ class NativeStep(Step):
 class _LaunchTable:
     def __init__(self, launches: Sequence[Launch], memory: Memory, threads: int) -> None:
         self._launches, self._memory, self._threads = launches, memory, threads
+        load_code(launches)
         sources = (load.source for launch in launches for load in launch.arguments)
         moving = dict.fromkeys(x for x in sources if isinstance(x, Value) and x not in memory.addresses)
         self._moving = {value: cell for cell, value in enumerate(moving, _ABSOLUTE + 1)}

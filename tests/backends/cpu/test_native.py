@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,9 +15,12 @@ import pytest
 
 import aidge_onnx as ax
 from aidge_onnx.backends.cpu import compiler
-from aidge_onnx.backends.cpu.native import cache, jit
+from aidge_onnx.backends.cpu.loops.structure import structure
+from aidge_onnx.backends.cpu.native import assembler, assembling, cache, jit
 from aidge_onnx.backends.cpu.native.target import Target, current
 from aidge_onnx.backends.cpu.steps import NativeStep
+from aidge_onnx.backends.lowering import Options
+from aidge_onnx.compile.program import compile
 from aidge_onnx.runtime import frame
 from aidge_onnx.runtime.scheduler import watched
 from tests.support.models import assert_same, run
@@ -29,10 +33,10 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="it needs fork and fi
 @pytest.fixture
 def compilations(monkeypatch, tmp_path):
     """The texts that are compiled, in a process that remembers none and has an empty cache."""
-    texts, optimised = [], jit._optimised
+    texts, optimised = [], assembler.optimised
     monkeypatch.setenv("AIDGE_ONNX_CACHE", str(tmp_path))
     monkeypatch.setattr(jit, "_alive", {})
-    monkeypatch.setattr(jit, "_optimised", lambda text, target: texts.append(text) or optimised(text, target))
+    monkeypatch.setattr(assembler, "optimised", lambda text, target: texts.append(text) or optimised(text, target))
     return texts
 
 
@@ -84,6 +88,44 @@ def test_the_cache_drops_what_was_used_longest_ago(compilations):
     assert cache.read("a")
     cache.trim(cache.folder(), 25_000)
     assert sorted(path.name for path in cache.folder().iterdir()) == ["a", "c"]
+
+
+@pytest.mark.parametrize("command", [None, "exit()", "print(flush=True); input()", "import time; time.sleep(99)"])
+def test_other_processes_share_the_assembling_and_may_fail_at_it(command, compilations, monkeypatch):
+    texts = [TEXT.replace("42", str(number)) for number in range(6)]
+    assemble, pipe = assembler.assemble, subprocess.PIPE
+    monkeypatch.setattr(assembling, "_TEXT_WORTH_A_PROCESS", 1)
+    monkeypatch.setattr(assembling, "usable_cores", lambda: 2)
+    if command:
+        monkeypatch.setattr(
+            assembling, "_start", lambda: subprocess.Popen([sys.executable, "-c", command], stdin=pipe, stdout=pipe)
+        )
+    else:  # this process waits until the other has taken all the rest
+
+        def after_the_other(*arguments):
+            for thread in set(threading.enumerate()) - before:
+                thread.join()
+            return assemble(*arguments)
+
+        before = set(threading.enumerate())
+        monkeypatch.setattr(assembler, "assemble", after_the_other)
+    loaded = jit.libraries(texts, current())
+    assert [ctypes.CFUNCTYPE(ctypes.c_int64)(library.address)() for library in loaded] == list(range(6))
+    assert len(compilations) == 6 if command else len(compilations) <= 1
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_launches_of_one_structure_have_one_text(seed):
+    drawn, texts = RandomGraph(seed, length=14), {}
+    steps = [step for _ in range(2) for step in steps_of(drawn)]
+    launches = [launch for step in steps if isinstance(step, NativeStep) for launch in step.launches]
+    for launch in launches:
+        assert texts.setdefault(structure(launch.tiled_nests, launch.turns), launch.text()) == launch.text()
+    assert len(texts) < len(launches)
+
+
+def steps_of(drawn):
+    return compile(drawn.graph, {value: value.type for value in drawn.graph.inputs}, Options("cpu")).steps
 
 
 def product(rows):

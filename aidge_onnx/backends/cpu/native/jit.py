@@ -6,26 +6,28 @@ import threading
 import warnings
 import weakref
 from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache as memoised
 
 import llvmlite.binding as llvm
 
-from aidge_onnx.backends.cpu.native import cache
+from aidge_onnx.backends.cpu.native import assembler, cache
+from aidge_onnx.backends.cpu.native.assembling import assemble_all
 from aidge_onnx.backends.cpu.native.target import Target
 
 _KEPT = 512
-_RECIPE = f"1 {llvm.llvm_version_info}"
-"""Its number changes with the passes below."""
+RECIPE = f"2 {llvm.llvm_version_info}"
+"""Its number changes with the assembler's passes."""
 
 
+@dataclass(frozen=True, eq=False)
 class Library:
-    """Machine code, which stays in memory for as long as this object does."""
+    """The machine code of one function, which stays in memory for as long as this object does."""
 
-    def __init__(self, code: bytes, target: Target) -> None:
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(target))
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        self._engine.finalize_object()
-        self.address: int = self._engine.get_function_address("entry")
+    key: str
+    address: int
+    engine: llvm.ExecutionEngine
 
 
 _lock = threading.RLock()
@@ -53,40 +55,57 @@ def may_execute() -> bool:
 
 def library(text: str, target: Target) -> Library:
     """The compiled form of a module whose one function is called `entry`."""
-    key = hashlib.sha256(f"{_RECIPE} {target} {text}".encode()).hexdigest()
+    return libraries([text], target)[0]
+
+
+def libraries(texts: Sequence[str], target: Target) -> list[Library]:
+    keys = [hashlib.sha256(f"{RECIPE} {target} {text}".encode()).hexdigest() for text in texts]
     with _lock:
-        if (found := _alive.get(key)) is None:
-            if (code := cache.read(key)) is None:
-                cache.write(key, code := _machine(target).emit_object(_optimised(text, target)))
-            found = _alive[key] = Library(code, target)
-            _recent.append(found)
-        return found
+        found, objects = _gathered(keys)
+        missing = {key: text for key, text in zip(keys, texts, strict=True) if key not in found and key not in objects}
+        made = assemble_all({_name(key): text for key, text in missing.items()}, target)
+        for key in missing:
+            cache.write(key, objects.setdefault(key, made[_name(key)]))
+        found |= _loaded(objects, target)
+    return [found[key] for key in keys]
+
+
+def cached_libraries(keys: Sequence[str], target: Target) -> list[Library] | None:
+    """None unless all are there."""
+    with _lock:
+        found, objects = _gathered(keys)
+        if len(found) + len(objects) < len(set(keys)):
+            return None
+        found |= _loaded(objects, target)
+    return [found[key] for key in keys]
+
+
+def _gathered(keys: Sequence[str]) -> tuple[dict[str, Library], dict[str, bytes]]:
+    """Those that are loaded already, and those that are on disk."""
+    found = {key: library for key in keys if (library := _alive.get(key))}
+    return found, {key: code for key in dict.fromkeys(keys) if key not in found and (code := cache.read(key))}
+
+
+def _loaded(objects: Mapping[str, bytes], target: Target) -> dict[str, Library]:
+    """All in one engine, since making one takes longer than loading an object."""
+    if not objects:
+        return {}
+    machine = assembler.new_machine(target.triple, target.cpu, target.features)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    for code in objects.values():
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    loaded = {key: Library(key, engine.get_function_address(_name(key)), engine) for key in objects}
+    _alive.update(loaded)
+    _recent.extend(loaded.values())
+    return loaded
+
+
+def _name(key: str) -> str:
+    return f"kernel_{key}"
 
 
 def assembly(text: str, target: Target) -> str:
     with _lock:
-        return str(_machine(target).emit_assembly(_optimised(text, target)))
-
-
-def _optimised(text: str, target: Target) -> llvm.ModuleRef:
-    """The text is vectorised and unrolled already, so a few passes do as well as LLVM's pipeline, and much sooner."""
-    machine = _machine(target)
-    module = llvm.parse_assembly(text, llvm.create_context())  # a shared context never frees its constants
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_instruction_combine_pass()
-    passes.add_simplify_cfg_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2)))
-    return module
-
-
-def _new_machine(target: Target) -> llvm.TargetMachine:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    llvm.initialize_native_asmparser()
-    machines = llvm.Target.from_triple(target.triple)
-    return machines.create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel="small", jit=True)
-
-
-_machine = memoised(_new_machine)
+        machine = assembler.machine(target.triple, target.cpu, target.features)
+        return str(machine.emit_assembly(assembler.optimised(text, machine)))

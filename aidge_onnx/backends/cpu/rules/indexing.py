@@ -31,7 +31,7 @@ def indexed(b: Builder, x: Tensor, axes: Sequence[Axis], indices: Mapping[int, T
 
 def _offsets(b: Builder, indices: Tensor, size: int, stride: int) -> Tensor:
     if indices.weights and is_fixed(size, stride):
-        return Tensor.of(_from_front(constant(indices), size) * stride)
+        return Tensor.of(np.asarray(_from_front(constant(indices), size) * stride))
 
     def checked(index: Reg, size: Reg, stride: Reg) -> Reg:
         valid = (index >= -size) & (index < size)

@@ -8,7 +8,7 @@ from aidge_onnx.backends.cpu.loops.reducing import dot_last
 from aidge_onnx.backends.cpu.loops.tensor import Tensor, apply
 from aidge_onnx.backends.cpu.native.maths import finite
 from aidge_onnx.backends.cpu.rulebook import rule
-from aidge_onnx.core.dtypes import FLOAT32, FLOATS, HALVES, INT32, INT64
+from aidge_onnx.core.dtypes import FLOAT32, FLOATS, HALVES, INT32, INT64, Array
 from aidge_onnx.ops.matrix import Gemm, MatMul
 
 _ROWS_WORTH_A_COPY = 8
@@ -17,8 +17,12 @@ _ROWS_WORTH_A_COPY = 8
 def operand(b: Builder, x: Tensor) -> Tensor:
     """`x` in memory, as a reduction can read it again and again: halves are widened once."""
     if x.dtype in HALVES and x.weights:
-        return Tensor.of(x.weights.then(np.ndarray.astype, FLOAT32, shape=x.shape, dtype=FLOAT32))
+        return Tensor.of(x.weights.then(_widened, shape=x.shape, dtype=FLOAT32))
     return b.stored(x.widened())
+
+
+def _widened(halves: Array) -> Array:
+    return halves.astype(FLOAT32)
 
 
 def checked_finite(b: Builder, x: Tensor) -> Tensor:

@@ -215,13 +215,14 @@ def _interpolate(t: Tiling, line: list[Tensor]) -> list[Tensor]:
 def _combination(factors: Sequence[float] | Array, terms: Sequence[Tensor]) -> Tensor:
     used = sorted(((float(f), x) for f, x in zip(factors, terms, strict=True) if f), key=lambda pair: pair[0] != 1)
 
-    def combine(first: Reg, *others: Reg) -> Reg:
-        total = first if used[0][0] == 1 else first * used[0][0]
-        for (factor, _), x in zip(used[1:], others, strict=True):
-            total = total + x if factor == 1 else multiply_add(x, factor, total)
-        return total
+    return apply(partial(_combined, tuple(factor for factor, _ in used)), *(x for _, x in used))
 
-    return apply(combine, *(x for _, x in used))
+
+def _combined(factors: Sequence[float], first: Reg, *others: Reg) -> Reg:
+    total = first if factors[0] == 1 else first * factors[0]
+    for factor, x in zip(factors[1:], others, strict=True):
+        total = total + x if factor == 1 else multiply_add(x, factor, total)
+    return total
 
 
 @cache
