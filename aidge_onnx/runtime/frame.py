@@ -67,7 +67,7 @@ class Frame:
         own = (value for value in {*used, *self._inputs} if program.layouts.base(value) is value)
         self._passing = [value for value in own if value not in data.blocks and value not in self._copied]
         work = [step for step in program.steps if not isinstance(step, ViewStep)]
-        for kind in dict.fromkeys(map(type, work)):
+        for kind in dict.fromkeys(type(step) for step in work):
             kind.prepare([step for step in work if type(step) is kind])
         self._calls = [type(run[0]).bind(run, self._memory) for run in (list(same) for _, same in groupby(work, type))]
 

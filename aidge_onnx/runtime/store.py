@@ -169,7 +169,9 @@ def _is_one_call(program: Program) -> bool:
         not (stretch.folded or stretch.places or stretch.constants)
         and all(step.native or isinstance(step, ViewStep) for step in program.steps)
         and all(map(is_plannable, values))
-        and all(layouts.base(value) in program.allocation.buffers for value in stretch.graph.outputs)
+        and all(
+            base in program.allocation.buffers or base.is_input for base in map(layouts.base, stretch.graph.outputs)
+        )
         and all(layouts.base(value).constant is None for value in layouts)
     )
 
