@@ -219,6 +219,12 @@ def test_every_node_without_a_form_is_named_at_once():
 
 
 @needs_aidge
+def test_a_fraction_is_not_cast_to_the_integers_that_it_is_added_to():
+    with pytest.raises(ax.UnsupportedError, match="Shrink"):
+        ax.to_aidge(ax.sequential([ax.ops.Shrink(bias=1.5)], "int8", [2]))
+
+
+@needs_aidge
 def test_open_dimensions_are_named():
     graph = ax.sequential([ax.ReLU()], "float32", ["batch", 3])
     with pytest.raises(ax.AidgeError, match=r"open dimensions in input: float32\[batch,3\].*shapes="):
