@@ -93,6 +93,7 @@ def _fill(
         twin = copies[value] = copy.new_value(value.name, value.type)
         twin.declared, twin.constant, twin.numbers = value.declared, value.constant, value.numbers
         twin.implicit, twin.spelling, twin.exponent = value.implicit, value.spelling, value.exponent
+        twin.gain = value.gain
     for node in nodes:
         copy_node(node, copy, copies)
     copy.inputs = [copies[value] for value in inputs]

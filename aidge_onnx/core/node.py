@@ -37,6 +37,8 @@ class Value:
         self.numbers: Numbers | None = None
         """What a literal was given as, if its dtype follows those of the other operands."""
         self.spelling: Any = None
+        self.gain: Array | None = None
+        """If quantizing has evened out its channels, it stands for the float model's tensor times this."""
         self._exponent: int | None = None
         self._uses: dict[tuple[Node, int], None] = {}
         self._returned_by: dict[Graph, None] = {}

@@ -1,1 +1,1 @@
-"""From a float graph to one that computes in int8 or int16, with scales that are powers of two."""
+"""From a float graph to one of lower precision: int8, int16 or float16. It defines no operator and no kernel."""

@@ -1,156 +1,132 @@
-"""Rewriting a float graph to compute in fixed point."""
+"""`quantize`: from a float graph and samples to a graph that computes in integers."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence, Set
+from numbers import Real
 from typing import Any, get_args
 
 import numpy as np
 
-from aidge_onnx import ops
-from aidge_onnx.backends.reference.fixed_point import clamp_for, encode
-from aidge_onnx.core.dtypes import FLOAT32, FLOAT64, INT8, INT16, INT32, Array, DType
+from aidge_onnx.core.dtypes import INT8, INT16
 from aidge_onnx.core.graph import Graph
-from aidge_onnx.core.node import Node, Value
-from aidge_onnx.core.operator import Operator
-from aidge_onnx.core.types import TensorType
-from aidge_onnx.errors import InputError, UnsupportedError
-from aidge_onnx.inference.graph import infer_types
-from aidge_onnx.ops.fixed_point import Encoding
-from aidge_onnx.quantization.calibration import Method, calibrate, covering_exponent
-from aidge_onnx.quantization.samples import checked_samples
-from aidge_onnx.quantization.selection import LAYERS, REARRANGING, operands, select
+from aidge_onnx.core.node import Node
+from aidge_onnx.errors import AidgeError, InputError, UnsupportedError
+from aidge_onnx.quantization import calibration
+from aidge_onnx.quantization.calibration import Format, Method, Probe, Sketch
+from aidge_onnx.quantization.equalising import equalise
+from aidge_onnx.quantization.fewest import fewest
+from aidge_onnx.quantization.preparing import prepared
+from aidge_onnx.quantization.report import Yardstick, own_harm
+from aidge_onnx.quantization.rewriting import Recipe
+from aidge_onnx.quantization.samples import Sample, checked_samples, hold_out
+from aidge_onnx.quantization.selection import PRODUCTS, Scheme, keeps_encoding, operands, select
+from aidge_onnx.quantization.weights import Filters, Moments, round_layer
 from aidge_onnx.runtime.scheduler import Scheduler
-from aidge_onnx.transforms.opsets.retarget import retarget
-from aidge_onnx.transforms.simplify import simplify
-from aidge_onnx.transforms.surgery import freeze_weights
 
-_FORMATS = {8: (INT8, 13), 16: (INT16, 21)}
+_WIDTHS = {8: (INT8, 13), 16: (INT16, 21)}
 """By bits: the dtype, and the opset from which QuantizeLinear gives it."""
 
 
+class OutOfReach(AidgeError):
+    """The accuracy that was asked for leaves nothing to quantize."""
+
+
 def quantize(
-    graph: Graph, samples: Iterable[Mapping[str, Any]], bits: int = 8, *, calibration: Method = "minmax"
+    graph: Graph,
+    samples: Iterable[Mapping[str, Any]],
+    bits: int = 8,
+    *,
+    calibration: Method = "tuned",
+    scheme: Scheme = "pow2",
+    keep: Iterable[str] = (),
+    min_snr: float | None = None,
 ) -> Graph:
     """A new graph that computes in int8 or int16 where it can, between float inputs and outputs.
 
-    Each tensor gets one symmetric scale, a power of two, from what the graph computes on `samples`. With "minmax"
-    it is the finest at which nothing saturates, and with "mse" the one with the least squared error.
+    Scales are learnt from `samples`. Under "pow2" each tensor has one, a power of two. Under "affine" weights have one
+    for each channel, and other tensors have zero points. "minmax" takes the finest scale at which nothing saturates,
+    and "mse" the one with the least squared error. "tuned" also evens out channels, and adapts weights and biases.
+
+    The nodes in `keep` stay in float, and as few more as give each output a signal-to-noise ratio of `min_snr` dB.
     """
     Scheduler(graph)  # the model's own faults come first
-    if not isinstance(bits, int) or bits not in _FORMATS:
+    if not isinstance(bits, int) or bits not in _WIDTHS:
         raise InputError(f"bits must be 8 or 16, not {bits!r}.")
     if calibration not in get_args(Method):
-        raise InputError(f"calibration must be 'minmax' or 'mse', not {calibration!r}.")
-    dtype, opset = _FORMATS[bits]
+        raise InputError(f"calibration must be 'tuned', 'minmax' or 'mse', not {calibration!r}.")
+    if scheme not in get_args(Scheme):
+        raise InputError(f"scheme must be 'pow2' or 'affine', not {scheme!r}.")
+    if min_snr is not None and not (isinstance(min_snr, Real) and math.isfinite(min_snr)):
+        raise InputError(f"min_snr must be a finite number of decibels, not {min_snr!r}.")
+    dtype, opset = _WIDTHS[bits]
     feeds = checked_samples(graph, samples)
-    graph = _prepared(graph, opset)
-    nodes = select(graph)
-    values = list(dict.fromkeys(value for node in nodes for value in (*operands(node), *node.results)))
-    exponents = calibrate(graph, values, feeds, dtype, calibration)
-    nodes = [node for node in nodes if all(value in exponents for value in (*operands(node), *node.results))]
-    if not nodes:
+    learning, unseen = hold_out(graph, feeds) if min_snr is not None and calibration == "tuned" else (feeds, [])
+    floats, kept = prepared(graph, opset, keep)
+    recipe = _calibrate(floats.clone(), kept, learning, Format(dtype, scheme, calibration))
+    if not (quantized := recipe.build(kept)):
         raise UnsupportedError(
-            "Nothing in the model can be quantized. That takes finite floats in one of these, outside subgraphs: "
-            f"{', '.join(op.onnx_name for op in LAYERS)}."
+            f"Nothing in the model can be quantized{', but for what is to be kept' if kept else ''}. That takes finite "
+            "floats in a Conv, a MatMul, a Gemm or the like, outside subgraphs."
         )
-    rewriter = _Rewriter(graph, exponents, dtype)
-    for node in nodes:
-        rewriter.make_integer(node)
-    graph.prune()
-    infer_types(graph)
+    if min_snr is None:
+        return quantized
+    yardsticks = [Yardstick(floats, part) for part in (unseen, learning) if part]
+    return _reaching(min_snr, recipe, kept, list(own_harm(floats, quantized, unseen or learning)), yardsticks)
+
+
+def _calibrate(graph: Graph, kept: Set[str], samples: Sequence[Sample], format: Format) -> Recipe:
+    nodes = select(graph, format.scheme, kept)
+    nodes = [node for node in nodes if all(_is_coverable(value.constant) for value in operands(node))]
+    values = [value for node in nodes for value in (*operands(node), *node.results) if value.constant is None]
+    if not nodes:
+        return Recipe(graph, format, (), {}, {})
+    probe, is_tuned = Probe(graph, values), format.method == "tuned"
+    if is_tuned:
+        equalise(graph, nodes, probe, samples, format)
+    layers = [filters for node in nodes if (filters := Filters.of(node))]
+    moments = {each.node: Moments(each, len(samples)) for each in layers if is_tuned and each.is_tunable}
+    passing = {node for node in nodes if keeps_encoding(node) and operands(node)[0].constant is None}
+    sketches = {value: Sketch() for value in probe.values if value.producer not in passing}
+    for tensors in probe.over(samples):
+        for value, x in tensors.items():
+            tensors[value] = x if value.gain is None else x * value.gain
+        for value, sketch in sketches.items():
+            sketch.add(calibration.as_read(value, tensors[value]))
+        for each in moments.values():
+            with np.errstate(all="ignore"):
+                each.add(tensors[each.filters.x])
+    encodings = calibration.choose_encodings(nodes, sketches, format)
+
+    def is_covered(node: Node) -> bool:
+        return all(value.constant is not None or value.name in encodings for value in (*operands(node), *node.results))
+
+    rounded = {
+        each.node.name: round_layer(each, encodings[each.x.name], moments.get(each.node), format)
+        for each in layers
+        if is_covered(each.node)
+    }
+    return Recipe(graph, format, {node.name for node in filter(is_covered, nodes)}, encodings, rounded)
+
+
+def _is_coverable(constant: Any) -> bool:
+    return constant is None or calibration.is_coverable(float(np.abs(constant).max(initial=0)))
+
+
+def _reaching(
+    min_snr: float, recipe: Recipe, kept: Set[str], suspects: Sequence[str], yardsticks: Sequence[Yardstick]
+) -> Graph:
+    """`suspects` are the layers that round, worst first."""
+    products = {node.name for node in recipe.graph.nodes if isinstance(node.op, PRODUCTS)}.intersection(suspects)
+
+    def suffice(more: list[str]) -> bool:
+        graph = recipe.build({*kept, *more})
+        return graph is None or all(each.worst(graph) >= min_snr for each in yardsticks)
+
+    more = fewest(suspects, suffice)
+    graph = recipe.build({*kept, *more})
+    if graph is None or (products and products.issubset(more)) or not suffice(more):
+        raise OutOfReach(
+            f"The outputs do not reach {min_snr:g} dB with any layer that multiplies by weights in {recipe.format.dtype}. "
+            "Ask for less, or try 16 bits or the scheme 'affine'."
+        )
     return graph
-
-
-def _prepared(graph: Graph, opset: int) -> Graph:
-    """A typed copy at this opset or later, with all that follows from weights folded into them."""
-    graph = graph.clone()
-    freeze_weights(graph)
-    graph = simplify(retarget(graph, opset) if graph.model.opsets.get("", opset) < opset else graph)
-    infer_types(graph)
-    return graph
-
-
-class _Rewriter:
-    def __init__(self, graph: Graph, exponents: Mapping[Value, int], dtype: DType) -> None:
-        self.graph, self.exponents, self.dtype = graph, exponents, dtype
-        self._integers: dict[Value, Value] = {}
-
-    def make_integer(self, node: Node) -> None:
-        """Its results become integers and keep their names. Their readers get floats, until it is their turn."""
-        floats = operands(node)
-        bias = floats[2] if isinstance(node.op, ops.Conv | ops.Gemm) and len(floats) > 2 else None
-        wide = bias if bias and bias.constant is not None else None
-        inputs = [self._integer(value) for value in (floats[:2] if wide else floats)]
-        if wide:
-            inputs.append(self._bias(wide, _exponent(inputs[0]) + _exponent(inputs[1])))
-        exponent = _exponent(inputs[0])
-        if isinstance(node.op, REARRANGING):
-            node.inputs = [*inputs, *node.inputs[1:]]
-        else:
-            layer = LAYERS[type(node.op)]
-            exponent = (
-                exponent
-                if isinstance(node.op, ops.ReLU | ops.MaxPool | ops.GlobalMaxPool)
-                else self.exponents[node.results[0]]
-            )
-            encodings = tuple(
-                Encoding.of(x.constant.dtype if x.constant is not None else self.dtype, 2.0 ** _exponent(x))
-                for x in inputs
-            )
-            result = Encoding.of(self.dtype, 2.0**exponent)
-            clamp = clamp_for((0, math.inf), result) if isinstance(node.op, ops.ReLU) else None
-            node.op, node.inputs = layer(_representable(node.op), encodings, result, clamp), inputs
-        for value in node.results:
-            self._dequantize(value, exponent)
-
-    def _integer(self, value: Value) -> Value:
-        if value not in self._integers:
-            exponent = self.exponents[value]
-            if value.constant is not None:
-                self._integers[value] = self._weight(value, exponent, self.dtype)
-            else:
-                single = value if value.dtype == FLOAT32 else self.graph.add(ops.Cast(FLOAT32), value)
-                name, settings = self.graph.fresh_name(f"{value.name}_quantized"), scale_and_zero(exponent, self.dtype)
-                self._integers[value] = self.graph.add(ops.QuantizeLinear(), single, *settings, name=name, output=name)
-                self._integers[value].exponent = exponent
-        return self._integers[value]
-
-    def _bias(self, value: Value, exponent_of_products: int) -> Value:
-        assert value.constant is not None
-        needed = covering_exponent(float(np.abs(value.constant).max(initial=0)), INT32)
-        return self._weight(value, max(exponent_of_products, needed or 0), INT32)
-
-    def _weight(self, value: Value, exponent: int, dtype: DType) -> Value:
-        assert value.constant is not None
-        name = self.graph.fresh_name(f"{value.name}_quantized")
-        weight = self.graph.add_weight(name, encode(value.constant.astype(FLOAT64), Encoding.of(dtype, 2.0**exponent)))
-        weight.exponent = exponent
-        return weight
-
-    def _dequantize(self, value: Value, exponent: int) -> None:
-        graph, dtype, name = self.graph, value.tensor.dtype, self.graph.fresh_name(f"{value.name}_dequantized")
-        (result,) = graph.insert(
-            value, ops.DequantizeLinear(), *scale_and_zero(exponent, self.dtype), name=name
-        ).results
-        if dtype != FLOAT32:
-            (result,) = graph.insert(result, ops.Cast(dtype)).results
-        result.type, value.exponent, value.declared = value.type, exponent, None
-        value.type = TensorType(self.dtype, value.shape)
-        self._integers[result] = value
-
-
-def _exponent(value: Value) -> int:
-    assert value.exponent is not None
-    return value.exponent
-
-
-def _representable(op: Operator) -> Operator:
-    """With the slope that the integer kernel uses, so that the export says the same."""
-    if not isinstance(op, ops.LeakyReLU):
-        return op
-    mantissa, exponent = math.frexp(op.negative_slope)
-    return ops.LeakyReLU(math.ldexp(round(math.ldexp(mantissa, 15)), exponent - 15))
-
-
-def scale_and_zero(exponent: int, dtype: DType) -> tuple[Array, Array]:
-    return Encoding.of(dtype, 2.0**exponent).scale_and_zero()

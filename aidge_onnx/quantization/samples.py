@@ -1,6 +1,6 @@
 """The typical inputs from which ranges are learnt."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +15,8 @@ from aidge_onnx.inputs.source import InputSource
 from aidge_onnx.runtime.feeds import check_feeds
 
 Sample: TypeAlias = Mapping[str, Data]
+
+_ENOUGH, _HELD_OUT = 10, 5
 
 
 def checked_samples(graph: Graph, samples: Iterable[Any]) -> list[Sample]:
@@ -40,6 +42,22 @@ def checked_samples(graph: Graph, samples: Iterable[Any]) -> list[Sample]:
     if all(sample and all(np.size(x) == 0 for x in sample.values()) for sample in checked):
         raise InputError("There are no samples. Quantizing needs typical inputs, to learn the range of each tensor.")
     return checked
+
+
+def hold_out(graph: Graph, samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
+    """Those to calibrate on, and every fifth to judge by if there are enough. One large batch is parted too."""
+    if len(samples) >= _ENOUGH:
+        return [each for i, each in enumerate(samples, 1) if i % _HELD_OUT], list(samples[_HELD_OUT - 1 :: _HELD_OUT])
+    batches = {value.shape[0] if value.shape else 0 for value in graph.required_inputs}
+    is_batched = len(batches) == 1 and not isinstance(batches.pop(), int)
+    sizes = [{len(x) for x in sample.values()} for sample in samples] if is_batched else []
+    if not sizes or any(len(each) > 1 or min(each) < _ENOUGH for each in sizes):
+        return list(samples), []
+
+    def part(sample: Sample, unseen: bool) -> Sample:
+        return {name: x[(np.arange(1, len(x) + 1) % _HELD_OUT == 0) == unseen] for name, x in sample.items()}
+
+    return [part(sample, False) for sample in samples], [part(sample, True) for sample in samples]
 
 
 def read_samples(graph: Graph, files: tuple[str, ...], note: Note) -> Iterator[Sample]:

@@ -1,41 +1,35 @@
 """Which nodes become integer."""
 
 import math
+from collections.abc import Container
+from typing import Literal, TypeAlias
 
 from aidge_onnx import ops
 from aidge_onnx.core.dtypes import FLOATS
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
-from aidge_onnx.core.operator import Operator
-from aidge_onnx.ops import fixed_point
+from aidge_onnx.ops.fixed_point import INTEGER_FORMS, REARRANGING, bounds_of, coded_inputs
 
-LAYERS: dict[type[Operator], type[fixed_point.FixedPoint]] = {
-    ops.Conv: fixed_point.FixedPointConv,
-    ops.Gemm: fixed_point.FixedPointMatMul,
-    ops.MatMul: fixed_point.FixedPointMatMul,
-    ops.Add: fixed_point.FixedPointBinary,
-    ops.Concat: fixed_point.FixedPointConcat,
-    ops.AveragePool: fixed_point.FixedPointMean,
-    ops.GlobalAveragePool: fixed_point.FixedPointMean,
-    ops.MaxPool: fixed_point.FixedPointMaxPool,
-    ops.GlobalMaxPool: fixed_point.FixedPointMaxPool,
-    ops.ReLU: fixed_point.FixedPointRescale,
-    ops.LeakyReLU: fixed_point.FixedPointLeakyReLU,
-}
-REARRANGING = ops.Slice, ops.Split, ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze, ops.Transpose, ops.Identity
-"""These run on integers as they are."""
+Scheme: TypeAlias = Literal["pow2", "affine"]
+
+PRODUCTS = ops.Conv, ops.Gemm, ops.MatMul
+CHOOSING = *REARRANGING, ops.MaxPool, ops.GlobalMaxPool
+"""Each element of the result is one of the input's."""
+NO_KERNEL = "no integer kernel"
 
 
 def operands(node: Node) -> list[Value]:
     """The inputs that hold numbers to compute with, as opposed to settings such as the bounds of a Slice."""
-    return list(node.reads())[: 1 if isinstance(node.op, REARRANGING) else None]
+    return list(node.reads()) if isinstance(node.op, PRODUCTS) else coded_inputs(node.op, node.inputs)
 
 
-def obstacle(node: Node) -> str | None:
+def obstacle(node: Node, scheme: Scheme) -> str | None:
     """Why a node has no integer form, or None if it has one."""
     op = node.op
-    if type(op) not in LAYERS and not isinstance(op, REARRANGING):
-        return "no integer kernel"
+    if type(op) not in INTEGER_FORMS and not isinstance(op, REARRANGING):
+        return NO_KERNEL
+    if isinstance(op, ops.Sub) or (isinstance(op, ops.Softmax) and scheme == "pow2"):
+        return NO_KERNEL
     if not all(value.dtype in FLOATS for value in operands(node)):
         return "its inputs are not known to be floats"
     if isinstance(op, ops.Gemm) and (op.alpha != 1 or (op.beta != 1 and len(operands(node)) > 2)):
@@ -44,21 +38,45 @@ def obstacle(node: Node) -> str | None:
         return "it also gives indices"
     if isinstance(op, ops.LeakyReLU) and not math.isfinite(op.negative_slope):
         return "its slope is not finite"
+    if isinstance(op, ops.Clip) and not bounds_of(op, node.inputs):
+        return "its bounds are not constants"
+    if isinstance(op, ops.Pad) and any(value and value.fixed is None for value in node.inputs[2:3]):
+        return "what it pads with is not a constant"
     return None
 
 
-def select(graph: Graph) -> list[Node]:
-    """The products, and the nodes that lead to them or follow them or an input.
+def keeps_encoding(node: Node) -> bool:
+    """Whether its result has the scale of its input, so that it rounds nothing."""
+    op = node.op
+    if isinstance(op, ops.Clip):
+        x = next(node.reads())
+        return len(x.uses) == 1 and not x.is_output
+    if isinstance(op, ops.Resize):
+        return op.mode == "nearest" and not op.extrapolation_value
+    return isinstance(op, (*CHOOSING, ops.ReLU)) or pads_with_zeros(node)
+
+
+def pads_with_zeros(node: Node) -> bool:
+    fills = [value.fixed for value in node.inputs[2:3] if value]
+    return isinstance(node.op, ops.Pad) and all(fill is not None and not fill.any() for fill in fills)
+
+
+def select(graph: Graph, scheme: Scheme, kept: Container[str] = ()) -> list[Node]:
+    """The products, and the nodes that lead to them or follow them or an input, but for those named in `kept`.
 
     A cheap node between two float nodes stays as it is: rounding there would add noise and save nothing.
     """
-    able = [node for node in graph.nodes if obstacle(node) is None]
-    chosen = {node for node in able if isinstance(node.op, ops.Conv | ops.Gemm | ops.MatMul)}
+    able = [node for node in graph.nodes if obstacle(node, scheme) is None and node.name not in kept]
+    chosen = {node for node in able if isinstance(node.op, PRODUCTS)}
+    floats = {node for node in graph.nodes if node.name in kept}
     for node in reversed(able):
         readers = [reader for value in node.results for reader, _ in value.uses]
         if readers and chosen.issuperset(readers):
             chosen.add(node)
+        elif readers and floats.issuperset(readers) and node not in chosen:
+            floats.add(node)
     for node in able:
-        if any(value.is_input or value.producer in chosen for value in operands(node)):
+        follows = any(value.is_input or value.producer in chosen for value in operands(node))
+        if follows and node not in floats:
             chosen.add(node)
     return [node for node in able if node in chosen]

@@ -40,6 +40,9 @@ def retarget(graph: Graph, opset: int | None = None, ir_version: int | None = No
 def _attempt(source: Graph, opset: int | None, ir_version: int | None) -> tuple[Graph, list[str]]:
     graph = source.clone()
     model = graph.model
+    for value in graph.values:
+        if value.gain is not None and not (value.is_output or value.is_input):  # a file cannot state the gain
+            value.name, value.gain = graph.fresh_name(f"{value.name}_equalised"), None
     if max(ir_version or _natural_ir_version(source, opset), 3) > 3 >= (model.ir_version or 4):
         freeze_weights(graph)
     infer_types(graph)
