@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from aidge_onnx.ops.elementwise import ReLU as ReLU
     from aidge_onnx.ops.fixed_point import QuantizedLeakyReLU as QuantizedLeakyReLU
     from aidge_onnx.ops.movement import Slice as Slice
+    from aidge_onnx.quantization.float16 import to_float16 as to_float16
     from aidge_onnx.quantization.quantize import quantize as quantize
     from aidge_onnx.runtime.scheduler import Scheduler as Scheduler
     from aidge_onnx.transforms.renaming import rename as rename
@@ -66,6 +67,7 @@ _MODULES = {
     "check.compare": ["compare"],
     "check.subjects.runtimes": ["register_runtime"],
     "convert.conversion": ["convert_onnx"],
+    "quantization.float16": ["to_float16"],
     "quantization.quantize": ["quantize"],
     "runtime.scheduler": ["Scheduler"],
     "transforms.renaming": ["rename"],

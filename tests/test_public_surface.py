@@ -28,7 +28,7 @@ PARAMETERS = {
     "infer_types": "graph",
     "load_onnx": "source base_dir",
     "operator": "onnx domain",
-    "quantize": "graph samples bits calibration",
+    "quantize": "graph samples bits calibration scheme keep min_snr",
     "register_backward": "op backend dtypes",
     "register_forward": "op backend dtypes inplace view",
     "register_runtime": "name",
@@ -38,6 +38,7 @@ PARAMETERS = {
     "set_shapes": "graph shapes",
     "simplify": "graph",
     "to_aidge": "graph shapes",
+    "to_float16": "graph samples keep",
 }
 
 

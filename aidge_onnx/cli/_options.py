@@ -65,19 +65,35 @@ shape_option = partial(click.option, "--shape", "shapes", metavar="[NAME=]DIMS",
 range_option = partial(click.option, "--range", "ranges", metavar="[NAME=]LOW,HIGH", multiple=True)
 
 
-def input_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds --inputs, --shape, --range and --seed, which reach the command as one InputSource named `inputs`."""
+def picture_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds --mean, --std and --bgr, which reach the command as one Scaling named `scaling`."""
 
-    @files_option(help="An .npz, .npy, .pb or .json file, or a folder of samples. Without it, inputs are generated.")
+    @click.option("--mean", metavar="M[,M,M]", help="Is taken from pictures' pixels, which go from 0 to 1 by default.")
+    @click.option("--std", metavar="S[,S,S]", help="Then divides them. If either is above 1, pixels go from 0 to 255.")
+    @click.option("--bgr", is_flag=True, help="The model takes the colours of pictures as blue, green, red.")
+    @wraps(command)
+    def with_scaling(*, mean: str | None, std: str | None, bgr: bool, **options: Any) -> Any:
+        from aidge_onnx.inputs.pictures import Scaling
+
+        return command(scaling=Scaling(mean, std, bgr), **options)
+
+    return with_scaling
+
+
+def input_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds --inputs and the options that go with it, which reach the command as one InputSource named `inputs`."""
+
+    @files_option(help="An .npz, .npy, .pb or .json file, a picture, or a folder of samples. By default generated.")
     @shape_option(help="The shape of a generated input (x=1,3,224,224), or the size of a named dimension (batch=4).")
     @range_option(help="The least and greatest numbers of a generated input (x=0,255), or its only one (rate=16000).")
     @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="The seed of generated inputs.")
+    @picture_options
     @wraps(command)
     def with_inputs(
         *, files: tuple[str, ...], shapes: tuple[str, ...], ranges: tuple[str, ...], seed: int, **options: Any
     ) -> Any:
         from aidge_onnx.inputs.source import InputSource
 
-        return command(inputs=InputSource(files, shapes, ranges, seed), **options)
+        return command(inputs=InputSource(files, shapes, ranges, seed, options.pop("scaling")), **options)
 
     return with_inputs

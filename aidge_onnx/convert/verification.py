@@ -31,6 +31,8 @@ class Verification:
     faults: list[str] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
     """What could not be verified, and why."""
+    in_float32: dict[str, str] = field(default_factory=dict)
+    """The nodes that a conversion to float16 has left out, and why."""
 
     @classmethod
     def for_graph(cls, graph: Graph) -> Verification:
@@ -83,6 +85,8 @@ class Verification:
         if self.faults:
             lines = [f"The source and the result disagree in onnxruntime{largest if self.difference else ''}."]
             lines += [f"  {fault[0].upper()}{fault[1:]}." for fault in self.faults]
+        if self.in_float32:
+            lines += ["Left in float32:", *(f"  {label}: {reason}" for label, reason in self.in_float32.items())]
         return "\n".join(lines + [f"Could not verify {gap}" for gap in self.gaps])
 
 

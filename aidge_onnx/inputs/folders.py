@@ -15,6 +15,7 @@ from aidge_onnx.core.types import OptionalType
 from aidge_onnx.errors import InputError, first_few
 from aidge_onnx.inputs.files import SUFFIXES, Sample, read_file, read_one_input
 from aidge_onnx.inputs.fitting import Note
+from aidge_onnx.inputs.pictures import is_picture
 
 _NUMBERED, _EXPECTED = re.compile(r"input_(\d+)\.pb"), re.compile(r"output_\d+\.pb")
 _NAMED = 5
@@ -27,10 +28,11 @@ def find_samples(folder: Path, graph: Graph, note: Note) -> list[Path]:
     entries = listing(folder)
     # A folder with only some of the inputs counts, so that it is refused for the others.
     found = [e for e in entries if _is_data(e) or is_test_data(e) or (e.is_dir() and _input_files(e, graph))]
-    found = list(filter(is_test_data, found)) or found
+    found = list(filter(is_test_data, found)) or found or list(filter(is_picture, entries))
     if not found:
         raise InputError(
-            f"The folder {str(folder)!r} has no samples: no {', '.join(SUFFIXES)} file or test-data folder."
+            f"The folder {str(folder)!r} has no samples: no {', '.join(SUFFIXES)} file or test-data folder, "
+            "and no picture."
         )
     _note_others(folder, set(found), graph, note, "as no sample")
     return found

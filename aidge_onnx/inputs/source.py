@@ -6,7 +6,7 @@ import math
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from aidge_onnx.inputs.files import Sample, read_file, read_number, read_one_inp
 from aidge_onnx.inputs.fitting import Note, find_input, fit
 from aidge_onnx.inputs.folders import find_samples, note_unread, read_folder
 from aidge_onnx.inputs.generating import generate
+from aidge_onnx.inputs.pictures import Scaling, image_input, is_picture, read_picture
 from aidge_onnx.inputs.shapes import split_shape
 from aidge_onnx.inputs.usage import Range
 from aidge_onnx.runtime.feeds import check_feeds
@@ -39,6 +40,8 @@ class InputSource:
     ranges: tuple[str, ...] = ()
     """Each is like `x=0,255`, `0,255` or `rate=16000`."""
     seed: int = 0
+    scaling: Scaling = field(default_factory=Scaling)
+    """Of pictures."""
 
     @property
     def folders(self) -> list[Path]:
@@ -84,8 +87,10 @@ class InputSource:
 
     def _feeds(self, graph: Graph, note: Note) -> dict[str, Data]:
         feeds: dict[str, Data] = {}
+        if self.scaling != Scaling() and not any(is_picture(Path(file)) for file in self.files):
+            raise InputError("--mean, --std and --bgr are for pictures, but --inputs gives none.")
         for file in self.files:
-            found = fit(graph, _read(graph, file), note)
+            found = fit(graph, _read(graph, file, self.scaling, note), note)
             if twice := feeds.keys() & found.keys():
                 raise InputError(f"The input {min(twice)!r} is given twice.")
             feeds |= found
@@ -118,14 +123,18 @@ def checked(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Data]:
     return {value.name: data for value, data in check_feeds(inputs, required, feeds).items()}
 
 
-def _read(graph: Graph, file: str) -> Sample:
+def _read(graph: Graph, file: str, scaling: Scaling, note: Note) -> Sample:
     if os.path.isdir(file):  # noqa: PTH112 (as below)
         return read_folder(Path(file), graph)
     if "=" not in file or os.path.exists(file):  # noqa: PTH110 (Path.exists raises for a name that is too long)
+        if is_picture(Path(file)):
+            value = image_input(graph, Path(file))
+            return {value.name: read_picture(Path(file), value, scaling, note)}
         return read_file(Path(file), graph.required_inputs[0] if len(graph.required_inputs) == 1 else None)
     names = [value.name for value in graph.inputs if file.startswith(f"{value.name}=")]
     value = find_input(graph, max(names, key=len, default=file.partition("=")[0]))
-    return {value.name: read_one_input(Path(file[len(value.name) + 1 :]), value)}
+    path = Path(file[len(value.name) + 1 :])
+    return {value.name: read_picture(path, value, scaling, note) if is_picture(path) else read_one_input(path, value)}
 
 
 def _range(graph: Graph, text: str) -> tuple[Value, Range]:

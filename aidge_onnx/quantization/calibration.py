@@ -22,6 +22,7 @@ Method: TypeAlias = Literal["tuned", "minmax", "mse"]
 WIDEST_EXPONENT = 60
 """The product of two such scales is still a normal float32."""
 _EXPONENTS = 6
+_DOUBT = 2.0
 _SHARES = 0.95 ** np.array([0, 1, 2, 3, 4, 6, 8, 10, 13, 16, 20, 25, 32, 40, 50])
 """Of the full range, that are tried."""
 _TAIL, _BULK, _MOST_PARTS = 512, 4096, 8
@@ -75,9 +76,11 @@ class Sketch:
 
     parts: list[tuple[Array, Array]] = field(default_factory=list)
     """Numbers, and how many each stands for."""
+    peaks: list[float] = field(default_factory=list)
+    """Of each sample."""
 
     def add(self, x: Array) -> None:
-        x, random = x.ravel(), np.random.default_rng(len(self.parts))
+        x, random = x.ravel(), np.random.default_rng(len(self.peaks))
         if x.size <= 2 * _TAIL + _BULK:
             self.parts.append((x.astype(FLOAT64), np.ones(x.size)))
         else:
@@ -86,6 +89,7 @@ class Sketch:
             drawn = bulk[((np.arange(_BULK) + random.random(_BULK)) * (bulk.size / _BULK)).astype(int) % bulk.size]
             counts = np.repeat([1, bulk.size / _BULK, 1], [_TAIL, _BULK, _TAIL])
             self.parts.append((np.concatenate([x[:_TAIL], drawn, x[-_TAIL:]], dtype=FLOAT64), counts))
+        self.peaks.append(float(np.abs(self.parts[-1][0]).max(initial=0)))
         if sum(numbers.size for numbers, _ in self.parts) > _MOST_PARTS * _BULK:
             self._shrink(random)
 
@@ -103,7 +107,13 @@ class Sketch:
 
     @property
     def peak(self) -> float:
-        return float(np.abs(self.joined()[0]).max(initial=0))
+        return float(np.max(self.peaks))
+
+    @property
+    def headroom(self) -> float:
+        """By how much other samples may exceed these: more if these are few, and differ among themselves."""
+        usual = float(np.median(self.peaks))
+        return float(min(self.peak / usual if usual else 1, 2) ** min(_DOUBT / math.sqrt(len(self.peaks)), 1))
 
 
 def choose_encodings(nodes: Sequence[Node], sketches: dict[Value, Sketch], format: Format) -> dict[str, Encoding]:
@@ -141,8 +151,10 @@ def _leads_only_to(source: Value, end: Value) -> bool:
 
 def _weighted(value: Value, sketch: Sketch, format: Format) -> tuple[Array, Array]:
     numbers, counts = sketch.joined()
-    slope = slope_read(value) if format.method == "tuned" else 1
-    return numbers, np.where(numbers < 0, counts * slope**2, counts)
+    if format.method != "tuned":
+        return numbers, counts
+    numbers = np.clip(as_read(value, numbers * sketch.headroom), -(2.0**WIDEST_EXPONENT), 2.0**WIDEST_EXPONENT)
+    return numbers, np.where(numbers < 0, counts * slope_read(value) ** 2, counts)
 
 
 def _is_softmax(value: Value) -> bool:

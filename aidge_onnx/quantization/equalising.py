@@ -4,7 +4,6 @@ A layer multiplies each channel of its result by a gain, and the layers that rea
 only nodes that a positive factor passes through, so the graph computes what it did.
 """
 
-import os
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 
@@ -24,9 +23,11 @@ from aidge_onnx.quantization.weights import Filters
 _POOLS = ops.MaxPool, ops.AveragePool, ops.GlobalMaxPool, ops.GlobalAveragePool
 _FIXED = 0
 """The number of every channel whose gain must be 1."""
-_BY_RANGE, _BY_READERS = float(os.getenv("A", 0.6)), float(os.getenv("B", 0.3))
-"""How far gains go. All the way would leave no room for a channel that the samples hardly woke."""
-_WEAKEST = float(os.getenv("W", 1 / 64))
+_BY_RANGE, _BY_READERS = 0.75, 0.25
+"""How far gains go. All the way would leave the readers' weights as uneven as the channels were."""
+_MARGIN, _SWING = 1.5, 0.5
+"""A channel is only raised if it is weaker than the strongest by this factor, and so is this share of its swing."""
+_WEAKEST = 1 / 64
 """No channel counts as a smaller share of the strongest."""
 _SWEEPS = 3
 
@@ -153,19 +154,26 @@ def equalise(graph: Graph, nodes: Sequence[Node], probe: Probe, samples: Sequenc
         value.gain = gains[numbers].astype(FLOAT32) if (gains[numbers] != 1).any() else None
 
 
-def _peaks(channels: _Channels, probe: Probe, samples: Sequence[Sample]) -> dict[Value, Array]:
-    """For each channel of the values that are calculated, as opposed to passed on."""
-    sums = ops.Conv, ops.Gemm, ops.MatMul, ops.Add, ops.Concat
-    peaks = {
-        v: np.zeros(x.shape) for v, x in channels.numbers.items() if v.producer and isinstance(v.producer.op, sums)
+def _peaks(channels: _Channels, probe: Probe, samples: Sequence[Sample]) -> dict[Value, tuple[Array, Array]]:
+    """For each channel of the values that are calculated: the most that it reached, and the most that it may reach.
+
+    A channel that no sample woke has still swung below zero, and other inputs may swing it as far upwards.
+    """
+    sums = ops.Conv, ops.Gemm, ops.MatMul, ops.Add
+    ends = {
+        value: (np.full(x.shape, np.inf), np.full(x.shape, -np.inf))
+        for value, x in channels.numbers.items()
+        if value.producer and isinstance(value.producer.op, sums)
     }
     for tensors in probe.over(samples):
-        for value, peak in peaks.items():
-            axes = tuple(axis for axis, size in enumerate(peak.shape) if size == 1)
-            low, high = (
-                as_read(value, end(tensors[value], axes, keepdims=True, initial=0)) for end in (np.min, np.max)
-            )
-            np.maximum(peak, np.maximum(high, -low * slope_read(value) ** 0.5), out=peak)
+        for value, (low, high) in ends.items():
+            axes = tuple(axis for axis, size in enumerate(low.shape) if size == 1)
+            np.minimum(low, tensors[value].min(axes, keepdims=True, initial=np.inf), out=low)
+            np.maximum(high, tensors[value].max(axes, keepdims=True, initial=-np.inf), out=high)
+    peaks = {}
+    for value, (low, high) in ends.items():
+        reached = np.maximum(as_read(value, high), -as_read(value, low) * slope_read(value) ** 0.5).clip(0)
+        peaks[value] = reached, np.maximum(reached, _SWING * (high - low))
     return peaks
 
 
@@ -182,11 +190,12 @@ def _regions(channels: _Channels) -> list[list[Value]]:
 
 
 def _even_out(
-    values: list[Value], channels: _Channels, peaks: Mapping[Value, Array], gains: Array, format: Format
+    values: list[Value], channels: _Channels, peaks: Mapping[Value, tuple[Array, Array]], gains: Array, format: Format
 ) -> None:
-    ranges, rows, columns = np.zeros((3, len(gains)))
+    ranges, reaches, rows, columns = np.zeros((4, len(gains)))
     for value in filter(peaks.__contains__, values):
-        np.maximum.at(ranges, channels.of(value), peaks[value])
+        np.maximum.at(ranges, channels.of(value), peaks[value][0])
+        np.maximum.at(reaches, channels.of(value), peaks[value][1])
     free = np.unique(np.concatenate([channels.of(value).ravel() for value in values]))
     has_fixed, free = free[0] == _FIXED, free[free != _FIXED]
     if not (np.isfinite(ranges).all() and 2.0**-30 < ranges[free].max() < 2.0**30):
@@ -201,10 +210,10 @@ def _even_out(
             numbers = np.broadcast_to(channels.of(filters.x).ravel(), sizes.shape)
             sizes = sizes * gains[numbers]
             np.maximum.at(columns, numbers, sizes / (sizes.max() or 1))
-    strengths = np.maximum(np.maximum(ranges[free] / ranges[free].max(), rows[free]), _WEAKEST)
-    found = np.maximum(columns[free], _WEAKEST) ** _BY_READERS / strengths ** (
-        _BY_RANGE if columns.any() else float(os.getenv("D", 0.75))
-    )
+    strengths = np.clip(np.maximum(_MARGIN * reaches[free] / ranges[free].max(), rows[free]), _WEAKEST, 1)
+    found = strengths**-_BY_RANGE
+    if columns.any():  # a channel that its readers hardly weigh gains less
+        found = np.maximum(found * np.maximum(columns[free], _WEAKEST) ** _BY_READERS, 1)
     peak = float(ranges.max())
     if format.scheme == "pow2" and not has_fixed:  # the peak may as well fill the codes
         peak = 0.999 * np.iinfo(format.dtype).max * 2.0 ** (covering_exponent(peak, format.dtype) or 0)

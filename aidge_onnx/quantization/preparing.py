@@ -18,12 +18,12 @@ from aidge_onnx.transforms.surgery import freeze_weights, substitute
 def prepared(graph: Graph, opset: int, keep: Iterable[str]) -> tuple[Graph, set[str]]:
     """A copy at this opset or later, and the names of its nodes that `keep` stands for."""
     graph = graph.clone()
-    _name_nodes(graph)
+    name_nodes(graph)
     kept = named_nodes(graph, keep)
     names, results = {node.name for node in kept}, {value.name for node in kept for value in node.results}
     freeze_weights(graph)
     graph = simplify(retarget(graph, opset) if graph.model.opsets.get("", opset) < opset else graph)
-    _name_nodes(graph)
+    name_nodes(graph)
     names |= {node.name for node in graph.nodes if any(value.name in results for value in node.results)}
     for node in graph.nodes:
         _take_in_bias(node, names)
@@ -47,7 +47,7 @@ def named_nodes(graph: Graph, names: Iterable[str]) -> list[Node]:
     return nodes
 
 
-def _name_nodes(graph: Graph) -> None:
+def name_nodes(graph: Graph) -> None:
     """A label that counts positions would change as nodes come and go."""
     for node, label in labels(graph).items():
         if node.graph is graph:
@@ -66,7 +66,11 @@ def _take_in_bias(add: Node, kept: Container[str]) -> None:
         is_gemm = isinstance(layer.op, ops.MatMul) and all(len(value.shape or ()) == 2 for value in layer.reads())
         if not (is_gemm or isinstance(layer.op, ops.Conv)) or len(sums.uses) > 1 or sums.is_output:
             continue
-        if (*[1] * (rank - data.ndim), *data.shape) == (1, sums.shape[1], *[1] * (rank - 2)):
+        if np.isfinite(data).all() and (*[1] * (rank - data.ndim), *data.shape) == (
+            1,
+            sums.shape[1],
+            *[1] * (rank - 2),
+        ):
             flat = bias if data.ndim == 1 else add.graph.literal(np.ravel(data), bias.name)
             add.graph.replace(layer, ops.Gemm() if is_gemm else layer.op, [*layer.inputs[:2], flat])
             substitute(add, [sums], {sums})

@@ -14,12 +14,11 @@ from aidge_onnx.errors import AidgeError, InputError, UnsupportedError
 from aidge_onnx.quantization import calibration
 from aidge_onnx.quantization.calibration import Format, Method, Probe, Sketch
 from aidge_onnx.quantization.equalising import equalise
-from aidge_onnx.quantization.fewest import fewest
 from aidge_onnx.quantization.preparing import prepared
 from aidge_onnx.quantization.report import Yardstick, own_harm
 from aidge_onnx.quantization.rewriting import Recipe
 from aidge_onnx.quantization.samples import Sample, checked_samples, hold_out
-from aidge_onnx.quantization.selection import PRODUCTS, Scheme, keeps_encoding, operands, select
+from aidge_onnx.quantization.selection import PRODUCTS, Scheme, fewest, keeps_encoding, operands, select
 from aidge_onnx.quantization.weights import Filters, Moments, round_layer
 from aidge_onnx.runtime.scheduler import Scheduler
 
@@ -126,7 +125,7 @@ def _reaching(
     graph = recipe.build({*kept, *more})
     if graph is None or (products and products.issubset(more)) or not suffice(more):
         raise OutOfReach(
-            f"The outputs do not reach {min_snr:g} dB with any layer that multiplies by weights in {recipe.format.dtype}. "
+            f"The outputs do not reach {min_snr:g} dB with any Conv, Gemm or MatMul in {recipe.format.dtype}. "
             "Ask for less, or try 16 bits or the scheme 'affine'."
         )
     return graph

@@ -72,6 +72,9 @@ class QuantizationReport:
     rounding: str = ROUNDING
     outputs: tuple[Output, ...] = ()
     culprits: tuple[Culprit, ...] = ()
+    held_out: bool = False
+    """The samples are known to have been kept out of the calibration."""
+    advice: tuple[str, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
         def finite(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The typical inputs from which ranges are learnt."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +12,7 @@ from aidge_onnx.core.node import Value
 from aidge_onnx.core.types import Data, TensorType
 from aidge_onnx.errors import InputError
 from aidge_onnx.inputs.fitting import Note
+from aidge_onnx.inputs.pictures import is_picture
 from aidge_onnx.inputs.source import InputSource
 from aidge_onnx.runtime.feeds import check_feeds
 
@@ -60,14 +62,17 @@ def hold_out(graph: Graph, samples: Sequence[Sample]) -> tuple[list[Sample], lis
     return [part(sample, False) for sample in samples], [part(sample, True) for sample in samples]
 
 
-def read_samples(graph: Graph, files: tuple[str, ...], note: Note) -> Iterator[Sample]:
+def read_samples(graph: Graph, source: InputSource, note: Note) -> Iterator[Sample]:
     """A file may stack samples, along the first axis where the model fixes that, or along one more."""
-    if not files:
+    if not source.files:
         raise InputError("There are no samples. Give typical inputs with --inputs, from which to learn the ranges.")
+    if any(is_picture(Path(file)) for each in source.split(graph) for file in each.files):
+        yield from source.samples(graph, note)
+        return
     any_shapes = graph.clone()
     for value in any_shapes.required_inputs:
         value.type = value.type if value.dtype is None else TensorType(value.dtype)
-    for sample in InputSource(files).samples(any_shapes, note):
+    for sample in source.samples(any_shapes, note):
         parts = {name: _unstacked(graph.value(name), x) for name, x in sample.items()}
         if len(set(map(len, parts.values()))) == 1:
             yield from (dict(zip(parts, data, strict=True)) for data in zip(*parts.values(), strict=True))

@@ -1,7 +1,8 @@
-"""Which nodes become integer."""
+"""Which nodes become integer, and finding few that have to stay in float."""
 
 import math
-from collections.abc import Container
+from bisect import bisect_left
+from collections.abc import Callable, Container, Sequence
 from typing import Literal, TypeAlias
 
 from aidge_onnx import ops
@@ -16,6 +17,7 @@ PRODUCTS = ops.Conv, ops.Gemm, ops.MatMul
 CHOOSING = *REARRANGING, ops.MaxPool, ops.GlobalMaxPool
 """Each element of the result is one of the input's."""
 NO_KERNEL = "no integer kernel"
+_MOST_RELEASED = 48
 
 
 def operands(node: Node) -> list[Value]:
@@ -80,3 +82,19 @@ def select(graph: Graph, scheme: Scheme, kept: Container[str] = ()) -> list[Node
         if follows and node not in floats:
             chosen.add(node)
     return [node for node in able if node in chosen]
+
+
+def fewest(suspects: Sequence[str], suffice: Callable[[list[str]], bool]) -> list[str]:
+    """The shortest start of the list that suffices, less those in it that prove needless. All of it if none does."""
+    bound = 0
+    while bound < len(suspects) and not suffice(list(suspects[:bound])):
+        bound = 2 * bound or 1
+    lengths = range(min(bound, len(suspects)))
+    count = bisect_left(
+        lengths, True, bound // 2 + 1 if bound > 1 else len(lengths), key=lambda n: suffice(list(suspects[:n]))
+    )
+    kept = list(suspects[: min(count, len(suspects))])
+    for suspect in kept[-2::-1][:_MOST_RELEASED]:
+        if suffice(others := [each for each in kept if each != suspect]):
+            kept = others
+    return kept

@@ -136,7 +136,7 @@ def copy_of(original, kind, folder):
     if kind.startswith("float16"):
         return convert_float_to_float16(onnx.load(source), keep_io_types="inside" in kind)
     if kind == "ours":
-        ax.export_onnx(ax.quantize(ax.load_onnx(source), [FEEDS]), path)
+        ax.export_onnx(ax.quantize(ax.load_onnx(source), [FEEDS], calibration="minmax"), path)
     elif kind == "dynamic":
         quantization.quantize_dynamic(source, path)
     else:

@@ -9,7 +9,6 @@ import aidge_onnx as ax
 from aidge_onnx import cli
 from aidge_onnx.ops.fixed_point import FixedPoint
 from aidge_onnx.quantization.report import measure
-from aidge_onnx.quantization.selection import LAYERS
 from tests.support.models import assert_same, parse, run, run_ort
 from tests.support.shared import corpus_model
 
@@ -28,7 +27,7 @@ EVERY_LAYER = """g (float[n,4,6,6] x) => (float[n,3] y, float[n,2,3,3] pooled) {
     [both] u = Add(t, g)
     [flatten] f = Flatten(u)
     [matmul] p = MatMul(f, k)
-    [tanh] h = Tanh(p)
+    [sine] h = Sin(p)
     [gemm] y = Gemm<transB = 1>(h, d, e)
 }"""
 
@@ -64,14 +63,14 @@ def test_every_layer_is_integer_and_exports_as_standard_onnx(bits, opset, least_
     before = ax.export_onnx(graph)
     quantized = ax.quantize(graph, iter(SAMPLES), bits)
     assert ax.export_onnx(graph) == before
-    assert {type(node.op.inner) for node in quantized.nodes if isinstance(node.op, FixedPoint)} == set(LAYERS)
+    assert sum(isinstance(node.op, FixedPoint) for node in quantized.nodes) == 12
     assert quantized.value("s").dtype == f"int{bits}" and quantized.value("r").exponent == quantized.value("s").exponent
 
     report = measure(graph, quantized, SAMPLES)
     ratios = [layer.snr_db for layer in report.layers]
     assert ratios == sorted(ratios) and least_db < ratios[0] < least_db + 20
     assert {layer.label for layer in report.layers} == {node.name for node in graph.nodes}
-    assert [(node.label, node.reason) for node in report.in_float] == [("tanh", "no integer kernel")]
+    assert [(node.label, node.reason) for node in report.in_float] == [("sine", "no integer kernel")]
 
     model = ax.export_onnx(quantized)
     onnx.checker.check_model(model, full_check=True)
@@ -117,11 +116,11 @@ def test_accumulators_do_not_overflow():
 @pytest.mark.parametrize("dtype", ["float16", "double"])
 def test_other_floats_keep_their_inputs_and_outputs(dtype):
     x = ROWS[0]["x"].astype(dtype)
-    graph = graph_of("a = MatMul(x, w) b = Tanh(a) y = MatMul(b, w)", dtype, w=normal(4, 4).astype(dtype) / 2)
+    graph = graph_of("a = MatMul(x, w) b = Sin(a) y = MatMul(b, w)", dtype, w=normal(4, 4).astype(dtype) / 2)
     quantized = ax.quantize(graph, [{"x": x}], 16)
     assert_same(run(quantized, {"x": x}), run(graph, {"x": x}), atol=5e-3)
     assert_same(run_ort(ax.export_onnx(quantized), {"x": x}), run(quantized, {"x": x}), atol=5e-3)
-    assert [node.op_type for node in measure(graph, quantized, [{"x": x}]).in_float] == ["Tanh"]
+    assert [node.op_type for node in measure(graph, quantized, [{"x": x}]).in_float] == ["Sin"]
 
 
 def test_zero_weights_leave_the_bias():
@@ -148,6 +147,11 @@ def test_what_would_suffer_or_cannot_be_covered_stays_in_float():
         ([*ROWS, {"x": np.float32([[1, 2, np.nan, 4]])}], {}, "sample 1, the input 'x' has NaN"),
         ([{"z": normal(1, 4)}], {}, "In sample 0: .* no input named 'z'"),
         (ROWS, {"bits": 4}, "8 or 16"),
+        (ROWS, {"scheme": "best"}, "'pow2' or 'affine'"),
+        (ROWS, {"keep": ["MatMull"]}, "no node named 'MatMull' to keep. Did you mean 'MatMul'"),
+        (ROWS, {"keep": ["y"]}, "but for what is to be kept"),
+        (ROWS, {"min_snr": float("nan")}, "finite number"),
+        (ROWS, {"min_snr": 200}, "do not reach 200 dB"),
         (ROWS, {"calibration": "best"}, "'minmax' or 'mse'"),
     ],
 )
@@ -158,7 +162,7 @@ def test_bad_input(samples, options, message):
 
 def test_a_model_without_an_integer_layer_is_refused():
     with pytest.raises(ax.AidgeError, match="Nothing in the model can be quantized"):
-        ax.quantize(graph_of("y = Tanh(x)"), ROWS)
+        ax.quantize(graph_of("y = Sin(x)"), ROWS)
 
 
 @pytest.mark.parametrize("name", ["mnist_cntk", "nanodet_m"])
