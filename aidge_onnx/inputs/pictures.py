@@ -95,7 +95,7 @@ def _channel_axis(value: Value) -> int | None:
 
 def _pixels(path: Path, grey: bool, height: int | None, width: int | None) -> Array:
     try:
-        from PIL import Image, ImageOps
+        from PIL import Image, ImageOps, UnidentifiedImageError
     except ImportError as error:
         raise UnsupportedError("Reading pictures needs Pillow: pip install 'aidge-onnx-bridge[images]'.") from error
     try:
@@ -107,7 +107,7 @@ def _pixels(path: Path, grey: bool, height: int | None, width: int | None) -> Ar
             check_size((*size, 3), 8)
             return np.atleast_3d(picture.convert("L" if grey else "RGB").resize(size, Image.Resampling.BILINEAR))
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        unknown = isinstance(error, Image.UnidentifiedImageError)
+        unknown = isinstance(error, UnidentifiedImageError)
         cause = "it is damaged, or no picture" if unknown else getattr(error, "strerror", None) or error
         raise InputError(f"Cannot read the picture {str(path)!r}: {cause}.") from error
 

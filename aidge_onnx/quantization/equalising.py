@@ -108,7 +108,10 @@ class _Channels:
             self.sets.join(self.of(x), self.of(given[1]))
             return [self.of(x)]
         if isinstance(op, (*REARRANGING, ops.Concat)):
-            spread = [np.broadcast_to(self.of(v).astype(FLOAT32), self.shapes.get(v, v.shape)) for v in given]
+            spread = [
+                np.broadcast_to(self.of(v).astype(FLOAT32), self.shapes[v] if v.constant is None else v.constant.shape)
+                for v in given
+            ]
             settings = [value and value.fixed for value in node.inputs[len(given) :]]
             moved = FORWARD.find(node, REFERENCE).run(node, [*spread, *settings])
             return [_compact(each).astype(int) for each in moved if each is not None]

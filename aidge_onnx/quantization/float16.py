@@ -121,7 +121,7 @@ def _out_of_range(nodes: Sequence[Node], probe: Probe, samples: Sequence[Sample]
     peaks = {value: _peak(x, True) for value, x in constants.items()}
     for tensors in probe.over(samples):
         peaks |= {value: max(peaks.get(value, 0), _peak(x, has_masks)) for value, x in tensors.items()}
-    reasons = {}
+    reasons: dict[str, str] = {}
     for node in nodes:
         inputs = [value for i in _positions(node) if (value := node.inputs[i])]
         for role, value in [*(("result", v) for v in node.results), *(("input", v) for v in inputs)]:

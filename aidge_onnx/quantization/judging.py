@@ -32,7 +32,8 @@ def quantize_and_judge(
             f"See that the samples are typical, and scaled as in training. Then try {', or '.join(tries)}."
         )
     if worst.snr_db < _GOOD_DB and options["scheme"] == "pow2" and not has_goal:
-        affine = Yardstick(graph, unseen or learning).worst(quantize(graph, learning, **options | {"scheme": "affine"}))
+        options["scheme"] = "affine"
+        affine = Yardstick(graph, unseen or learning).worst(quantize(graph, learning, **options))
         if affine >= worst.snr_db + _MUCH_DB:
             advice.append(
                 f"--scheme affine gives {affine:.1f} dB where this gives {worst.snr_db:.1f}, if the device can run it."

@@ -59,7 +59,8 @@ def quantize(
         raise InputError(f"min_snr must be a finite number of decibels, not {min_snr!r}.")
     dtype, opset = _WIDTHS[bits]
     feeds = checked_samples(graph, samples)
-    learning, unseen = hold_out(graph, feeds) if min_snr is not None and calibration == "tuned" else (feeds, [])
+    holds_out = min_snr is not None and calibration == "tuned"
+    learning, unseen = hold_out(graph, feeds) if holds_out else (feeds, list[Sample]())
     floats, kept = prepared(graph, opset, keep)
     recipe = _calibrate(floats.clone(), kept, learning, Format(dtype, scheme, calibration))
     if not (quantized := recipe.build(kept)):

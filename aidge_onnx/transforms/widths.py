@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import product
 
 import numpy as np
@@ -17,7 +18,7 @@ from aidge_onnx.protos.schemas import NEWEST_OPSET, newest_schema, schema_at
 from aidge_onnx.transforms.surgery import freeze_weights, substitute
 
 _CHOOSING = *REARRANGING, ops.Concat, ops.Where, ops.Expand, ops.Tile, ops.Max, ops.Min
-_ARITHMETIC = {ops.Add: int.__add__, ops.Sub: int.__sub__, ops.Mul: int.__mul__}
+_ARITHMETIC: dict[type, Callable[[int, int], int]] = {ops.Add: int.__add__, ops.Sub: int.__sub__, ops.Mul: int.__mul__}
 _LIMITS = np.iinfo(INT32)
 
 
@@ -32,7 +33,7 @@ def type_variables(node: Node, onnx_type: str) -> tuple[list[str | None], list[s
             formal.type_str
             if all(f"tensor({onnx_type})" in each.types for each in (formal, old[min(i, len(old) - 1)]))
             else None
-            for i, formal in enumerate([*new, *new[-1:] * len(values)][: len(values)])
+            for i, formal in enumerate([*new, *[*new[-1:]] * len(values)][: len(values)])
         ]
         for values, new, old in (
             (node.inputs, newest.onnx.inputs, own.onnx.inputs),
