@@ -19,10 +19,10 @@ def distance(ours, theirs):
     return int(np.abs(ours.astype(np.int64) - theirs).max(initial=0))
 
 
-def measure(name, bits):
+def measure(name, scheme, bits):
     feeds = dict(np.load(CORPUS / name / "inputs.npz"))
-    graph = ax.quantize(ax.load_onnx(CORPUS / name / "model.onnx"), [feeds], bits)
-    graph.outputs = [value for node in graph.nodes for value in node.results if value.exponent is not None]
+    graph = ax.quantize(ax.load_onnx(CORPUS / name / "model.onnx"), [feeds], bits, scheme=scheme)
+    graph.outputs = [value for node in graph.nodes for value in node.results if value.dtype == f"int{bits}"]
     theirs, scheduler, per_node = Oracle(ax.export_onnx(graph)).run(feeds), ax.Scheduler(graph), [0]
 
     def watch(step, results):
@@ -32,11 +32,12 @@ def measure(name, bits):
 
     end_to_end = max(distance(x, theirs[tensor]) for tensor, x in scheduler.forward(feeds).items())
     watched(scheduler, feeds, watch)
-    print(f"| {name} | {bits} | {len(per_node) - 1} | {max(per_node)} | {end_to_end} |", flush=True)
+    print(f"| {name} | {scheme} | {bits} | {len(per_node) - 1} | {max(per_node)} | {end_to_end} |", flush=True)
     return max(per_node) <= 1
 
 
 if __name__ == "__main__":
-    print("| Model | Bits | Integer tensors | Per node | End to end |\n|---|--:|--:|--:|--:|")
-    results = [measure(name, bits) for name in sys.argv[1:] or ["mnist_cntk", "nanodet_m"] for bits in (8, 16)]
+    print("| Model | Scheme | Bits | Integer tensors | Per node | End to end |\n|---|---|--:|--:|--:|--:|")
+    names = sys.argv[1:] or ["mnist_cntk", "nanodet_m"]
+    results = [measure(name, scheme, bits) for name in names for scheme in ("pow2", "affine") for bits in (8, 16)]
     sys.exit(0 if all(results) else 1)

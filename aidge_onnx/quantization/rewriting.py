@@ -131,6 +131,8 @@ class _Rewriter:
 
 def _representable(op: Operator) -> Operator:
     """With a slope that a device can hold in 16 bits, so that the export says the same."""
+    if isinstance(op, ops.Gemm):
+        return op.replace(beta=1)  # it may have had another if it had no bias, but tuning gives it one
     if not isinstance(op, ops.LeakyReLU):
         return op
     mantissa, exponent = math.frexp(op.negative_slope)

@@ -110,6 +110,13 @@ def test_weights_make_up_for_each_other():
     assert errors[0] < errors[1] / 4
 
 
+def test_a_bias_that_tuning_adds_is_exported_at_its_full_weight():
+    sample = {"x": normal(64, 64) + 9}
+    model = parse("g (float[n,64] x) => (float[n,8] y) { y = Gemm<beta = 0.0>(x, w) }", w=normal(64, 8))
+    quantized = ax.quantize(ax.load_onnx(model), [sample])
+    np.testing.assert_array_equal(run_ort(ax.export_onnx(quantized), sample)[0], run(quantized, sample)[0])
+
+
 FRAGILE = parse(
     """g (float[n,8] x) => (float[n,8] y) {
     [sound] a = MatMul(x, w) b = Sin(a) [fragile] c = Gemm(b, w, offset) d = Sin(c) [safe] y = MatMul(d, w) }""",
