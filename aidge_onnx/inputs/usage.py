@@ -7,19 +7,24 @@ from typing import TypeAlias
 
 import numpy as np
 
+from aidge_onnx import ops
 from aidge_onnx.core.dtypes import BOOL, INT8, INTEGERS, NARROW_INTEGERS, UINT8
 from aidge_onnx.core.node import Node, Value
 
 Range: TypeAlias = tuple[float, float]
 """The least and the greatest."""
 
-_KEEP_NUMBERS = {"Cast", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split"}
-_KEEP_NUMBERS |= {"Squeeze", "Tile", "Transpose", "Unsqueeze"}
-_NEED_POSITIVE = {"Acosh", "Log", "Reciprocal", "Sqrt"}
-_TAKE_SIZES = {("ConstantOfShape", 0), ("Expand", 1), ("Loop", 0), ("Range", 2), ("Tile", 1), ("TopK", 1)}
-_TABLES = {(name, 1): 0 for name in ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")}
-"""From an operator and its input of indices to its input that they point into."""
-_TABLES |= {(f"{q}EmbedLayerNormalization", ids): table for q in ("", "Q") for ids, table in ((0, 2), (1, 4), (8, 3))}
+_KEEP_NUMBERS = (
+    *(ops.Cast, ops.Concat, ops.Expand, ops.Flatten, ops.Gather, ops.Identity, ops.Reshape, ops.Slice, ops.Split),
+    *(ops.Squeeze, ops.Tile, ops.Transpose, ops.Unsqueeze),
+)
+_NEED_POSITIVE = ops.Acosh | ops.Log | ops.Reciprocal | ops.Sqrt
+_SIZES: dict[type, int] = {ops.ConstantOfShape: 0, ops.Expand: 1, ops.Loop: 0, ops.Range: 2, ops.Tile: 1, ops.TopK: 1}
+"""The position of the input that decides how large the result is."""
+_INDEXING = ops.Gather | ops.GatherElements | ops.GatherND | ops.ScatterElements | ops.ScatterND
+_EMBEDDING = ops.EmbedLayerNormalization | ops.QEmbedLayerNormalization
+_EMBEDDING_TABLES = {0: 2, 1: 4, 8: 3}
+"""From the position of each input of indices to that of the table that they point into."""
 
 
 def suitable_range(value: Value, length: int) -> Range:
@@ -31,8 +36,8 @@ def suitable_range(value: Value, length: int) -> Range:
     if dtype == BOOL or dtype in NARROW_INTEGERS or "mask" in name or any(_is_masking(*use) for use in uses):
         return 0, 1
     if dtype not in INTEGERS:
-        return (0.1, 1) if any(node.op_type in _NEED_POSITIVE for node, _ in uses) else (-1, 1)
-    if any((node.op_type, position) in _TAKE_SIZES for node, position in uses):
+        return (0.1, 1) if any(isinstance(node.op, _NEED_POSITIVE) for node, _ in uses) else (-1, 1)
+    if any(_SIZES.get(type(node.op)) == position for node, position in uses):
         return 1, 3
     if dtype in {INT8, UINT8}:
         return np.iinfo(dtype).min, np.iinfo(dtype).max
@@ -45,7 +50,7 @@ def suitable_range(value: Value, length: int) -> Range:
 
 def compared_with(value: Value) -> list[float]:
     """The numbers for which the graph tests it."""
-    numbers = (_number(node, 1 - position) for node, position in _uses(value) if node.op_type == "Equal")
+    numbers = (_number(node, 1 - position) for node, position in _uses(value) if isinstance(node.op, ops.Equal))
     return [number for number in numbers if number is not None]
 
 
@@ -59,26 +64,30 @@ def _uses(value: Value) -> Iterator[tuple[Node, int]]:
     for current in reached:
         for node, position in current.uses:
             yield node, position
-            if node.op_type in _KEEP_NUMBERS and (position == 0 or node.op_type == "Concat"):
+            if isinstance(node.op, _KEEP_NUMBERS) and (position == 0 or isinstance(node.op, ops.Concat)):
                 reached += [result for result in node.results if result not in seen]
                 seen.update(node.results)
 
 
 def _table_size(node: Node, position: int) -> int | None:
-    operand = _TABLES.get((node.op_type, position), len(node.inputs))
+    tables = {1: 0} if isinstance(node.op, _INDEXING) else _EMBEDDING_TABLES if isinstance(node.op, _EMBEDDING) else {}
+    operand = tables.get(position, len(node.inputs))
     if operand >= len(node.inputs) or (table := node.inputs[operand]) is None:
         return None
-    shape, axis = table.shape, None if node.op_type.endswith("ND") else getattr(node.op, "axis", 0)
+    shape, axis = (
+        table.shape,
+        None if isinstance(node.op, ops.GatherND | ops.ScatterND) else getattr(node.op, "axis", 0),
+    )
     sizes = (shape or [None]) if axis is None or not shape else [shape[axis % len(shape)]]
     return min(size if isinstance(size, int) else 1 for size in sizes)
 
 
 def _is_masking(node: Node, position: int) -> bool:
     """It is read as true or false, or as `1 - mask` times a large number."""
-    if node.op_type == "Sub" and position == 1 and _number(node, 0) == 1:
-        factors = (_number(user, 1 - at) for user, at in node.results[0].uses if user.op_type == "Mul")
+    if isinstance(node.op, ops.Sub) and position == 1 and _number(node, 0) == 1:
+        factors = (_number(user, 1 - at) for user, at in node.results[0].uses if isinstance(user.op, ops.Mul))
         return any(factor is not None and abs(factor) >= 1000 for factor in factors)
-    return node.op_type == "Cast" and node.results[0].dtype == BOOL
+    return isinstance(node.op, ops.Cast) and node.results[0].dtype == BOOL
 
 
 def _number(node: Node, position: int) -> float | None:
