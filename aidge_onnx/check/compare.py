@@ -14,7 +14,7 @@ from aidge_onnx.check.oracle.original import Original
 from aidge_onnx.check.oracle.session import CPU, Oracle, OrtOptions
 from aidge_onnx.check.passes.findings import Findings
 from aidge_onnx.check.passes.first_run import FirstRun, choose_inputs
-from aidge_onnx.check.passes.side_by_side.against import against_file
+from aidge_onnx.check.passes.side_by_side.against import FILES_PART, against_file
 from aidge_onnx.check.passes.side_by_side.dumped import check_dump
 from aidge_onnx.check.passes.subject import Subject
 from aidge_onnx.check.report.assembly import node_results, outputs_hidden_by_nan, zero_remarks
@@ -70,10 +70,8 @@ def compare(
     holds the inputs, none need be given.
     """
     subject = Subject(backend, runtime, precision, python, patience, provider)
-    judge, options = (
-        Judge(rtol, atol, subject.leeway),
-        OrtOptions(CPU if runtime is not None else provider, ort_optimize),
-    )
+    judge = Judge(rtol, atol, subject.leeway)
+    options = OrtOptions(CPU if runtime is not None else provider, ort_optimize)
     chosen = {"--against": against, "--ort-optimize": ort_optimize or None, "--runtime": runtime, "--dump": dump}
     if len(given := [option for option, value in chosen.items() if value is not None]) > 1:
         raise InputError(f"{' and '.join(given)} each choose the other side. Give one of them.")
@@ -156,5 +154,5 @@ def _add_optimiser_faults(
         with open_model(path, options) as optimised:
             for node, finding in against_file(original, optimised, feeds, judge)[0].gravest.items():
                 if finding.verdict is Verdict.FAULT:
-                    reason = finding.reason.replace("the files part", "onnxruntime's optimiser changes the result")
+                    reason = finding.reason.replace(FILES_PART, "onnxruntime's optimiser changes the result")
                     findings.record(node, replace(finding, reason=reason))

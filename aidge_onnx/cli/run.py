@@ -69,7 +69,7 @@ def _forward(
     if save_inputs:
         write_npz(save_inputs, feeds)
     if dump:
-        from aidge_onnx.check.subjects.dump.files import run_and_dump
+        from aidge_onnx.check.subjects.dump.writing import run_and_dump
 
         return run_and_dump(scheduler.graph, backend, feeds, dump, form)
     return scheduler.forward(feeds)

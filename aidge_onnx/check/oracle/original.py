@@ -6,6 +6,7 @@ keeps float16 rounded after every node, and makes a kernel that onnxruntime lack
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -61,6 +62,15 @@ class Original:
             for attribute in stored.attribute:
                 if attribute.name in node.op.bodies:
                     self._pair(node.op.bodies[attribute.name], attribute.g)
+
+    @cached_property
+    def readers(self) -> Mapping[str, Sequence[Node]]:
+        """The nodes of the main graph that read each name, if any do."""
+        readers = defaultdict(list)
+        for node in self.graph.nodes:
+            for name in self.reads[node]:
+                readers[name].append(node)
+        return readers
 
     def weight(self, graph: Graph, name: str) -> Data:
         """An initializer, as onnxruntime reads it."""

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 
 from onnx import FunctionProto, GraphProto, ModelProto, helper
 
+from aidge_onnx.core.builtin import Constant
+
 
 def with_dense_outputs(model: ModelProto) -> ModelProto:
     """The model itself, or a copy in which an Identity stands before each such output."""
@@ -34,7 +36,7 @@ def _bodies(model: ModelProto) -> Iterator[GraphProto | FunctionProto]:
 
 
 def _sparse_outputs(body: GraphProto | FunctionProto) -> set[str]:
-    constants = (node for node in body.node if node.op_type == "Constant")
+    constants = (node for node in body.node if node.op_type == Constant.onnx_name)
     sparse = {node.output[0] for node in constants if any(a.name == "sparse_value" for a in node.attribute)}
     if isinstance(body, FunctionProto):
         return sparse & set(body.output)

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from aidge_onnx import ops
+from aidge_onnx.check.subjects.codes import INTEGER_PRODUCTS
 from aidge_onnx.check.subjects.other_file import is_converter
 from aidge_onnx.core.node import Node
-
-_INTEGER_PRODUCTS = ops.MatMulInteger | ops.ConvInteger
 
 
 def last_to_round(nodes: Sequence[Node]) -> Node:
@@ -21,7 +20,7 @@ def last_to_calculate(nodes: Sequence[Node]) -> Node:
     """The same for tensors side by side, where a change of precision is no calculation."""
     working = [node for node in nodes if node.inputs and not is_converter(node)] or nodes
     calculating = [
-        node for node in working if node.op.accuracy.kind != "exact" or isinstance(node.op, _INTEGER_PRODUCTS)
+        node for node in working if node.op.accuracy.kind != "exact" or isinstance(node.op, INTEGER_PRODUCTS)
     ]
     if calculating:
         return calculating[-1]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from aidge_onnx.backends.registry import FORWARD
 from aidge_onnx.check.oracle.original import Original
-from aidge_onnx.check.verdict.difference import Difference, worst_of
+from aidge_onnx.check.verdict.difference import Difference, is_float, worst_of
 from aidge_onnx.check.verdict.finding import Finding, Verdict
 from aidge_onnx.check.verdict.judge import ALL_NAN, FLIP, as_tie, may_flip
 from aidge_onnx.core.graph import Graph
@@ -68,6 +68,12 @@ class Findings:
         for value in (*node.reads(), *node.results):
             if isinstance(x := data.get(value.name), np.ndarray):
                 self.types.setdefault(value, str(type_of(x)))
+
+    def record_inputs(self, node: Node, varying: Iterable[Data]) -> None:
+        """Whether, in all its runs, the floats among the inputs that are no weights were zeros."""
+        if floats := [x for x in varying if is_float(x) and x.size]:
+            zeros = not any(x.flat[0] or x.any() for x in floats)
+            self.only_zeros[node] = zeros and self.only_zeros.get(node, True)
 
     def verdict(self, node: Node) -> Verdict | None:
         return self.gravest[node].verdict if node in self.gravest else None

@@ -13,6 +13,7 @@ from aidge_onnx.check.verdict.judge import ALL_NAN
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.printing import labels
+from aidge_onnx.errors import first_few
 from aidge_onnx.protos.functions import called_function
 
 _NEVER_RAN = Finding(verdict=Verdict.NOT_CHECKED, reason="these inputs do not reach it")
@@ -75,8 +76,7 @@ def node_results(graph: Graph, findings: Findings) -> list[NodeResult]:
 def zero_remarks(graph: Graph, findings: Findings) -> Iterator[str]:
     idle = [label for node, label in node_labels(graph, findings).items() if findings.only_zeros.get(node)]
     if idle:
-        more = f" and {len(idle) - 3:,} more" if len(idle) > 3 else ""
-        yield f"{', '.join(idle[:3])}{more} saw only zeros, which proves little. Other inputs would prove more."
+        yield f"{first_few(idle)} saw only zeros, which proves little. Other inputs would prove more."
 
 
 def outputs_hidden_by_nan(graph: Graph, findings: Findings) -> bool:

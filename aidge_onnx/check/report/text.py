@@ -9,7 +9,7 @@ from aidge_onnx.check.oracle.session import CPU
 from aidge_onnx.check.report.results import NodeResult, Results
 from aidge_onnx.check.verdict.difference import Difference, worst_of
 from aidge_onnx.check.verdict.finding import Verdict
-from aidge_onnx.errors import printable
+from aidge_onnx.errors import first_few, printable
 
 _WORST, _REASONS, _LABEL = 5, 4, 48
 
@@ -72,11 +72,11 @@ def context(report: Results) -> Iterator[str]:
 
 def details(node: NodeResult) -> Iterator[tuple[str, str]]:
     yield "operator", node.operator
-    yield "types", f"{_some(node.inputs, 6)} -> {_some(node.outputs, 4)}"
+    yield "types", f"{first_few(node.inputs, 6)} -> {first_few(node.outputs, 4)}"
     if node.kernel:
         yield "kernel", f"{node.kernel}, on the backend {node.backend!r}"
     if node.group:
-        yield "step", _some(node.group, 4)
+        yield "step", first_few(node.group, 4)
     if node.reason:
         yield "cause", node.reason
     if (difference := node.isolated) and difference.mismatch:
@@ -98,7 +98,7 @@ def caveats(report: Results) -> list[str]:
     for node in report.nodes:
         if node.reason and node.verdict is not Verdict.FAULT:
             groups[node.verdict.capitalize(), node.reason].append(node.label)
-    lines = [f"{kind} at {_some([_short(x) for x in labels], 1)}: {why}." for (kind, why), labels in groups.items()]
+    lines = [f"{kind} at {first_few([_short(x) for x in labels], 1)}: {why}." for (kind, why), labels in groups.items()]
     if len(lines) > _REASONS:
         lines[_REASONS:] = [f"--json has {_count(len(lines) - _REASONS, 'more reason')}."]
     return lines
@@ -158,10 +158,6 @@ def _table(rows: Sequence[Sequence[str]]) -> list[str]:
 
 def _count(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
-
-
-def _some(items: Sequence[str], most: int) -> str:
-    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
 def _short(label: str) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import ml_dtypes
 import numpy as np
 
+from aidge_onnx import ops
 from aidge_onnx.check.oracle.original import Original
 from aidge_onnx.check.oracle.trace import Trace
 from aidge_onnx.check.verdict.difference import is_float
@@ -18,8 +19,19 @@ from aidge_onnx.core.types import Data
 
 SUFFIX = "_quantized"
 """What quantizers add to the name of a tensor for that of its codes."""
-_PRODUCTS = "QLinearConv", "QLinearMatMul", "QGemm", "MatMulInteger", "ConvInteger"
-_BIAS = {"QLinearConv": 8, "QGemm": 6}
+QUANTIZING = ops.QuantizeLinear | ops.MicrosoftQuantizeLinear
+DEQUANTIZING = ops.DequantizeLinear | ops.MicrosoftDequantizeLinear
+INTEGER_PRODUCTS = ops.MatMulInteger | ops.ConvInteger
+_CONVOLUTIONS = ops.QLinearConv | ops.MicrosoftQLinearConv
+_PRODUCTS = _CONVOLUTIONS | ops.QLinearMatMul | ops.QGemm
+_QLINEAR = (
+    *(_PRODUCTS, ops.QLinearAdd, ops.QLinearAveragePool, ops.QLinearConcat, ops.QLinearGlobalAveragePool),
+    *(ops.QLinearLeakyRelu, ops.QLinearMul, ops.QLinearReduceMean, ops.QLinearSigmoid, ops.QLinearSoftmax),
+    ops.QLinearWhere,
+)
+_BIAS: dict[type, int] = {ops.QLinearConv: 8, ops.MicrosoftQLinearConv: 8, ops.QGemm: 6}
+_SCALE_OF_RESULT: dict[type, int] = {ops.QLinearConcat: 0, ops.QGemm: 7}
+"""Positions among the inputs. For the other operators, that scale follows the operands."""
 _HALF_STEP = 0.501
 """The division by the scale rounds too."""
 
@@ -77,7 +89,7 @@ def grids(model: Original) -> dict[str, Grid]:
             found[proto.output[0]] = written
         elif node.op.accuracy.kind == "exact" and proto.input and proto.input[0] in found:
             source, result = graph.value(proto.input[0]), node.results[0]
-            if source.dtype == result.dtype and not node.op_type.endswith("Integer"):
+            if source.dtype == result.dtype and not isinstance(node.op, INTEGER_PRODUCTS):
                 found.setdefault(result.name, found[source.name])
     for name in model.weights[graph]:  # where the scale is applied far from the codes, only its name tells
         scale, zero = (name.removesuffix(SUFFIX) + end for end in ("_scale", "_zero_point"))
@@ -93,21 +105,17 @@ def run_unsaturated(model: Original, node: Node, inputs: Mapping[str, Data]) -> 
     Without VNNI, onnxruntime saturates the sums of signed codes in 16 bits, which is no fault of the file.
     """
     signed = {name for name, x in inputs.items() if isinstance(x, np.ndarray) and x.dtype == INT8}
-    if node.op_type not in _PRODUCTS or not signed:
+    if not isinstance(node.op, _PRODUCTS | INTEGER_PRODUCTS) or not signed:
         return None
     names = [*model.protos[node].input, *[""] * 9]
-    operands = (names[0:4:2], names[1:4:2]) if node.op_type.endswith("Integer") else (names[0:3:2], names[3:6:2])
+    operands = (names[0:4:2], names[1:4:2]) if isinstance(node.op, INTEGER_PRODUCTS) else (names[0:3:2], names[3:6:2])
     if any(codes in signed and not zero for codes, zero in operands):
         return None
     results = model.run(
         node, {name: np.asarray(x.view(UINT8) ^ np.uint8(128)) if name in signed else x for name, x in inputs.items()}
     )
-    shifted = names[8 if node.op_type == "QGemm" else 7] in signed
+    shifted = names[8 if isinstance(node.op, ops.QGemm) else 7] in signed
     return {name: (y ^ np.uint8(128)).view(INT8) if shifted else y for name, y in results.items()}
-
-
-def _is_qlinear(node: Node) -> bool:
-    return node.op_type.startswith("QLinear") or node.op_type == "QGemm"
 
 
 def _stated(model: Original, node: Node, position: int) -> Grid:
@@ -118,32 +126,36 @@ def _stated(model: Original, node: Node, position: int) -> Grid:
 
 def _operands(node: Node, count: int) -> range:
     """The positions of the codes among the inputs of a QLinear operator. A scale and a zero point follow each."""
-    if node.op_type == "QLinearConcat":
+    if isinstance(node.op, ops.QLinearConcat):
         return range(2, count, 3)
-    return range(int(node.op_type == "QLinearWhere"), 6 if count > 5 else 3, 3)
+    return range(int(isinstance(node.op, ops.QLinearWhere)), 6 if count > 5 else 3, 3)
 
 
 def _read_by(model: Original, node: Node) -> Iterator[tuple[str, Grid]]:
     proto = model.protos[node]
-    if node.op_type == "DequantizeLinear":
+    if isinstance(node.op, DEQUANTIZING):
         yield proto.input[0], _stated(model, node, 1)
-    elif _is_qlinear(node):
-        by_row = node.op_type == "QLinearConv" or any(a.name == "transB" and a.i for a in proto.attribute)
+    elif isinstance(node.op, _QLINEAR):
+        by_row = isinstance(node.op, _CONVOLUTIONS) or any(a.name == "transB" and a.i for a in proto.attribute)
         for position in _operands(node, len(proto.input)):
             yield proto.input[position], replace(_stated(model, node, position + 1), axis=0 if by_row else -1)
-        if (bias := _BIAS.get(node.op_type, len(proto.input))) < len(proto.input):
+        if (bias := _BIAS.get(type(node.op), len(proto.input))) < len(proto.input):
             yield proto.input[bias], Grid((proto.input[1], proto.input[4]))
 
 
 def _written_by(model: Original, node: Node) -> Grid | None:
     proto = model.protos[node]
-    if node.op_type == "QuantizeLinear":
+    if isinstance(node.op, QUANTIZING):
         return _stated(model, node, 1)
-    if node.op_type == "DynamicQuantizeLinear":
+    if isinstance(node.op, ops.DynamicQuantizeLinear):
         return Grid((proto.output[1],), proto.output[2])
-    if not _is_qlinear(node):
+    if not isinstance(node.op, _QLINEAR):
         return None
-    position = {"QLinearConcat": 0, "QGemm": 7}.get(node.op_type, _operands(node, len(proto.input))[-1] + 3)
+    position = _SCALE_OF_RESULT.get(type(node.op), _operands(node, len(proto.input))[-1] + 3)
     grid = _stated(model, node, position)
     # Those that are not products may work from tables, which round once more.
-    return replace(grid, steps=_HALF_STEP if node.op_type in _PRODUCTS else 2 * _HALF_STEP) if grid.scales[0] else None
+    return (
+        replace(grid, steps=_HALF_STEP if isinstance(node.op, _PRODUCTS) else 2 * _HALF_STEP)
+        if grid.scales[0]
+        else None
+    )

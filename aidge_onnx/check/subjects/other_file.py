@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 
 import ml_dtypes
 import numpy as np
 
+from aidge_onnx import ops
 from aidge_onnx.check.oracle.original import Original
 from aidge_onnx.check.oracle.trace import Trace
-from aidge_onnx.check.subjects.codes import SUFFIX, grids, run_unsaturated
+from aidge_onnx.check.subjects.codes import DEQUANTIZING, QUANTIZING, SUFFIX, grids, run_unsaturated
 from aidge_onnx.check.verdict.difference import Bound, errors, is_float, magnitude, numeric
 from aidge_onnx.check.verdict.side_by_side.counterpart import Counterpart, Precision
 from aidge_onnx.core.dtypes import FLOATS, Array
@@ -19,7 +19,7 @@ from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.types import Data
 from aidge_onnx.errors import InputError
 
-_CONVERTERS = "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"
+_CONVERTERS = QUANTIZING | DEQUANTIZING | ops.DynamicQuantizeLinear
 _SHAKES, _MARGIN = 16, 3
 """A whole step is 3.5 standard deviations of rounding, so this allows ten."""
 
@@ -38,10 +38,7 @@ class OtherFile:
         self.model, self.other, self.grids = model, other, grids(other)
         self.trace = Trace(other, other.graph, feeds_for(other.graph, model.graph, feeds))
         self.outputs = paired(model.graph.outputs, other.graph.outputs, "outputs")
-        self.readers: defaultdict[str, list[Node]] = defaultdict(list)
-        for node in other.graph.nodes:
-            for name in other.reads[node]:
-                self.readers[name].append(node)
+        self.readers = other.readers
         self.meanings = self._meanings()
         """Our name for each of its tensors that has one."""
         self.forms: dict[str, list[str]] = {ours: [theirs] for ours, theirs in self.outputs.items()}
@@ -169,16 +166,16 @@ class OtherFile:
 
 def is_converter(node: Node) -> bool:
     """Whether its result is its input in another precision."""
-    if node.op_type == "Cast":
+    if isinstance(node.op, ops.Cast):
         return all(value and value.dtype in FLOATS for value in (node.inputs[0], node.results[0]))
-    return node.op_type in _CONVERTERS
+    return isinstance(node.op, _CONVERTERS)
 
 
 def coarseness(graph: Graph) -> tuple[bool, bool, bool]:
     """For telling which of two files is the copy: whether it is quantized, and has most or any floats narrow."""
     dtypes = [value.dtype for node in graph.nodes if not is_converter(node) for value in node.results]
     narrow = [dtype.itemsize < 4 for dtype in dtypes if dtype is not None and dtype in FLOATS]
-    quantized = any(node.op_type in _CONVERTERS for node in graph.nodes)
+    quantized = any(isinstance(node.op, _CONVERTERS) for node in graph.nodes)
     return quantized, 2 * sum(narrow) > len(narrow), any(narrow)
 
 

@@ -12,7 +12,6 @@ from aidge_onnx.backends.steps import Step, ViewStep, Watch
 from aidge_onnx.check.oracle.trace import Trace
 from aidge_onnx.check.passes.blame import last_to_round
 from aidge_onnx.check.passes.findings import Findings
-from aidge_onnx.check.verdict.difference import is_float
 from aidge_onnx.check.verdict.finding import Finding, Verdict
 from aidge_onnx.check.verdict.judge import ALL_NAN, Judge, hidden_by_nan
 from aidge_onnx.core.builtin import Constant
@@ -172,9 +171,8 @@ class IsolatedPass:
         self.judged.add(node)
         inputs = self.trace.inputs(node)
         varying = [inputs[v.name] for v in node.reads() if v.name in inputs and not self._is_constant(v)]
-        if (floats := [x for x in varying if is_float(x) and x.size]) and not self._is_folded(node):
-            zeros = not any(x.flat[0] or x.any() for x in floats)
-            self.findings.only_zeros[node] = zeros and self.findings.only_zeros.get(node, True)
+        if not self._is_folded(node):
+            self.findings.record_inputs(node, varying)
         self.record(node, finding)
 
 

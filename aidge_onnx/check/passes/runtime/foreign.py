@@ -17,7 +17,7 @@ from aidge_onnx.check.oracle.trace import Trace
 from aidge_onnx.check.passes.findings import Findings
 from aidge_onnx.check.passes.walk import Walk
 from aidge_onnx.check.subjects.runtime_process import Failure, Hang, Refusal, RuntimeProcess
-from aidge_onnx.check.verdict.difference import dense, is_float
+from aidge_onnx.check.verdict.difference import dense
 from aidge_onnx.check.verdict.finding import Finding, Verdict
 from aidge_onnx.check.verdict.judge import ALL_NAN, Judge, hidden_by_nan
 from aidge_onnx.core.builtin import Constant
@@ -80,8 +80,7 @@ class Foreign(Walk):
             return Finding(verdict=Verdict.FAULT, reason=str(failure))
         self._seconds[node] = time.monotonic() - start
         self.findings.backends[node] = self.process.runtime.name
-        if floats := [x for x in part.feeds.values() if is_float(x) and x.size]:
-            zeros = not any(x.any() for x in floats) and any(value.constant is None for value in node.reads())
-            self.findings.only_zeros[node] = zeros and self.findings.only_zeros.get(node, True)
+        if any(value.constant is None for value in node.reads()):
+            self.findings.record_inputs(node, part.feeds.values())
         used = {v.name: ours[v.name] for v in node.results if v.is_used} or ours
         return ALL_NAN if hidden_by_nan(evaluation, ours) else self.judge.judge([evaluation], used)

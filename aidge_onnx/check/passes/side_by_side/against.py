@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -10,9 +9,10 @@ import numpy as np
 
 from aidge_onnx import ops
 from aidge_onnx.check.oracle.original import Evaluation, Original, nodes_within
-from aidge_onnx.check.oracle.trace import Trace
+from aidge_onnx.check.oracle.trace import RANDOM, Trace
 from aidge_onnx.check.passes.blame import last_to_calculate
 from aidge_onnx.check.passes.findings import BothOutputs, Findings
+from aidge_onnx.check.subjects.codes import QUANTIZING
 from aidge_onnx.check.subjects.other_file import OtherFile, coarseness, feeds_for, paired
 from aidge_onnx.check.subjects.tensors import Tensors
 from aidge_onnx.check.verdict.difference import Bound, Difference, dense, is_float, likeness, measure
@@ -26,14 +26,14 @@ from aidge_onnx.core.dtypes import INT64, Array
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.types import Data
 
-_RANDOM = Finding(verdict=Verdict.NOT_CHECKED, reason="it is random")
+_RANDOM = Finding(verdict=Verdict.NOT_CHECKED, reason=RANDOM)
 _INSIDE = Finding(verdict=Verdict.NOT_CHECKED, reason="the node that holds it is compared whole")
 _PASSED_ON = Finding(verdict=Verdict.NOT_CHECKED, reason="it only passes on the result of a fault")
 WITH_A_FAULT = Finding(verdict=Verdict.NOT_CHECKED, reason="it is judged together with a fault")
 _ASTRAY = Finding(verdict=Verdict.NOT_CHECKED, reason="it reads a wrong shape or wrong indices")
 _TOGETHER = "it is wrong, or one of the nodes that are judged with it, whose results the dump lacks"
-_QUANTIZING = ops.QuantizeLinear | ops.MicrosoftQuantizeLinear
-_PART = "the files part here"
+FILES_PART = "the files part"
+_PART_HERE = f"{FILES_PART} here"
 _CUTTING = ops.ReLU | ops.Clip
 """A quantizer leaves their work to the range of the codes."""
 
@@ -62,10 +62,7 @@ class Against:
         self.isolated = Trace(model, model.graph, feeds)
         self.free = Trace(model, model.graph, feeds, draws=self.isolated.draws)
         self.outputs = [value.name for value in model.graph.outputs]
-        self.readers: defaultdict[str, list[Node]] = defaultdict(list)
-        for node in model.graph.nodes:
-            for name in model.reads[node]:
-                self.readers[name].append(node)
+        self.readers = model.readers
         self.span = Span(judge)
         self.unmatched = Finding(
             verdict=Verdict.NOT_CHECKED, reason=f"{other.noun} has no tensor of this name and shape"
@@ -169,7 +166,7 @@ class Against:
     def _is_quantized_alike(self, name: str, ours: Data, theirs: Counterpart) -> bool:
         """Whether our model loses the same, since all it does with the tensor is quantize it to those codes."""
         readers = self.readers[name]
-        if name in self.outputs or any(not isinstance(reader.op, _QUANTIZING) for reader in readers):
+        if name in self.outputs or any(not isinstance(reader.op, QUANTIZING) for reader in readers):
             return False
         for reader in readers:
             inputs = self.isolated.inputs(reader)
@@ -234,8 +231,8 @@ class Against:
     def _cause(self, node: Node) -> str:
         nodes = self.span_to(node)
         if misfits := [name for name in self._read_by(nodes) if name in self._misfits and name in self.known]:
-            return f"{_PART}: {misfits[0]!r} differs by more than its rounding"
-        return f"{_PART}, or in the unmatched nodes around it" if nodes[1:] else _PART
+            return f"{_PART_HERE}: {misfits[0]!r} differs by more than its rounding"
+        return f"{_PART_HERE}, or in the unmatched nodes around it" if nodes[1:] else _PART_HERE
 
 
 def _on_the_copy(comparison: Against, copy: OtherFile) -> Findings:

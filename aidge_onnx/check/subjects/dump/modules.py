@@ -19,11 +19,9 @@ _IN_PLACE = ops.ReLU | ops.Clip
 class Modules:
     def __init__(self, model: Original) -> None:
         self.model, self.outputs = model, {value.name for value in model.graph.outputs}
-        self.readers: defaultdict[str, list[Node]] = defaultdict(list)
+        self.readers = model.readers
         members: defaultdict[str, list[Node]] = defaultdict(list)
         for node in model.graph.nodes:
-            for name in model.reads[node]:
-                self.readers[name].append(node)
             for scope in _scopes(model.protos[node]):
                 members[scope].append(node)
         self._results: defaultdict[str, list[str]] = defaultdict(list)

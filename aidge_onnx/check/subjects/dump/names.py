@@ -59,8 +59,9 @@ class Names:
             for how, spell, table in self._tables:
                 if found := table.get(spell(stem)):
                     respelled = how == "" and spell is not _SPELLINGS[0]
-                    ways = [how, "with other separators" * respelled, "with a ':0'" * (stem != key)]
-                    return list(found), " and ".join(filter(None, [*ways, "behind a running number" * numbered]))
+                    ways = {how: bool(how), "with other separators": respelled, "with a ':0'": stem != key}
+                    ways["behind a running number"] = numbered
+                    return list(found), " and ".join(way for way, applies in ways.items() if applies)
         if self._positions.get(key) in self.tensors:
             return [self._positions[key]], "by their position among the inputs or outputs"
         return [], ""

@@ -12,7 +12,7 @@ import numpy as np
 from aidge_onnx import ops
 from aidge_onnx.check.oracle.original import Original
 from aidge_onnx.check.oracle.trace import Trace
-from aidge_onnx.check.subjects.codes import grids
+from aidge_onnx.check.subjects.codes import DEQUANTIZING, QUANTIZING, grids
 from aidge_onnx.check.subjects.dump.files import Entry
 from aidge_onnx.check.verdict.difference import Bound, is_float, magnitude
 from aidge_onnx.core.dtypes import FLOAT16, FLOAT32, FLOAT64, INT8, INT32, INT64, STRING, UINT8, Array, DType
@@ -99,9 +99,8 @@ class Reader:
         digits, data = reading.entry.digits, reading.data
         if digits and is_float(data) and not (digits.are_enough and data.itemsize <= 4):
             return replace(reading, blur=digits.rounding(data))
-        for narrow in reading.ways & {"float16", "bfloat16"} | (
-            reading.ways & {"float32"} if data.itemsize > 4 else set()
-        ):
+        narrow_types = {"float16", "bfloat16", "float32"} if data.itemsize > 4 else {"float16", "bfloat16"}
+        if narrow := min(reading.ways & narrow_types, default=None):
             info = ml_dtypes.finfo(narrow)
             return replace(reading, blur=float(info.eps) / 2 * magnitude(data) + float(info.smallest_subnormal))
         return reading
@@ -113,7 +112,7 @@ class Reader:
     def _source_codes(self, name: str) -> str | None:
         while (node := self.trace.producers.get(name)) and self.model.reads[node]:
             name = self.model.reads[node][0]
-            if isinstance(node.op, ops.DequantizeLinear | ops.MicrosoftDequantizeLinear):
+            if isinstance(node.op, DEQUANTIZING):
                 return name
             if not _keeps_scale(node):
                 break
@@ -123,7 +122,7 @@ class Reader:
         nodes = []
         while node := self._readers.get(name):
             nodes.append(node)
-            if isinstance(node.op, ops.QuantizeLinear | ops.MicrosoftQuantizeLinear):
+            if isinstance(node.op, QUANTIZING):
                 return nodes
             if not _keeps_scale(node):
                 break

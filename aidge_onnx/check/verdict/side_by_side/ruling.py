@@ -87,12 +87,14 @@ def _near_ties(pair: Pair, zero_point: Bound) -> Bound:
     evaluation, op = pair.evaluation, pair.evaluation.op
     if op.accuracy.kind != "quantized" and not isinstance(op, ops.QuantizeLinear | ops.MicrosoftQuantizeLinear):
         return 0.0
-    floats = {name: magnitude(x) for name, x in evaluation.inputs.items() if is_float(x)}
+    floats = [name for name, x in evaluation.inputs.items() if is_float(x)]
+    if not floats:
+        return 0.0
+    scale = floats[-1]  # that of the result
     size, near = np.abs(pair.ours.astype(np.float64) - zero_point) + 0.5, np.zeros(pair.ours.shape, bool)
     for share in 2.0 ** -np.arange(3, 14):
-        for name in list(floats)[-1:]:  # the scale of the result
-            flips = np.asarray(pushed(evaluation, {name: share * floats[name]})[pair.name]) > 0
-            near |= flips & (share * size <= _NEAR_A_TIE)
+        flips = np.asarray(pushed(evaluation, {scale: share * magnitude(evaluation.inputs[scale])})[pair.name]) > 0
+        near |= flips & (share * size <= _NEAR_A_TIE)
     return near.astype(np.float32)
 
 

@@ -34,6 +34,7 @@ _LEAST_NORMAL = 2.0**-126
 """A float32 result below it may be flushed to zero."""
 _WINOGRAD, _WINOGRAD_REACH = 2.0**-16, 7
 _COORDINATE = 2.0**-11
+_WITHOUT_PRODUCTS = "exact", "elementwise", "gated", "periodic", "softmax", "normalization"
 _RELATIVE_ONLY = ops.Exp | ops.Pow | ops.Cosh | ops.Softmax
 
 
@@ -51,10 +52,8 @@ class Leeway:
         narrowed = self._narrowed(evaluation)
         share = PRECISIONS[self.precision] * math.sqrt(len(nodes_within(evaluation.node)))
         uncertain = {name: bounds.get(name, 0.0) + share * magnitude(x) for name, x in narrowed.items()}
-        after, out_of_range = (
-            bounds_after(evaluation, {**bounds, **uncertain}, probes),
-            self._range(evaluation, narrowed),
-        )
+        after = bounds_after(evaluation, {**bounds, **uncertain}, probes)
+        out_of_range = self._range(evaluation, narrowed)
         for name, data in evaluation.outputs.items():
             after[name] = after[name] + out_of_range.get(name, 0.0)
             if is_float(y := dense(data)) and y.size:
@@ -63,15 +62,7 @@ class Leeway:
 
     def _narrowed(self, evaluation: Evaluation) -> dict[str, Array]:
         """The inputs that this precision cannot hold. TF32 is for the factors of products alone."""
-        kind = evaluation.op.accuracy.kind
-        if self.precision == "tf32" and kind in (
-            "exact",
-            "elementwise",
-            "gated",
-            "periodic",
-            "softmax",
-            "normalization",
-        ):
+        if self.precision == "tf32" and evaluation.op.accuracy.kind in _WITHOUT_PRODUCTS:
             return {}
         floats = {name: x for name, x in evaluation.inputs.items() if is_float(x) and x.dtype in FLOATS}
         if isinstance(evaluation.op, ops.Resize | ops.Upsample | ops.Range):  # their other floats decide a shape

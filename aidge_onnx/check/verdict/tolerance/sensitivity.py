@@ -27,6 +27,8 @@ Noise: TypeAlias = Callable[[Evaluation], Mapping[str, Bound]]
 """The most by which each element of a node's results is to be off."""
 MARGIN = 4
 """How far a real error may lie beyond the largest that the noisy runs have met."""
+_KEEP_WHOLE_NUMBERS = EXACT, THRESHOLD, ARITHMETIC, SUM, PRODUCT
+"""Their small whole numbers are exact, and may be sizes or masks."""
 
 
 def last_bits(evaluation: Evaluation) -> dict[str, Bound]:
@@ -71,13 +73,7 @@ class NoisyTrace(Trace):
     def _moved(self, accuracy: Accuracy, y: Array, bound: Bound) -> Array:
         size = magnitude(y)
         stays = bound <= 2 * np.finfo(size.dtype).tiny
-        if accuracy in (
-            EXACT,
-            THRESHOLD,
-            ARITHMETIC,
-            SUM,
-            PRODUCT,
-        ):  # their small whole numbers are exact, and may be sizes or masks
+        if accuracy in _KEEP_WHOLE_NUMBERS:
             stays = stays | ((size == np.rint(size)) & (size <= 8 / math.sqrt(epsilon(y))))
         moved = offset_by(y, np.where(stays, 0, bound * jitter(self._random, y.shape) / 2))
         return np.where(np.isfinite(moved), moved, y)  # a mask of the largest float must not overflow

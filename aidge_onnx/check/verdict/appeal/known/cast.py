@@ -12,16 +12,7 @@ from aidge_onnx import ops
 from aidge_onnx.check.verdict.appeal.dispute import Dispute, Elements, only
 from aidge_onnx.check.verdict.appeal.known.entries import known
 from aidge_onnx.check.verdict.difference import is_float
-from aidge_onnx.core.dtypes import (
-    BOOL,
-    FLOAT8S,
-    FLOAT64,
-    INT32,
-    INTEGERS,
-    NARROW_INTEGERS,
-    STRING,
-    Array,
-)
+from aidge_onnx.core.dtypes import BOOL, FLOAT8S, FLOAT64, INT32, INTEGERS, NARROW_INTEGERS, STRING, Array
 
 _CASTS = ops.Cast, ops.CastLike
 

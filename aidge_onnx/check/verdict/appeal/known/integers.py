@@ -9,14 +9,7 @@ from aidge_onnx.check.verdict.appeal.dispute import Dispute, Elements, only
 from aidge_onnx.check.verdict.appeal.known.entries import known
 from aidge_onnx.check.verdict.appeal.witnesses import respelled
 from aidge_onnx.check.verdict.difference import magnitude
-from aidge_onnx.core.dtypes import (
-    FLOAT64,
-    INT8,
-    INT32,
-    INTEGERS,
-    UINT8,
-    Array,
-)
+from aidge_onnx.core.dtypes import FLOAT64, INT8, INT32, INTEGERS, UINT8, Array
 
 _OPERANDS: dict[type, dict[int, int]] = {
     ops.MatMulInteger: {0: 2, 1: 3},

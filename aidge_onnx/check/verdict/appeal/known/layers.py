@@ -8,9 +8,7 @@ from aidge_onnx import ops
 from aidge_onnx.check.verdict.appeal.dispute import Dispute, Elements, only
 from aidge_onnx.check.verdict.appeal.known.entries import known
 from aidge_onnx.check.verdict.tolerance.terms import epsilon
-from aidge_onnx.core.dtypes import (
-    FLOAT64,
-)
+from aidge_onnx.core.dtypes import FLOAT64
 
 
 @known("outside training the mask is all ones, and before opset 12 onnxruntime leaves it zero", ops.Dropout)

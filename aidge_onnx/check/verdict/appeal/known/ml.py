@@ -14,9 +14,7 @@ from aidge_onnx.check.verdict.appeal.witnesses import respelled
 from aidge_onnx.check.verdict.difference import is_float, magnitude
 from aidge_onnx.check.verdict.tolerance.bounds import bounds_after
 from aidge_onnx.check.verdict.tolerance.terms import epsilon
-from aidge_onnx.core.dtypes import (
-    FLOAT64,
-)
+from aidge_onnx.core.dtypes import FLOAT64
 
 _REGRESSORS = ops.LinearRegressor, ops.SVMRegressor, ops.TreeEnsembleRegressor
 _CLASSIFIERS = ops.LinearClassifier, ops.SVMClassifier, ops.TreeEnsembleClassifier

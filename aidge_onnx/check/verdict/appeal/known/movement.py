@@ -11,10 +11,7 @@ from aidge_onnx import ops
 from aidge_onnx.check.verdict.appeal.dispute import Dispute, Elements
 from aidge_onnx.check.verdict.appeal.known.entries import known
 from aidge_onnx.check.verdict.appeal.witnesses import respelled, spelled
-from aidge_onnx.core.dtypes import (
-    BOOL,
-    STRING,
-)
+from aidge_onnx.core.dtypes import BOOL, STRING
 
 
 @known("with a negative step, onnxruntime reads an end of INT32_MAX or INT64_MAX as the far end", ops.Slice)

@@ -9,11 +9,7 @@ from aidge_onnx.check.verdict.appeal.dispute import Dispute, Elements, either, o
 from aidge_onnx.check.verdict.appeal.known.entries import known
 from aidge_onnx.check.verdict.appeal.witnesses import respelled
 from aidge_onnx.check.verdict.difference import errors, is_float
-from aidge_onnx.core.dtypes import (
-    FLOAT32,
-    FLOAT64,
-    Array,
-)
+from aidge_onnx.core.dtypes import FLOAT32, FLOAT64, Array
 
 _SCATTERS = ops.ScatterElements, ops.ScatterND
 _MAXIMA = ops.GlobalMaxPool, ops.MaxPool, ops.ReduceMax, ops.ReduceMin

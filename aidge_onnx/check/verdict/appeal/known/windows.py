@@ -11,11 +11,7 @@ from aidge_onnx.check.verdict.appeal.dispute import Dispute, Elements
 from aidge_onnx.check.verdict.appeal.known.entries import known
 from aidge_onnx.check.verdict.appeal.witnesses import respelled
 from aidge_onnx.check.verdict.tolerance.bounds import bounds_after
-from aidge_onnx.core.dtypes import (
-    FLOAT32,
-    FLOAT64,
-    INTEGERS,
-)
+from aidge_onnx.core.dtypes import FLOAT32, FLOAT64, INTEGERS
 from aidge_onnx.errors import AidgeError
 
 _POOLS = ops.AveragePool, ops.LpPool, ops.MaxPool
