@@ -57,17 +57,23 @@ def main():
             return numpy_helper.to_list(onnx.SequenceProto.FromString(stored))
         return numpy_helper.to_array(onnx.TensorProto.FromString(stored))
 
+    def described(x):
+        return list(map(described, x)) if isinstance(x, list) else f"{{np.asarray(x).dtype}}{{list(np.shape(x))}}"
+
+    def elements(x):  # those of a sequence are counted in a row
+        return np.concatenate([np.ravel(item) for item in x]) if isinstance(x, list) else np.asarray(x)
+
     feeds = {{value.name: read("input", i, value) for i, value in enumerate(graph.input)}}
     expected = {{value.name: read("output", i, value) for i, value in enumerate(graph.output)}}
     faulthandler.enable()
     faulthandler.dump_traceback_later({patience!r}, exit=True)  # a hang
     outputs = load(str(here / "model.onnx"), {options!r})(feeds)
     name, index, allowed = {worst!r}  # the element that was worst, and its tolerance
-    got, want = (np.asarray(side[name]) for side in (outputs, expected))
+    got, want = outputs[name], expected[name]
     if index is None:
-        print(f"{{name}}: {{got.dtype}}{{list(got.shape)}}, expected {{want.dtype}}{{list(want.shape)}}")
-        sys.exit(int((got.dtype, got.shape) != (want.dtype, want.shape)))
-    got, want = got.reshape(want.shape)[index], want[index]
+        print(f"{{name}}: {{described(got)}}, expected {{described(want)}}")
+        sys.exit(int(described(got) != described(want)))
+    got, want = elements(got).reshape(elements(want).shape)[index], elements(want)[index]
     print(f"{{name}}{{list(index)}}: {{got}}, expected {{want}} within {{allowed:.2g}}")
     same = got == want or (got != got and want != want)
     sys.exit(0 if same or (allowed and abs(float(got) - float(want)) <= allowed) else 1)
@@ -124,7 +130,7 @@ class Case:
             fault = self.report.first_fault
             difference = fault and fault.isolated
             name = difference.output if difference and difference.output in self.expected else next(iter(self.expected))
-            element = difference.worst if difference and isinstance(self.expected[name], np.ndarray) else None
+            element = difference.worst if difference and _holds_tensors(self.expected[name]) else None
             worst = (name, element.index, element.allowed) if element else (name, None, 0)
             given = {**adapter.options, "outputs": list(self.expected), "alone": len(self.model.graph.node) == 1}
             return _SCRIPT_FOR_A_RUNTIME.format(
@@ -133,6 +139,10 @@ class Case:
         plugins = plugin_lines()
         options = ", ".join(f"{key}={value!r}" for key, value in self.options.items())
         return _SCRIPT.format(imports="import runpy\n" if plugins else "", plugins=plugins, options=options)
+
+
+def _holds_tensors(data: Data) -> bool:
+    return all(isinstance(item, np.ndarray) for item in (data if isinstance(data, list) else [data]))
 
 
 def plugin_lines() -> str:

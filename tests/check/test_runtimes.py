@@ -219,3 +219,18 @@ def test_a_reduced_case_needs_only_the_runtime(tmp_path):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MENDED", "1")
         assert without_this_package(tmp_path / "bug/reproduce.py").returncode == 0
+
+
+def test_the_script_of_a_case_sees_a_wrong_element_in_a_sequence(tmp_path):
+    @ax.register_runtime("mine")
+    def load(model):
+        run, offset = session_on(model), 0 if os.environ.get("MENDED") else 1
+        return lambda feeds: {name: [y[0], y[1] + offset] for name, y in run(feeds).items()}
+
+    model = parse("g (float[2] a, float[3] b) => (seq(float[N]) y) { y = SequenceConstruct(a, b) }")
+    reduce(model, runtime="mine").save(tmp_path / "bug")
+    shown = without_this_package(tmp_path / "bug/reproduce.py")
+    assert (shown.returncode, shown.stderr) == (1, "") and "expected" in shown.stdout
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MENDED", "1")
+        assert without_this_package(tmp_path / "bug/reproduce.py").returncode == 0
