@@ -151,5 +151,10 @@ def test_bad_input(arguments, words, capsys):
     assert words in capsys.readouterr().err
 
 
+def test_a_provider_is_not_ignored_beside_a_backend(capsys):
+    assert invoke(["survey", "--backend", "cpu", "--provider", "cuda", "--op", "Relu"]) == 2
+    assert "--provider is for the runtime" in capsys.readouterr().err
+
+
 def test_onnxruntime_is_not_blamed_for_its_interface_or_its_rounding(capsys):
     assert invoke(["survey", "--runtime", "onnxruntime", "--op", "Cast", "--op", "DFT"]) == 0, capsys.readouterr().out

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 from aidge_onnx.check.oracle.original import Original
 from aidge_onnx.check.oracle.session import CPU
@@ -57,6 +58,11 @@ class Subject:
         words = f"the runtime {self.name!r} {self.process.version}" if self.process else f"the backend {self.name!r}"
         provider = f" on {self.provider}" if self.process and self.provider != CPU else ""
         return words.rstrip() + provider + (f" at {self.precision}" if self.precision else "")
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """Those with which `compare` and `reduce` judge it, once it is open."""
+        return {name: getattr(self, name) for name in ("backend", "runtime", "precision", "patience")}
 
     @contextmanager
     def opened(self) -> Iterator[Subject]:

@@ -110,14 +110,7 @@ def _runs_on_reference(trial: Trial) -> bool:
 
 def _by_check(trial: Trial, subject: Subject) -> Result:
     try:
-        report = compare(
-            trial.model,
-            trial.feeds,
-            subject.backend,
-            runtime=subject.runtime,
-            precision=subject.precision,
-            patience=subject.patience,
-        )
+        report = compare(trial.model, trial.feeds, **subject.keywords)
     except AidgeError as error:
         return Result(Grade.LEFT_OUT, str(error))
     if fault := report.first_fault:

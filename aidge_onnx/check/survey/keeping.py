@@ -19,14 +19,7 @@ from aidge_onnx.errors import AidgeError
 
 def reduced(trial: Trial, subject: Subject) -> Case | None:
     with suppress(AidgeError):
-        return reduce(
-            trial.model,
-            trial.feeds,
-            subject.backend,
-            runtime=subject.runtime,
-            precision=subject.precision,
-            patience=subject.patience,
-        )
+        return reduce(trial.model, trial.feeds, **subject.keywords)
     return None
 
 

@@ -13,6 +13,7 @@ import onnx
 import onnxruntime
 
 from aidge_onnx.backends.registry import load_backend
+from aidge_onnx.check.oracle.session import CPU
 from aidge_onnx.check.passes.subject import Subject
 from aidge_onnx.check.survey.grading import Answer, answers, grade_backend, grade_runtime
 from aidge_onnx.check.survey.keeping import as_it_is, reduced
@@ -107,6 +108,8 @@ class Surveyor:
 def surveyor(subject: Subject) -> Iterator[Surveyor]:
     if subject.runtime is None:
         load_backend(subject.backend)
+        if subject.provider != CPU:
+            raise InputError("In a survey, --provider is for the runtime 'onnxruntime'. Name that with --runtime.")
     _ = subject.leeway  # which refuses an unknown precision
     with subject.opened() as opened, closing(Workers()) as workers:
         yield Surveyor(opened, workers)

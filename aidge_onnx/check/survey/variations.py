@@ -14,6 +14,7 @@ from onnx import ModelProto, TensorProto
 
 from aidge_onnx.check.oracle.session import newest_versions
 from aidge_onnx.check.survey.trials import Trial
+from aidge_onnx.core.builtin import Constant
 from aidge_onnx.core.dtypes import FLOAT32, Array
 from aidge_onnx.errors import AidgeError
 from aidge_onnx.onnx_io.export import export_onnx
@@ -89,7 +90,7 @@ def _with_constants(case: Trial) -> Trial | None:
 def _at_opset(case: Trial, opset: int) -> Trial | None:
     with suppress(AidgeError):
         model = export_onnx(load_onnx((fixed := _with_constants(case) or case).model), opset=opset)
-        if [node.op_type for node in model.graph.node if node.op_type != "Constant"] == [case.operator]:
+        if [node.op_type for node in model.graph.node if node.op_type != Constant.onnx_name] == [case.operator]:
             return replace(fixed, family="opset", name=f"{case.name} at opset {opset}", model=model)
     return None
 
@@ -110,7 +111,7 @@ def _with_values(case: Trial, sort: str, random: np.random.Generator) -> Trial |
         if x is first or (separate and (x.dtype, x.shape) == (first.dtype, first.shape)):
             count = min(x.size - 1, max(len(values), x.size // 4 if separate else 0))
             feeds[name] = x.copy()
-            feeds[name].flat[random.choice(x.size, count, replace=False)] = np.resize(values, count)
+            feeds[name].flat[random.choice(x.size, count, replace=False)] = np.resize(np.array(values), count)
     return replace(case, family="values", name=f"{case.name} with {sort}", feeds=feeds, stored=None)
 
 
