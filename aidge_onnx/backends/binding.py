@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from operator import floordiv
 from typing import Any
 
@@ -15,15 +15,18 @@ from aidge_onnx.core.types import TensorType, Type
 
 
 class Binding:
-    def __init__(self, terms: Sequence[Any] = (), table: Sequence[int] = ()) -> None:
-        self._terms, self.table = terms, np.array(table, np.int64)
+    def __init__(self, slots: Mapping[Polynomial, int], terms: Sequence[Any], table: Sequence[int]) -> None:
+        self._slots, self._terms, self._numbers, self.table = slots, terms, table, np.array(table, np.int64)
         self._computed: dict[int, Array] = {}
 
     def of(self, size: int) -> int:
-        return int(resolved(size, self._terms))
+        if not isinstance(size, Size):
+            return size
+        slot = self._slots.get(size.polynomial)
+        return int(resolved(size, self._terms)) if slot is None else self._numbers[slot]
 
     def shape(self, sizes: Iterable[int]) -> tuple[int, ...]:
-        return tuple([resolved(size, self._terms) for size in sizes])
+        return tuple(map(self.of, sizes))
 
     def type(self, type: Type | None) -> Type | None:
         return TensorType(type.dtype, self.shape(type.dims)) if isinstance(type, TensorType) and type.varies else type
@@ -35,7 +38,7 @@ class Binding:
         return found
 
 
-FIXED = Binding()
+FIXED = Binding({}, (), ())
 """Of every call of a program without symbols."""
 
 
@@ -69,7 +72,7 @@ class Binder:
         """For these values of the symbols, if they pass the guards."""
         try:
             found = self._function(*symbols)
-            return found and Binding(*found)
+            return found and Binding(self._slots, *found)
         except (ArithmeticError, ValueError):  # a term has no value here, so a guard would have failed too
             return None
 

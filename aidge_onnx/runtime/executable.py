@@ -1,9 +1,11 @@
 """A program that is ready to be called, from any number of threads."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from aidge_onnx.backends.binding import Binder, Binding
-from aidge_onnx.backends.layout import Layout, is_plannable
+from aidge_onnx.backends.layout import Layout, Layouts, is_plannable
 from aidge_onnx.backends.steps import Abandoned, BodyRunner, ViewStep, Watch
 from aidge_onnx.compile.program import Program
 from aidge_onnx.core.graph import Graph
@@ -25,8 +27,13 @@ class Executable:
         inputs, outputs = program.stretch.graph.inputs, dict.fromkeys(program.stretch.graph.outputs)
         layouts = program.layouts
         written = {value for step in program.steps if step.native for value in step.outputs}
-        self._direct = {v for v in outputs if v in written and _is_large(v) and alike(layouts.of(v), Layout.dense(v))}
-        in_arena = program.allocation.buffers.keys() - self._direct
+        bases = Counter(map(layouts.base, outputs))
+        self._direct = {
+            value: base
+            for value, base in zip(outputs, map(layouts.base, outputs), strict=True)
+            if base in written and bases[base] == 1 and _is_large(value) and _fills_its_base(value, layouts)
+        }
+        in_arena = program.allocation.buffers.keys() - self._direct.values()
         self.is_native = all(step.native or isinstance(step, ViewStep) for step in program.steps) and all(
             value in self._direct or layouts.base(value) in in_arena for value in outputs
         )
@@ -82,7 +89,15 @@ def _binder(program: Program, traffic: Traffic) -> Binder | None:
         return None
     of_steps = (size for step in program.steps for size in step.sizes())
     of_buffers = (buffer.need for buffer in program.allocation.buffers.values())
-    return Binder(program.stretch.sizing.symbols, [*of_steps, *of_buffers, *traffic.varying.values()])
+    of_outputs = (size for value in program.stretch.graph.outputs if value.is_static for size in value.tensor.dims)
+    return Binder(program.stretch.sizing.symbols, [*of_steps, *of_buffers, *of_outputs, *traffic.varying.values()])
+
+
+def _fills_its_base(value: Value, layouts: Layouts) -> bool:
+    """Whether both are in C order, and have the same elements."""
+    base = layouts.base(value)
+    in_order = (alike(layouts.of(v), replace(Layout.dense(v), base=base)) for v in (value, base))
+    return alike(value.tensor.size, base.tensor.size) and all(in_order)
 
 
 def _is_large(value: Value) -> bool:

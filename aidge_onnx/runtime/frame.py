@@ -33,7 +33,7 @@ class Frame:
     """A value is resident, with the same array on every call, or passing, and then set by each call and forgotten.
 
     Resident are the weights, what lies in the arena, and the `copied` inputs. The `direct` outputs pass: each call
-    writes them into new arrays, which the caller then owns.
+    writes the bases that they fill into new arrays, which the caller then owns.
     """
 
     def __init__(
@@ -43,11 +43,12 @@ class Frame:
         binder: Binder | None,
         bodies: Mapping[Graph, BodyRunner],
         copied: Collection[Value],
-        direct: Collection[Value],
+        direct: Mapping[Value, Value],
     ) -> None:
         self._program, self.room, graph = program, room, program.stretch.graph
         self._inputs, self._outputs = graph.inputs, graph.outputs
-        self._direct = {value: _new_arrays(value.tensor) for value in direct}
+        self._direct = {base: _new_arrays(base.tensor) for base in direct.values()}
+        self._reshaped = {value: base for value, base in direct.items() if base is not value}
         arena, planned, addresses = _arena(room.allocation.peak_bytes), set(), {}
         data = self._data = _Arrays(program.layouts, program.stretch.sizing.computed)
         start = arena.ctypes.data
@@ -66,6 +67,7 @@ class Frame:
         self._memory = Memory(arena, data, frozenset(planned), addresses, bodies, binder)
         own = (value for value in {*used, *self._inputs} if program.layouts.base(value) is value)
         self._passing = [value for value in own if value not in data.blocks and value not in self._copied]
+        self._passing += self._reshaped
         work = [step for step in program.steps if not isinstance(step, ViewStep)]
         for kind in dict.fromkeys(type(step) for step in work):
             kind.prepare([step for step in work if type(step) is kind])
@@ -87,6 +89,8 @@ class Frame:
             else:
                 for call in self._calls:
                     call()
+            for value, base in self._reshaped.items():
+                data[value] = data[base].reshape(binding.shape(value.tensor.dims))
             return [data[value].copy() if value in memory.planned else data[value] for value in self._outputs]
         finally:
             memory.watch = None

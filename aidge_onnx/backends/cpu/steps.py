@@ -138,6 +138,7 @@ class _LaunchTable:
         pairs = zip(launches, self._arguments, strict=True)
         rows = [(x.library.address, args.ctypes.data, hint(x.tasks), x.tasks_worth_sharing) for x, args in pairs]
         self._rows = np.array(rows, np.int64)
+        _, _, self._tasks, self._worth_sharing = self._rows.T
         self._cycles = np.array([launch.cycles for launch in launches])
         varying = {row: self._slot(launch.tasks) for row, launch in enumerate(launches) if not is_fixed(launch.tasks)}
         self._varying_rows, self._task_slots = np.array([list(varying), list(varying.values())], np.int64)
@@ -164,8 +165,8 @@ class _LaunchTable:
         return _ABSOLUTE, self._memory.addresses[source] + offset
 
     def _chosen_call(self) -> Callable[[], int]:
-        threads, where, (_, _, tasks, worth_sharing) = self._threads, self._where, self._rows.T
-        if threads > 1 and self._cycles @ (tasks * (tasks >= worth_sharing)) > _CYCLES_WORTH_WAKING:
+        threads, where, tasks = self._threads, self._where, self._tasks
+        if threads > 1 and self._cycles @ (tasks * (tasks >= self._worth_sharing)) > _CYCLES_WORTH_WAKING:
             return lambda: team(threads).run(*where)
         return partial(run_program(), *where, None)
 
@@ -176,7 +177,7 @@ class _LaunchTable:
             cells[cell] = data[value].ctypes.data
         if binding is not self._binding:
             self._cells[self._table :] = binding.table
-            self._rows[self._varying_rows, 2] = binding.table[self._task_slots]
+            self._tasks[self._varying_rows] = binding.table[self._task_slots]
             self._binding, self._call = binding, self._chosen_call()
         if left := self._call():
             cells[FAILED] = 0
