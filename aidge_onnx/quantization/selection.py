@@ -71,16 +71,22 @@ def select(graph: Graph, scheme: Scheme, kept: Container[str] = ()) -> list[Node
     able = [node for node in graph.nodes if obstacle(node, scheme) is None and node.name not in kept]
     chosen = {node for node in able if isinstance(node.op, PRODUCTS)}
     floats = {node for node in graph.nodes if node.name in kept}
-    for node in reversed(able):
-        readers = [reader for value in node.results for reader, _ in value.uses]
-        if readers and chosen.issuperset(readers):
-            chosen.add(node)
-        elif readers and floats.issuperset(readers) and node not in chosen:
-            floats.add(node)
+
+    def add_leading() -> None:
+        for node in reversed(able):
+            readers = [reader for value in node.results for reader, _ in value.uses]
+            if readers and chosen.issuperset(readers):
+                chosen.add(node)
+            elif readers and floats.issuperset(readers) and node not in chosen:
+                floats.add(node)
+
+    add_leading()
     for node in able:
         follows = any(value.is_input or value.producer in chosen for value in operands(node))
         if follows and node not in floats:
             chosen.add(node)
+    if scheme == "affine":  # its runtimes expect every layer that can be integer to be so
+        add_leading()
     return [node for node in able if node in chosen]
 
 
