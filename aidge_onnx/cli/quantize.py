@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from aidge_onnx.quantization.report import QuantizationReport
 
 _MOST_OUTPUTS, _MOST_CULPRITS, _MOST_KINDS = 6, 5, 4
+_END = 36
 
 
 @click.command("quantize")
@@ -86,6 +87,11 @@ def command(model: str, files: tuple[str, ...], scaling: Scaling, output: str, a
     return 0
 
 
+def _short(label: str) -> str:
+    """--keep takes this form too."""
+    return label if len(label) <= 2 * _END + 3 else f"{label[:_END]}...{label[-_END:]}"
+
+
 def _print(report: QuantizationReport) -> None:
     samples = "samples kept out of the calibration" if report.held_out else "the calibration's own samples"
     click.echo(f"\nAgainst the float model, on {samples}:")
@@ -95,7 +101,7 @@ def _print(report: QuantizationReport) -> None:
     print_table(["Output", "SNR (dB)", "Top-1 agreement"], rows[:_MOST_OUTPUTS], right=["SNR (dB)", "Top-1 agreement"])
     if len(rows) > _MOST_OUTPUTS:
         click.echo(f"and {len(rows) - _MOST_OUTPUTS} that are no worse")
-    if rows := [(each.label, each.op_type, f"{each.snr_db:.1f}") for each in report.culprits[:_MOST_CULPRITS]]:
+    if rows := [(_short(each.label), each.op_type, f"{each.snr_db:.1f}") for each in report.culprits[:_MOST_CULPRITS]]:
         click.echo("\nThe layers whose own rounding does the most harm, with the worst output if only they round:")
         print_table(["Layer", "Operator", "SNR (dB)"], rows, right=["SNR (dB)"])
     groups = defaultdict(list)
@@ -104,6 +110,6 @@ def _print(report: QuantizationReport) -> None:
     click.echo("\nLeft in float:" if groups else "\nNothing is left in float.")
     kinds = sorted(groups, key=lambda kind: kind[0] not in ("Conv", "Gemm", "MatMul"))
     for op_type, reason in kinds[:_MOST_KINDS]:
-        click.echo(printable(f"  {op_type} ({reason}): {first_few(groups[op_type, reason])}"))
+        click.echo(printable(f"  {op_type} ({reason}): {first_few([*map(_short, groups[op_type, reason])])}"))
     if others := kinds[_MOST_KINDS:]:
         click.echo(printable(f"  and {', '.join(dict.fromkeys(op_type for op_type, _ in others))}, which --json lists"))

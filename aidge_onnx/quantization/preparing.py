@@ -41,6 +41,10 @@ def named_nodes(graph: Graph, names: Iterable[str]) -> list[Node]:
     meanings |= {label: [node] for node, label in labels(graph).items() if node.graph is graph}
     nodes = []
     for name in [names] if isinstance(names, str) else names:
+        if isinstance(name, str) and name not in meanings and "..." in name:  # as the report shortens it
+            start, _, end = name.partition("...")
+            fitting = [label for label in labels(graph).values() if label.startswith(start) and label.endswith(end)]
+            name = fitting[0] if len(fitting) == 1 else name
         if not isinstance(name, str) or name not in meanings:
             raise InputError(f"There is no node named {name!r} to keep.{did_you_mean(str(name), meanings)}")
         nodes += meanings[name]

@@ -131,7 +131,7 @@ def test_the_culprit_is_the_layer_that_does_the_harm_and_keeping_it_helps():
     report = measure(graph, ax.quantize(graph, ROWS), ROWS)
     assert report.outputs[0].snr_db < 10 and report.outputs[0].top1 < 1
     assert report.culprits[0].label == "fragile" and report.culprits[1].snr_db > 25
-    for options in {"keep": ["fragile"]}, {"min_snr": 25}:
+    for options in {"keep": ["fragile"]}, {"keep": ["fr...le"]}, {"min_snr": 25}:
         quantized = ax.quantize(graph, ROWS, **options)
         assert [node.name for node in quantized.nodes if isinstance(node.op, FixedPoint)] == ["sound", "safe"]
         assert snr(graph, quantized, ROWS[0]) > 25
