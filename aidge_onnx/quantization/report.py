@@ -19,7 +19,7 @@ from aidge_onnx.core.printing import labels
 from aidge_onnx.core.types import Data
 from aidge_onnx.inference.graph import infer_types
 from aidge_onnx.ops.fixed_point import CODES, REARRANGING, Encoding, FixedPoint, FixedPointProduct
-from aidge_onnx.quantization.calibration import Probe, as_read
+from aidge_onnx.quantization.calibration import Probe, as_read, is_coverable
 from aidge_onnx.quantization.samples import Sample, checked_samples
 from aidge_onnx.quantization.selection import PRODUCTS, Scheme, obstacle, operands
 from aidge_onnx.runtime.scheduler import Scheduler, watched
@@ -89,6 +89,7 @@ class _Tally:
     def __init__(self) -> None:
         self.signal = self.noise = 0.0
         self.rows = self.agreeing = 0
+        self.is_coverable = True
 
     def add(self, x: Data, y: Data) -> None:
         if not isinstance(x, np.ndarray) or x.dtype.kind == "O":
@@ -97,6 +98,7 @@ class _Tally:
             self.noise = math.inf
             return
         finite = np.isfinite(x)
+        self.is_coverable &= is_coverable(float(np.abs(x).max(initial=0)))
         exact, rounded = (
             each.astype(FLOAT64).ravel() if finite.all() else each[finite].astype(FLOAT64) for each in (x, y)
         )
@@ -157,7 +159,7 @@ def measure(original: Graph, quantized: Graph, samples: Iterable[Mapping[str, An
         node, source = _source(value, original)
         layers.append(Layer(names[node], _op_type(node), value.name, source.exponent, tally.snr_db))
         if source not in encodings:
-            in_float[node] = FloatNode(names[node], _op_type(node), _reason(node, scheme))
+            in_float[node] = FloatNode(names[node], _op_type(node), _reason(node, scheme, tally))
     kinds = {label: _op_type(node) for node, label in names.items()}
     return QuantizationReport(
         tuple(sorted(layers, key=lambda layer: layer.snr_db)),
@@ -271,9 +273,11 @@ def _source(value: Value, original: Graph) -> tuple[Node, Value]:
         value = before
 
 
-def _reason(node: Node, scheme: Scheme) -> str:
+def _reason(node: Node, scheme: Scheme, tally: _Tally) -> str:
     if reason := obstacle(node, scheme):
         return reason
     if not all(np.isfinite(value.constant).all() for value in operands(node) if value.constant is not None):
         return "a weight is not finite"
-    return "kept, or its tensors are not finite" if isinstance(node.op, PRODUCTS) else "kept, or floats around it"
+    if not tally.is_coverable:
+        return "its result is not finite, or too large"
+    return "kept" if isinstance(node.op, PRODUCTS) else "kept, or floats around it"
