@@ -48,6 +48,7 @@ SAVERS = {
     "%f": printed("%f", ",\r\n", "\ufeff"),
     "%.4f": printed("%.4f", " "),
     "%.4g": printed("%.4g"),
+    "%a": lambda path, x: path.with_suffix(".txt").write_text(" ".join(float(n).hex() for n in x.flat), "utf-8"),
 }
 
 
@@ -156,3 +157,17 @@ def test_raw_codes_of_a_keyword_spotter(tmp_path, flip):
         for name, x in codes.items():
             (last(x).view(np.uint8) ^ flip).tofile(tmp_path / f"{name.replace('/', '_').replace(':', '_')}.bin")
         assert faults(ax.compare(proto, feeds, dump=tmp_path))[:1] == first
+
+
+@pytest.mark.parametrize(("steps", "guilty"), [(0, []), (1, ["product"])])
+@pytest.mark.parametrize("as_codes", [True, False], ids=["codes", "reals"])
+def test_a_quantized_runtime_names_its_results_after_the_layers(as_codes, steps, guilty):
+    text = """g (float[1,4,6,5] x) => (float[1,4,6,5] y) {
+        a = Sigmoid(x)  aq = QuantizeLinear(a, s, z)  ad = DequantizeLinear(aq, s, z)
+        [product] b = Mul(ad, ad)  bq = QuantizeLinear(b, s, z)  y = DequantizeLinear(bq, s, z) }"""
+    quantized = parse(text, s=np.float32(0.005), z=np.int8(-128))
+    right = tensors(quantized)
+    dump = {"a": right["aq"], "b": right["bq"] + np.int8(steps)}
+    if not as_codes:
+        dump = {name: (codes + np.float32(128)) * np.float32(0.005) for name, codes in dump.items()}
+    assert faults(ax.compare(quantized, X, dump=dump)) == guilty

@@ -16,6 +16,7 @@ _SEPARATORS = str.maketrans(",;[]{}", "      ")
 _SAMPLE, _ENOUGH = 4096, 8
 _DEFAULT, _LOSSLESS = 6, 9
 """The significant digits of %g, and those that tell every float32 from the next."""
+_OF_A_DOUBLE = 17
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ def read_numbers(content: bytes) -> tuple[Array, Digits]:
     """Integers, if all are written as such. Raises ValueError for what is no number."""
     text = content.decode("utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     words = re.sub(r"(?m)^#.*|\((?:ind|snan)\)", "", text).translate(_SEPARATORS).split()
+    if re.search(r"(?im)^[^#\n]*?0x[0-9a-f.]+p", text):  # %a, which loses nothing
+        return np.array([float.fromhex(word) for word in words]), Digits(_OF_A_DOUBLE)
     try:
         return np.array(words, INT64), Digits(_DEFAULT)
     except (ValueError, OverflowError):

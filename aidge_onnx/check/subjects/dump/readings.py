@@ -22,6 +22,9 @@ CHANNELS_LAST, CHANNELS_FIRST = "channels-last", "channels-first, where the mode
 SHIFTED = "codes of the other sign than the model's, 128 apart"
 CODES = "integer codes at the model's scales"
 REALS = "the real numbers that the model's codes stand for"
+ROUNDED = "real numbers that are already rounded to the model's codes"
+_ON_THE_GRID = 0.02
+"""In steps."""
 _OTHER_RAW_TYPES = {FLOAT32: (FLOAT16, FLOAT64), FLOAT16: (FLOAT32,), FLOAT64: (FLOAT32,), INT64: (INT32,)}
 
 
@@ -58,6 +61,8 @@ class Reader:
                 found += [self._blurred(laid) for laid in _laid_out(typed, tuple(shape))]
         if (codes := self._codes_for(place)) and dtype.kind == "f" and (entry.is_raw or entry.data.dtype.kind in "iu"):
             found += [self._as_codes(each, place, dtype) for each in self._integers(entry, codes, shape)]
+        if codes and dtype.kind == "f" and place in self.trace.producers and not self._source_codes(place):
+            found += [self._as_codes(each, place, dtype, ROUNDED) for each in self._rounded(entry, codes, shape)]
         if place in self.grids and dtype.kind in "iu" and (entry.is_raw or entry.data.dtype.kind == "f"):
             found += [self._as_reals(each, dtype) for each in self._reals(entry, place, shape)]
         return found
@@ -136,7 +141,18 @@ class Reader:
         found = self.readings(entry, codes, dtype, shape) if dtype is not None and dtype.kind in "iu" else []
         return [each for each in found if REALS not in each.ways]
 
-    def _as_codes(self, codes: Reading, place: str, dtype: DType) -> Reading:
+    def _rounded(self, entry: Entry, codes: str, shape: Sequence[int]) -> Iterator[Reading]:
+        """A quantized runtime has only the codes of a layer's result, and may save the numbers that they stand for."""
+        for reals in self._reals(entry, codes, shape):
+            if (dtype := self.trace[codes].dtype).kind in "iu":
+                scale, zero = self.grids[codes].settings(self.trace[codes], self.trace)
+                if scale.ndim and self.trace[codes].shape != reals.data.shape:
+                    continue
+                nearest = self._as_reals(reals, dtype).data
+                if (np.abs(reals.data / scale + zero - nearest) <= _ON_THE_GRID).all():
+                    yield replace(reals, data=nearest)
+
+    def _as_codes(self, codes: Reading, place: str, dtype: DType, way: str = CODES) -> Reading:
         """Where the model has the very same codes, they are compared as such."""
         producer = self.trace.producers.get(place)
         if producer and self._source_codes(place):
@@ -145,10 +161,10 @@ class Reader:
             between = self._way_to_codes(place)[:-1]
             are_the_same = bool(producer) and all(isinstance(node.op, ops.ReLU | ops.Clip) for node in between)
         if are_the_same:
-            return replace(codes.assuming(CODES, codes.data), is_a_guess=codes.entry.is_raw)
+            return replace(codes.assuming(way, codes.data), is_a_guess=codes.entry.is_raw)
         real, precision = self.grids[codes.place].read(codes.data, self.trace)
         blur = precision.rounding if producer and not self._source_codes(place) else 0.0
-        return replace(codes.assuming(CODES, real.astype(dtype)), place=place, blur=blur, is_a_guess=codes.entry.is_raw)
+        return replace(codes.assuming(way, real.astype(dtype)), place=place, blur=blur, is_a_guess=codes.entry.is_raw)
 
     def _reals(self, entry: Entry, place: str, shape: Sequence[int]) -> list[Reading]:
         data = entry.data
