@@ -234,3 +234,100 @@ def test_the_script_of_a_case_sees_a_wrong_element_in_a_sequence(tmp_path):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MENDED", "1")
         assert without_this_package(tmp_path / "bug/reproduce.py").returncode == 0
+
+
+NEGATION = parse("g (float[2,3] x) => (float[2,3] y0) { y0 = Neg(x) }")
+
+
+@pytest.mark.parametrize("form", [lambda y: y.tolist(), lambda y: y.astype(">f4")], ids=["lists", "big-endian"])
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_results_are_judged_by_their_values(form, sign):
+    ax.register_runtime("mine")(lambda model: lambda feeds: types.MappingProxyType({"y0": form(sign * feeds["x"])}))
+    assert ax.compare(NEGATION, runtime="mine").ok == (sign == -1)
+
+
+def test_a_fraction_does_not_pass_for_an_integer():
+    ax.register_runtime("mine")(lambda model: lambda feeds: {"y": 3.5})
+    assert not ax.compare(parse("g (float[3] x) => (int64 y) { y = Size(x) }"), runtime="mine").ok
+
+
+def test_outputs_without_names_are_the_caller_s_mistake():
+    ax.register_runtime("mine")(lambda model: lambda feeds: [-feeds["x"]])
+    with pytest.raises(ax.AidgeError, match="must return a dict"):
+        ax.compare(NEGATION, runtime="mine")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="it has no process groups")
+def test_a_crash_is_no_hang_though_a_child_lives_on():
+    def crash():
+        if not os.fork():
+            time.sleep(600)
+        os._exit(3)
+
+    report = ax.compare(NEGATION, runtime=wrapped(lambda model, nodes: crash))
+    assert "crashes (exit status 3)" in report.first_fault.reason
+
+
+@pytest.mark.skipif(os.name == "nt", reason="it has no process groups")
+def test_a_runtime_that_holds_the_global_lock_ends_with_a_killed_check(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    code = f"""if True:
+        import ctypes, os, subprocess, aidge_onnx as ax
+
+        @ax.register_runtime("mine")
+        def load(model):
+            pipe = os.open({str(pipe)!r}, os.O_WRONLY)
+            subprocess.Popen(["sleep", "120"], stdout=pipe)
+            native = ctypes.PyDLL(None)
+            native.write(pipe, b"!", 1)
+            native.sleep(120)
+            os.write(pipe, b"still here")
+
+        ax.compare({DIGITS!r}, runtime="mine")"""
+    environment = {**os.environ, "TMPDIR": str(tmp_path)}
+    with subprocess.Popen([sys.executable, "-c", code], env=environment) as check, pipe.open("rb", 0) as written:
+        assert written.read(1) == b"!"
+        check.kill()
+        assert written.read() == b""
+
+
+SIGN = 1
+
+
+class Scaling:
+    factor = 1
+
+    def __init__(self, model):
+        self.output = model.graph.output[0].name
+
+    @staticmethod
+    def sign():
+        return SIGN
+
+
+class Negating(Scaling):
+    def __init__(self, model, sign=-SIGN):
+        super().__init__(model)
+        self.own_sign = sign
+
+    def __call__(self, feeds):
+        return {self.output: self.sign() * self.own_sign * self.factor * feeds["x"]}
+
+
+@pytest.mark.parametrize("factor", [1, 2])
+def test_the_text_of_a_runtime_has_its_bases_and_present_values(factor, monkeypatch):
+    monkeypatch.setattr(Scaling, "factor", factor)
+    ax.register_runtime("mine")(Negating)
+    assert ax.compare(NEGATION, runtime="mine", python=sys.executable).ok == (factor == 1)
+
+
+def test_a_name_for_two_things_is_not_sent_as_one():
+    def signed(SIGN):
+        def load(model):
+            return lambda feeds: {"y0": -SIGN * Scaling.sign() * feeds["x"]}
+
+        return load
+
+    ax.register_runtime("mine")(signed(-1))
+    with pytest.raises(ax.AidgeError, match="'SIGN' stands for two things"):
+        ax.compare(NEGATION, runtime="mine", python=sys.executable)

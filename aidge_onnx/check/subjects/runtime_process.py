@@ -25,6 +25,7 @@ from aidge_onnx.check.oracle.session import CPU
 from aidge_onnx.check.subjects import serve, standalone
 from aidge_onnx.check.subjects.runtimes import Runtime, find_runtime
 from aidge_onnx.check.verdict.difference import is_float
+from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.types import Data
 from aidge_onnx.errors import AidgeError, InputError, printable
 from aidge_onnx.system.scratch import scratch_folder
@@ -37,6 +38,7 @@ _WITHIN_THIS_ENVIRONMENT = """import pickle, pathlib, onnx
 function = pickle.loads(pathlib.Path(__file__).with_name("function").read_bytes())
 def load(path, options): return function(onnx.load(path))
 """
+_GUARD = "import os, signal, sys; sys.stdin.read(); os.killpg(int(sys.argv[1]), signal.SIGKILL)"
 
 
 class Refusal(Exception):
@@ -56,6 +58,7 @@ class RuntimeProcess:
         self.runtime, self.options, self._folder, self._python = runtime, options | runtime.options, folder, python
         self.version = ""
         self._process: subprocess.Popen[bytes] | None = None
+        self._guard: threading.Thread | None = None
         self._lines: SimpleQueue[bytes] = SimpleQueue()
         self._files = (folder / f"input_{number}.npy" for number in itertools.count())
         shutil.copyfile(serve.__file__, folder / "serve.py")  # so that none of our folders is on its path
@@ -85,6 +88,11 @@ class RuntimeProcess:
         if "error" in answer:
             raise Failure(f"the runtime raises {_gist(answer['error'])}")
         outputs = serve.restored(answer["outputs"])
+        if isinstance(outputs, list | np.ndarray):
+            raise InputError(
+                f"The runtime {self.runtime.name!r} gives its outputs without their names. "
+                "Its function must return a dict, such as dict(zip(names, outputs))."
+            )
         if missing := [name for name in like if not isinstance(outputs, dict) or name not in outputs]:
             raise Failure(f"the runtime gives no output {missing[0]!r}")
         return {name: _read_as(outputs[name], expected, self.runtime.loose_types) for name, expected in like.items()}
@@ -107,6 +115,8 @@ class RuntimeProcess:
                 raise InputError(f"Cannot start the Python {python!r}: {error.strerror}.") from error
         self._lines = SimpleQueue()
         threading.Thread(target=_listen, args=(self._process, self._lines), daemon=True).start()
+        self._guard = threading.Thread(target=_guard, args=(self._process,), daemon=True)
+        self._guard.start()
         try:
             greeting = self._ask(self.options, _SECONDS_TO_START)
         except Failure as failure:
@@ -126,6 +136,8 @@ class RuntimeProcess:
             kill_group(process.pid)
             process.kill()
             process.wait()
+            if self._guard and self._guard.is_alive():
+                self._guard.join()
             assert process.stdin
             with suppress(OSError):
                 process.stdin.close()
@@ -184,6 +196,23 @@ def _listen(process: subprocess.Popen[bytes], lines: SimpleQueue[bytes]) -> None
     lines.put(b"")
 
 
+def _guard(process: subprocess.Popen[bytes]) -> None:
+    """End the runtime's whole group when it dies, or this process does.
+
+    That takes a third process, since a runtime may hang with Python's global lock held. And a child that outlived a
+    crash would keep the pipe open, so that the crash passed for a hang.
+    """
+    if hasattr(os, "killpg"):
+        command = [sys.executable, "-I", "-S", "-c", _GUARD, str(process.pid)]
+        nowhere = subprocess.DEVNULL
+        with subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere, start_new_session=True
+        ) as guard:
+            process.wait()
+            kill_group(process.pid)
+            guard.kill()
+
+
 def _pickled(runtime: Runtime) -> bytes:
     """By value, since the module of a plugin, a test or a notebook cannot be imported by its name."""
     module = sys.modules.get(getattr(runtime.function, "__module__", ""))
@@ -201,9 +230,9 @@ def _pickled(runtime: Runtime) -> bytes:
 
 
 def _read_as(data: Data, expected: Data, loosely: bool) -> Data:
-    if not isinstance(expected, np.ndarray) or isinstance(data, list | dict | None):
+    if not isinstance(expected, np.ndarray) or not (isinstance(data, np.ndarray) or _is_plain(data)):
         return data
-    x = np.asarray(data, expected.dtype if type(data) in (int, float, str) else None)
+    x = data if isinstance(data, np.ndarray) else _from_plain(data, expected)
     if loosely and x.size == expected.size and (x.squeeze().shape == expected.squeeze().shape or not x.size):
         x = x.reshape(expected.shape)
     if loosely and x.dtype.kind != "O" and expected.dtype.kind != "O":
@@ -211,6 +240,26 @@ def _read_as(data: Data, expected: Data, loosely: bool) -> Data:
             typed = x.astype(expected.dtype)
         return typed if (is_float(x) and is_float(expected)) or np.array_equal(typed, x) else x
     return x
+
+
+def _is_plain(data: object) -> bool:
+    """Python's own numbers or text, alone or in lists, as `tolist` gives them."""
+    return all(map(_is_plain, data)) if isinstance(data, list) else type(data) in (bool, int, float, str)
+
+
+def _from_plain(data: object, expected: Array) -> Array:
+    """They have no dtype, so they get the expected one wherever it holds them."""
+    try:
+        x = np.asarray(data)
+    except ValueError as error:
+        raise Failure("the runtime gives lists of uneven lengths for a tensor") from error
+    if x.dtype.kind in "UO":
+        return x.astype(object)
+    with np.errstate(all="ignore"):
+        typed = x.astype(expected.dtype) if expected.dtype.kind != "O" else x
+    if not x.size and not expected.size:  # an empty list has lost its later axes
+        return typed.reshape(expected.shape)
+    return typed if is_float(expected) or np.array_equal(typed, x) else x
 
 
 def _gist(message: str) -> str:

@@ -13,6 +13,7 @@ import os
 import queue
 import sys
 import threading
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Iterator  # noqa: UP035
 
@@ -21,16 +22,18 @@ import numpy as np
 
 def stored(data: Any, files: Iterator[Path]) -> Any:
     """`data` as JSON, with each tensor in the next of `files`."""
-    if isinstance(data, dict):
+    if isinstance(data, Mapping):
         return {"map": [[np.asarray(key).item(), stored(item, files)] for key, item in data.items()]}
     if isinstance(data, (list, tuple)):
         return {"sequence": [stored(item, files) for item in data]}
-    if data is None or type(data) in (int, float, str):
+    if data is None or type(data) in (bool, int, float, str):
         return {"plain": data}
     array = np.asarray(data, order="C")
     if array.dtype.kind in "OSU":
         texts = [x.decode("utf-8", "surrogateescape") if isinstance(x, bytes) else x for x in array.ravel().tolist()]
         return {"texts": texts, "shape": array.shape}
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder())
     file, plain = next(files), array.dtype.type.__module__ == "numpy"
     np.save(file, array if plain else array.view(f"u{array.itemsize}"), allow_pickle=False)
     return {"file": str(file), "narrow": None if plain else array.dtype.name}
