@@ -171,3 +171,13 @@ def test_a_quantized_runtime_names_its_results_after_the_layers(as_codes, steps,
     if not as_codes:
         dump = {name: (codes + np.float32(128)) * np.float32(0.005) for name, codes in dump.items()}
     assert faults(ax.compare(quantized, X, dump=dump)) == guilty
+
+
+def test_a_module_is_known_by_the_scopes_of_the_dynamo_exporter():
+    proto = model()
+    for node, module in zip(proto.graph.node, ["stem", "swish", "head", "squash"], strict=True):
+        node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=str(["", "body", f"body.{module}", node.name]))
+    right = tensors(proto)
+    dump = {"body.swish": right["l"], "body.head": right["m"], "body.squash": right["y"]}
+    assert faults(ax.compare(proto, X, dump=dump)) == []
+    assert faults(ax.compare(proto, X, dump=dump | {"body.squash": right["y"] * 2})) == ["last"]

@@ -72,7 +72,7 @@ def _scopes(node: NodeProto) -> list[str]:
     """The modules that hold the node, from the outermost."""
     for entry in node.metadata_props:
         if entry.key == _SCOPES:
-            return re.findall(r"'([^']+)'", entry.value)[:-1]
+            return [scope for scope in re.findall(r"'([^']*)'", entry.value)[:-1] if scope]  # the model's own is empty
     path = next((name for name in (node.name, *node.output) if name.startswith("/")), "")
     scopes, previous = [""], ""
     for part in path.split("/")[1:-1]:  # an item of a sequence repeats the sequence's name: /layer1/layer1.0/conv1
