@@ -5,6 +5,7 @@ It is an adapter as those of `check.subjects.adapters` are, but it needs this pa
 
 from collections.abc import Callable, Mapping
 
+import aidge_backend_cpu  # noqa: F401 (without it, the runtime must fail to start)
 import aidge_core
 
 from aidge_onnx.aidge.fixing import fix

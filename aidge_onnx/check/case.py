@@ -12,6 +12,7 @@ import numpy as np
 from onnx import ModelProto, TensorProto, numpy_helper
 
 from aidge_onnx.check.report.report import Report
+from aidge_onnx.check.subjects.runtime_process import RuntimeProcess
 from aidge_onnx.core.types import Data
 from aidge_onnx.errors import InputError
 from aidge_onnx.protos.tensors import write_tensor
@@ -34,7 +35,7 @@ sys.exit(0 if report.ok else 1)
 
 _SCRIPT_FOR_A_RUNTIME = '''"""Shows a runtime's fault on model.onnx, and exits with 1 for as long as it is there.
 
-It needs only that runtime, onnx and NumPy. report.txt has the details, and says whose the expected values are.
+It needs {needs}. report.txt has the details, and says whose the expected values are.
 """
 
 {adapter}
@@ -85,11 +86,16 @@ main()
 
 @dataclass(frozen=True)
 class Adapter:
-    """What drives a runtime without this package."""
+    """What drives a runtime from a script."""
 
     text: str
     options: Mapping[str, Any]
     patience: float
+    needs_this_package: bool
+
+    @classmethod
+    def of(cls, process: RuntimeProcess, patience: float) -> Adapter:
+        return cls(process.adapter_text(), process.options, patience, process.runtime.needs_this_package)
 
 
 @dataclass(frozen=True)
@@ -133,8 +139,13 @@ class Case:
             element = difference.worst if difference and _holds_tensors(self.expected[name]) else None
             worst = (name, element.index, element.allowed) if element else (name, None, 0)
             given = {**adapter.options, "outputs": list(self.expected), "alone": len(self.model.graph.node) == 1}
+            needs = (
+                "that runtime and aidge-onnx-bridge"
+                if adapter.needs_this_package
+                else "only that runtime, onnx and NumPy"
+            )
             return _SCRIPT_FOR_A_RUNTIME.format(
-                adapter=adapter.text, options=given, worst=worst, patience=adapter.patience
+                needs=needs, adapter=adapter.text, options=given, worst=worst, patience=adapter.patience
             )
         plugins = plugin_lines()
         options = ", ".join(f"{key}={value!r}" for key, value in self.options.items())

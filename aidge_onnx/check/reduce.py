@@ -47,7 +47,7 @@ def reduce(
     options = OrtOptions(provider if runtime is None else CPU)
     with Subject(backend, runtime, precision, python, patience, provider).opened() as subject:
         process = subject.process
-        adapter = Adapter(process.adapter_text(), process.options, patience) if process else None
+        adapter = Adapter.of(process, patience) if process else None
         with open_model(model, options) as original:
             graph, scheduler = original.graph, subject.scheduler(original.graph)
             first_run = first_run_on(original, scheduler, inputs, options, note)

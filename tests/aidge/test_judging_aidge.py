@@ -1,9 +1,13 @@
 """Aidge's kernels as a backend of our scheduler, and as a runtime that is judged."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
 import aidge_onnx as ax
+from aidge_onnx.check.reduce import reduce
 from tests.support.eclipse import needs_aidge
 from tests.support.models import assert_same, parse, run, run_ort
 
@@ -40,3 +44,12 @@ def test_the_check_finds_the_kernel_that_differs():
     assert ax.compare(model, {"x": np.float32([1, 2])}, runtime="aidge").ok
     report = ax.compare(model, {"x": np.float32([np.nan, 2])}, runtime="aidge")
     assert not report.ok and "rectify" in str(report)
+
+
+def test_a_reduced_case_fails_and_says_that_it_needs_this_package(tmp_path):
+    model = parse(TEXT.replace("Asinh", "Neg"))
+    reduce(model, {"x": np.float32([np.nan, 2])}, runtime="aidge").save(tmp_path)
+    script = tmp_path / "reproduce.py"
+    assert "It needs that runtime and aidge-onnx-bridge." in script.read_text()
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True)
+    assert done.returncode == 1 and "0.0, expected nan" in done.stdout

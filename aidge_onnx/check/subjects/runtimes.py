@@ -29,6 +29,8 @@ class Runtime:
     options: dict[str, str] = field(default_factory=dict)
     loose_types: bool = False
     """Its interface has no scalars or vectors and few dtypes, so its results are read as the model declares them."""
+    needs_this_package: bool = False
+    """Its adapter imports it."""
 
     @property
     def adapter_text(self) -> str:
@@ -44,7 +46,7 @@ RUNTIMES = {
         Runtime("onnx.reference", f"{_ADAPTERS}.on_onnx_reference", install="onnx"),
         Runtime("openvino", f"{_ADAPTERS}.on_openvino", install="openvino"),
         Runtime("opencv", f"{_ADAPTERS}.on_opencv", install="opencv-python-headless", loose_types=True),
-        Runtime("aidge", "aidge_onnx.aidge.runtime", install="'aidge-onnx-bridge[aidge]'"),
+        Runtime("aidge", "aidge_onnx.aidge.runtime", install="'aidge-onnx-bridge[aidge]'", needs_this_package=True),
     )
 }
 

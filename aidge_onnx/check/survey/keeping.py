@@ -43,9 +43,9 @@ def as_it_is(trial: Trial, result: Result, subject: Subject) -> Case:
     theirs = "the stored outputs" if result.by_stored else "onnxruntime"
     report = Report("model.onnx", subject.description, theirs, inputs, (node,), ())
     process = subject.process
-    adapter = Adapter(process.adapter_text(), process.options, subject.patience) if process else None
+    adapter = Adapter.of(process, subject.patience) if process else None
     if not adapter and result.by_stored:
-        adapter = Adapter(_on_backend(subject.backend), {}, subject.patience)
+        adapter = Adapter(_on_backend(subject.backend), {}, subject.patience, needs_this_package=True)
     return Case(trial.model, trial.feeds, expected, report, {"backend": subject.backend}, adapter)
 
 
