@@ -190,7 +190,7 @@ class _Reader:
         match op:
             case ops.Gemm() if len(x.shape or ()) != 2:
                 arguments[0] = add(ops.Reshape(), x, np.array([-1, arguments[1].shape[1]], INT64))
-            case ops.Conv() if "DepthWise" in row.name:
+            case ops.Conv() if row.is_depthwise:
                 op = op.replace(group=arguments[1].shape[0])
             case ops.Split():
                 op = op if arguments[1:] else op.replace(num_outputs=node.get_nb_outputs())

@@ -25,6 +25,8 @@ from aidge_onnx.protos.changes import Inexpressible
 
 REAL = frozenset({FLOAT32, FLOAT64})
 NUMBERS = REAL | {INT32, INT64}
+SLICED = NUMBERS | {INT8}
+_ONLY_READ: frozenset[DType] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Spelling:
     counts: str = ""
     """The argument by which Aidge is told how many inputs or outputs there are."""
     has_weights: bool = False
+    is_depthwise: bool = False
+    """A Conv with a group for each channel. Aidge has no other groups."""
 
 
 def _same(*names: str) -> dict[str, str]:
@@ -57,29 +61,34 @@ def _windows(n: int) -> list[Spelling]:
     window = {"kernel_shape": "kernel_dims", "strides": "stride_dims"}
     conv: dict[str, Any] = {"fields": window | {"dilations": "dilation_dims"}, "rank": n + 2, "has_weights": True}
     pool: dict[str, Any] = {"fields": window | _same("dilations", "ceil_mode"), "rank": n + 2}
-    flat = REAL if n < 3 else frozenset()
+    up_to_2d = REAL if n < 3 else _ONLY_READ
     return [
         Spelling(ops.Conv, f"Conv{n}D", **conv),
-        Spelling(ops.Conv, f"ConvDepthWise{n}D", flat, **conv),
+        Spelling(ops.Conv, f"ConvDepthWise{n}D", up_to_2d, is_depthwise=True, **conv),
         Spelling(ops.ConvTranspose, f"ConvTranspose{n}D", **conv),
-        Spelling(ops.MaxPool, f"MaxPooling{n}D", flat, **pool),
-        Spelling(ops.AveragePool, f"AvgPooling{n}D", flat, required={"ignore_pads": [0] * 2 * n}, **pool),
+        Spelling(ops.MaxPool, f"MaxPooling{n}D", up_to_2d, **pool),
+        Spelling(ops.AveragePool, f"AvgPooling{n}D", up_to_2d, required={"ignore_pads": [0] * 2 * n}, **pool),
     ]
 
 
 _REDUCTION: dict[str, Any] = {"fields": {"keepdims": "keep_dims"} | _same("noop_with_empty_axes"), "settings": ["axes"]}
 _RESIZE = _same("coordinate_transformation_mode", "cubic_coeff_a", "extrapolation_value", "exclude_outside", "axes")
-_FUNCTIONS = "Asin Atan Ceil Cos Cosh Erf Exp Floor Pow Reciprocal Sigmoid Sin Sinh Tan Tanh"
-_OPERATIONS = "Add Sub Mul Div Neg Less Greater LessOrEqual GreaterOrEqual Where"
-_ONLY_READ: frozenset[DType] = frozenset()
+_FUNCTIONS = (
+    *(ops.Asin, ops.Atan, ops.Cos, ops.Cosh, ops.Sin, ops.Sinh, ops.Tan, ops.Tanh),
+    *(ops.Ceil, ops.Floor, ops.Erf, ops.Exp, ops.Pow, ops.Reciprocal, ops.Sigmoid),
+)
+_OPERATIONS = (
+    *(ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Neg),
+    *(ops.Less, ops.Greater, ops.LessOrEqual, ops.GreaterOrEqual, ops.Where),
+)
 
 SPELLINGS = [
     Spelling(ReLU, "ReLU", REAL | {INT8, INT32}),
     Spelling(LeakyReLU, "LeakyReLU", fields=_same("negative_slope")),
-    Spelling(Slice, "Slice", NUMBERS | {INT8}, settings=["starts", "ends", "axes", "steps"]),
+    Spelling(Slice, "Slice", SLICED, settings=["starts", "ends", "axes", "steps"]),
     Spelling(Cast, "Cast", DTYPES, {"to": "target_type"}),
-    *(Spelling(getattr(ops, name), name) for name in _FUNCTIONS.split()),
-    *(Spelling(getattr(ops, name), name, NUMBERS) for name in _OPERATIONS.split()),
+    *(Spelling(op, op.__name__) for op in _FUNCTIONS),
+    *(Spelling(op, op.__name__, NUMBERS) for op in _OPERATIONS),
     Spelling(ops.Abs, "Abs", REAL | {INT32}),
     Spelling(ops.Log, "Ln"),
     Spelling(ops.Sqrt, "Sqrt", {FLOAT32}),  # its kernel for float64 works in float32
@@ -154,17 +163,15 @@ def spelling_of(node: Node) -> Spelling:
     given = op.settings()
     if isinstance(op, ops.Conv):  # `rules` leave groups only where each channel is one
         is_depthwise = given.pop("group", 1) > 1
-        rows = [row for row in rows if ("DepthWise" in row.name) == is_depthwise]
+        rows = [row for row in rows if row.is_depthwise == is_depthwise]
     if not rows:
         raise Inexpressible(f"Aidge has no such operator{' for this rank' if type(op) in WRITTEN else ''}")
     row = rows[0]
     if x.dtype not in row.dtypes:
         raise Inexpressible(f"Aidge has no exact kernel for {dtype_name(x.tensor.dtype)}")
-    if (
-        unspelled := {name: value for name, value in given.items() if name not in row.fields}.items()
-        - row.implied.items()
-    ):
-        raise Inexpressible(f"Aidge's {row.name} has no {', '.join(sorted(name for name, _ in unspelled))}")
+    others = (given.keys() | row.implied.keys()) - row.fields.keys()
+    if unspelled := sorted(name for name in others if name not in row.implied or given.get(name) != row.implied[name]):
+        raise Inexpressible(f"Aidge's {row.name} has no {', '.join(unspelled)}")
     for value in (*operands_of(row, node), *node.results):
         if value and value.dtype not in DTYPES:
             raise Inexpressible(f"Aidge has no tensors of {dtype_name(value.tensor.dtype)}")

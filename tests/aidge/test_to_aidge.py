@@ -5,9 +5,11 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 
 import aidge_onnx as ax
+from aidge_onnx.aidge.spellings import SPELLINGS
 from benchmarks.corpus import manifest
 from tests.support.eclipse import back_in_onnxruntime, forward, needs_aidge
 from tests.support.models import assert_close, assert_same, one_node, parse, run, run_ort
@@ -120,6 +122,24 @@ def test_the_four_operators_over_aidges_dtypes(dtype):
         view = ax.to_aidge(graph)
         assert_same(forward(view, [x]), run(graph, {"input": x}))
         assert_same(run(ax.from_aidge(view), {"input": x}), run(graph, {"input": x}))
+
+
+ELEMENTWISE = [row for row in SPELLINGS if row.dtypes and row.op.__module__ == ax.ReLU.__module__]
+
+
+@needs_aidge
+@pytest.mark.parametrize("row", ELEMENTWISE, ids=lambda row: row.name)
+def test_a_row_of_the_table_holds_both_ways_for_each_of_its_dtypes(row):
+    for dtype in row.dtypes:
+        x = np.array([0.1, 0.3, 0.9] if dtype.kind == "f" else [-7, 2, 100]).astype(dtype)
+        op_type = row.op().op_type
+        inputs = [x, x[::-1].copy()][: onnx.defs.get_schema(op_type).max_input]
+        inputs = {ax.ops.Where: [x > x[1], *inputs], ax.ops.Clip: [x]}.get(row.op, inputs)
+        model, feeds = one_node(op_type, inputs)
+        view, outputs = there(model, feeds)
+        assert row.name in {node.type() for node in view.get_nodes()}
+        assert_same(outputs, run(model, feeds), 1e-12 if dtype == np.float64 else 1e-6)
+        assert_same(run(ax.from_aidge(view), feeds), run(model, feeds))
 
 
 REFUSED = "bfloat16|float8|int4|string|runtime_indices"

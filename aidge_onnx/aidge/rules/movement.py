@@ -8,7 +8,7 @@ import numpy as np
 
 from aidge_onnx import ops
 from aidge_onnx.aidge.lowering import Lowering, dims, rule
-from aidge_onnx.aidge.spellings import BY_NAME
+from aidge_onnx.aidge.spellings import SLICED
 from aidge_onnx.core.builtin import Identity
 from aidge_onnx.core.dtypes import FLOATS, INT64, Array
 from aidge_onnx.core.limits import check_size
@@ -65,7 +65,7 @@ def slice_within_bounds(op: Slice, node: Node, b: Lowering) -> Value:
     ranges = [range(size)[part] for size, part in zip(shape, slices(shape, *b.settings(bounds)), strict=True)]
     cut = {axis: part for axis, part in enumerate(ranges) if part != range(shape[axis])}
     is_plain = all(part.step > 0 and shape[axis] <= _LONGEST_SLICED for axis, part in cut.items())
-    if not (cut and is_plain and dtype_of(x) in BY_NAME["Slice"].dtypes):
+    if not (cut and is_plain and dtype_of(x) in SLICED):
         return _gathered(b, x, [np.arange(part.start, part.stop, part.step) for part in ranges])
     starts, ends, steps = zip(*((part[0], part[-1] + 1, part.step) for part in cut.values()), strict=True)
     return b.native(op, x, starts, ends, list(cut), steps)
