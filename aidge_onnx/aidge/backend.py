@@ -11,7 +11,7 @@ from aidge_onnx.aidge.running import Session
 from aidge_onnx.backends.registry import FORWARD
 from aidge_onnx.backends.transfers import Device, register_transfer
 from aidge_onnx.core.copying import isolate
-from aidge_onnx.core.dtypes import FLOATS, Array
+from aidge_onnx.core.dtypes import FLOATS
 from aidge_onnx.core.node import Node
 from aidge_onnx.core.types import Data
 from aidge_onnx.errors import InputError, UnsupportedError
@@ -57,7 +57,7 @@ def upload(x: Data) -> Data:
 
 
 @register_transfer("aidge", "cpu")
-def download(x: Data) -> Array | Data:
+def download(x: Data) -> Data:
     return from_tensor(x) if isinstance(x, aidge().Tensor) else x
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from aidge_onnx import ops
 from aidge_onnx.aidge.library import AidgeNode, GraphView, Tensor, aidge, from_dtype, from_tensor, quietly
 from aidge_onnx.aidge.names import Names
+from aidge_onnx.aidge.padding import absorb_padding
 from aidge_onnx.aidge.spellings import BY_NAME, attributes_of, read
 from aidge_onnx.core.builtin import Identity
 from aidge_onnx.core.dtypes import FLOAT32, FLOATS, INT64
@@ -21,9 +22,7 @@ from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import TensorType
 from aidge_onnx.errors import MALFORMED, AidgeError, InputError, UnsupportedError, printable
 from aidge_onnx.inference.graph import Inference, infer_types
-from aidge_onnx.ops.axes import operands
 from aidge_onnx.ops.cast import Cast
-from aidge_onnx.ops.movement import margins
 from aidge_onnx.ops.pooling import Pool
 from aidge_onnx.ops.reduction import Reduction
 from aidge_onnx.protos.changes import Inexpressible
@@ -69,7 +68,7 @@ class _Reader:
             name = node.output_name(index)
             self._output(values[node, index], graph.fresh_name("output") if name == f"_out{index}" else name)
         for node in graph.nodes:
-            _absorb_padding(node)
+            absorb_padding(node)
         graph.prune()
         _make_names_distinct(graph)
         infer_types(graph)
@@ -155,7 +154,7 @@ class _Reader:
             heir.name = name
         if not within and operator.dims_forwarded():
             for index, value in enumerate(results):
-                _expect_type(value, operator.get_output(index))
+                _expect_shape(value, operator.get_output(index))
         return results
 
     def _weight(self, tensor: Tensor, name: str) -> Value:
@@ -255,28 +254,6 @@ def _make_names_distinct(graph: Graph) -> None:
         seen.add(node.name)
 
 
-def _expect_type(value: Value | None, tensor: Tensor) -> None:
+def _expect_shape(value: Value | None, tensor: Tensor) -> None:
     if value and value.is_static and value.shape != tuple(tensor.dims):
         raise Inexpressible(f"Aidge gives it the shape {list(tensor.dims)}, and ONNX {list(value.tensor.dims)}")
-
-
-def _absorb_padding(node: Node) -> None:
-    """Aidge pads in a node of its own, where ONNX's Conv and MaxPool have an attribute."""
-    x = node.inputs[0]
-    pad = x and x.producer
-    if not (isinstance(node.op, ops.Conv | ops.MaxPool) and pad and pad.op == ops.Pad() and x and x.shape):
-        return
-    if any(value and value.constant is None for value in pad.inputs[1:]) or x.dtype not in FLOATS:
-        return
-    pads, fill, axes = (value.constant if value else None for value in operands(pad.inputs, 4)[1:])
-    assert pads is not None
-    before, after = zip(*margins(len(x.shape), pads, axes), strict=True)
-    amounts, level = (*before[2:], *after[2:]), 0 if fill is None else fill.item()
-    if isinstance(node.op, ops.Conv):
-        fits = level == 0
-    else:
-        is_narrow = all(np.less(amounts, node.op.kernel_shape * 2))  # as onnxruntime demands
-        fits = level <= np.finfo(x.tensor.dtype).min and is_narrow and not node.op.ceil_mode
-        fits &= max(node.op.dilations or [1]) == 1
-    if fits and not any((*before[:2], *after[:2])) and min(amounts) >= 0:
-        node.graph.replace(node, node.op.replace(pads=amounts), [pad.inputs[0], *node.inputs[1:]])

@@ -23,8 +23,10 @@ def gemm(op: ops.Gemm, node: Node, b: Lowering) -> Value:
     x, w, c = operands(node.inputs, 3)
     if dtype_of(x) not in FLOATS:
         raise Inexpressible("Aidge has no exact kernel for integers")
-    x, w = b(ops.Transpose(), x) if op.transA else x, w if op.transB else b(ops.Transpose(), w)
-    c = c if op.beta == 1 else b(ops.Mul(), c, op.beta) if c and op.beta else None
+    x = b(ops.Transpose(), x) if op.transA else x
+    w = w if op.transB else b(ops.Transpose(), w)
+    if c and op.beta != 1:
+        c = b(ops.Mul(), c, op.beta) if op.beta else None
     columns = dims(w)[0]
     if op.alpha == 1 and (c is None or dims(c) in ((columns,), (1, columns))):
         return b.native(ops.Gemm(transB=True), x, w, c and reshaped(b, c, [columns]))

@@ -40,7 +40,7 @@ def conv(op: ops.Conv, node: Node, b: Lowering) -> Value:
     x = _padded(b, x, window.before, window.after)
     op = ops.Conv(window.kernel, window.strides, None, window.dilations, op.group)
     # Aidge takes any window that spans 3 by 3 elements for nine weights.
-    is_mistaken = window.extents == (3, 3) != window.kernel
+    is_mistaken = window.extents == (3, 3) and window.kernel != (3, 3)
     if op.group > 1 and (depth > 1 or is_mistaken or len(window.kernel) > 2):
         return _by_groups(b, op, [x, w, bias])
     if is_mistaken:
