@@ -42,9 +42,12 @@ class NodeSession:
 
 
 def _may_end_the_process(node: Node) -> bool:
-    """As an index out of range does in Aidge, and an integer division by 0."""
-    is_risky = isinstance(node.op, ops.Gather) or (isinstance(node.op, ops.Div) and node.results[0].dtype not in FLOATS)
-    return is_risky and any(value and value.constant is None for value in node.inputs[1:])
+    """As an index out of range does in Aidge, and an integer division by 0 or of the lowest value by -1."""
+    if isinstance(node.op, ops.Gather):
+        return any(value and value.constant is None for value in node.inputs[1:])
+    if isinstance(node.op, ops.Div) and node.results[0].dtype not in FLOATS:
+        return any(value and (value.constant is None or -1 in value.constant) for value in node.inputs[1:])
+    return False
 
 
 FORWARD.open_ended["aidge"] = NodeSession

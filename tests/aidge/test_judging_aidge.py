@@ -39,6 +39,20 @@ def test_an_index_out_of_range_is_an_error_and_not_the_end_of_the_process():
         run(model, {"x": np.float32([1, 2]), "i": np.int64([1 << 40])}, "aidge")
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64"])
+def test_a_constant_divisor_does_not_end_the_process(dtype):
+    text, feeds = (
+        f"g ({dtype}[2] x) => ({dtype}[2] y) {{ y = Div(x, w) }}",
+        {"x": np.array([np.iinfo(dtype).min, 2], dtype)},
+    )
+    overflows, by_zero = (parse(text, w=np.array([divisor, 2], dtype)) for divisor in (-1, 0))
+    assert_same(run(overflows, feeds, "aidge"), run(overflows, feeds))
+    with pytest.raises(ax.AidgeError, match="divided by zero"):
+        run(by_zero, feeds, "aidge")
+    with pytest.raises(ax.UnsupportedError, match="by 0"):
+        ax.to_aidge(ax.load_onnx(by_zero))
+
+
 def test_the_check_finds_the_kernel_that_differs():
     model = parse(TEXT.replace("Asinh", "Neg"))
     assert ax.compare(model, {"x": np.float32([1, 2])}, runtime="aidge").ok

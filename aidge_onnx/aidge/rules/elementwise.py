@@ -5,7 +5,7 @@ import numpy as np
 from aidge_onnx import ops
 from aidge_onnx.aidge.lowering import Lowering, dims, rule
 from aidge_onnx.core.builtin import Identity
-from aidge_onnx.core.dtypes import FLOAT64, INT32, INT64
+from aidge_onnx.core.dtypes import FLOAT64, FLOATS, INT32, INT64
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.ops.axes import operands
@@ -67,6 +67,14 @@ def dropout(op: ops.Dropout, node: Node, b: Lowering) -> Results:
 def clip(op: ops.Clip, node: Node, b: Lowering) -> Value:
     x, *bounds = node.inputs
     return b.native(op, x, *b.settings(bounds))
+
+
+@rule(ops.Div)
+def division(op: ops.Div, node: Node, b: Lowering) -> Value:
+    x, y = node.inputs
+    if dtype_of(y) not in FLOATS and (divisors := b.data(y)) is not None and not divisors.all():
+        raise Inexpressible("it divides an integer by 0, which would end the process")
+    return b.native(op, x, y)
 
 
 @rule(ops.Pow)
