@@ -48,7 +48,7 @@ class Frame:
         self._program, self.room, graph = program, room, program.stretch.graph
         self._inputs, self._outputs = graph.inputs, graph.outputs
         self._direct = {base: _new_arrays(base.tensor) for base in direct.values()}
-        self._reshaped = {value: base for value, base in direct.items() if base is not value}
+        self._reshaped = {base: value for value, base in direct.items() if base is not value}
         arena, planned, addresses = _arena(room.allocation.peak_bytes), set(), {}
         data = self._data = _Arrays(program.layouts, program.stretch.sizing.computed)
         start = arena.ctypes.data
@@ -67,7 +67,7 @@ class Frame:
         self._memory = Memory(arena, data, frozenset(planned), addresses, bodies, binder)
         own = (value for value in {*used, *self._inputs} if program.layouts.base(value) is value)
         self._passing = [value for value in own if value not in data.blocks and value not in self._copied]
-        self._passing += self._reshaped
+        self._passing += self._reshaped.values()
         work = [step for step in program.steps if not isinstance(step, ViewStep)]
         for kind in dict.fromkeys(type(step) for step in work):
             kind.prepare([step for step in work if type(step) is kind])
@@ -75,7 +75,10 @@ class Frame:
 
     def run(self, inputs: Sequence[Data], binding: Binding, watch: Watch | None) -> list[Data]:
         memory, data = self._memory, self._data
-        memory.binding = data.binding = binding
+        if binding is not memory.binding:
+            memory.binding = data.binding = binding
+            while data.for_these_sizes:
+                data.pop(data.for_these_sizes.pop(), None)
         try:
             for value, x in zip(self._inputs, inputs, strict=True):
                 if value in self._copied:
@@ -84,20 +87,18 @@ class Frame:
                     data[value] = _ready(x) if isinstance(x, np.ndarray) else x
             for value, new_array in self._direct.items():
                 data[value] = new_array(binding)
+                if output := self._reshaped.get(value):
+                    data[output] = data[value].reshape(binding.shape(output.tensor.dims))
             if watch:
                 self._run_watched(watch)
             else:
                 for call in self._calls:
                     call()
-            for value, base in self._reshaped.items():
-                data[value] = data[base].reshape(binding.shape(value.tensor.dims))
             return [data[value].copy() if value in memory.planned else data[value] for value in self._outputs]
         finally:
             memory.watch = None
             for value in self._passing:
                 data.pop(value, None)
-            while data.of_this_call:
-                data.pop(data.of_this_call.pop(), None)
 
     @cached_property
     def _single_calls(self) -> list[Callable[[], None]]:
@@ -139,7 +140,7 @@ class _Arrays(dict[Value, Data]):
         self._layouts, self._computed, self.binding = layouts, computed, FIXED
         self.blocks: dict[Value, Array] = {}
         """The memory of the resident bases."""
-        self.of_this_call: list[Value] = []
+        self.for_these_sizes: list[Value] = []
 
     def __missing__(self, value: Value) -> Array:
         base = self._layouts.base(value)
@@ -156,7 +157,7 @@ class _Arrays(dict[Value, Data]):
             layout = self._layouts.of(value)
             self[value] = layout.at(self.binding).over(self.blocks[base])
             if layout.varies:
-                self.of_this_call.append(value)
+                self.for_these_sizes.append(value)
         return cast("Array", self[value])
 
 

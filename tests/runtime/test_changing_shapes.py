@@ -189,7 +189,7 @@ def test_an_operator_without_code_keeps_its_sizes_open(compiled):
 def test_winograd_serves_images_of_any_size(compiled):
     graph = ax.sequential([], shape=[1, 32, "h", "w"])
     graph.outputs = [graph.add(ops.Conv(pads=[1] * 4), graph.inputs[0], numbers(32, 32, 3, 3) / 17)]
-    sizes = [(40, 40), (41, 48), (37, 30), (9, 67), (46, 47)]
+    sizes = [(40, 40), (41, 48), (37, 30), (9, 67), (2, 3), (46, 47)]
     follow(graph, [{"input": numbers(1, 32, *size)} for size in sizes])
     assert len(compiled) == 2
     assert any(launch.detour for step in compiled[1].steps for launch in step.launches)

@@ -172,10 +172,10 @@ class _LaunchTable:
 
     def run(self) -> Launch | None:
         """The launch at which it stopped, if one failed."""
-        cells, data, binding = self._cell_view, self._memory.data, self._memory.binding
+        cells, memory = self._cell_view, self._memory
         for value, cell in self._moving.items():
-            cells[cell] = data[value].ctypes.data
-        if binding is not self._binding:
+            cells[cell] = memory.data[value].ctypes.data
+        if (binding := memory.binding) is not self._binding:
             self._cells[self._table :] = binding.table
             self._tasks[self._varying_rows] = binding.table[self._task_slots]
             self._binding, self._call = binding, self._chosen_call()

@@ -112,3 +112,13 @@ def test_a_long_sum_does_not_drift():
     x = np.full((1, 2, 1500, 1000), 0.1, np.float32)
     for chain in [ops.GlobalAveragePool()], [ops.Reshape([-1, 2]), ops.ReduceMean([0])]:
         np.testing.assert_allclose(next(both(chain, x)), 0.1, rtol=2e-5)
+
+
+@pytest.mark.parametrize(("op", "function"), [(ax.ops.Sin(), np.sin), (ax.ops.Cos(), np.cos)], ids=["Sin", "Cos"])
+def test_sines_are_rounded_well_for_any_angle(op, function):
+    graph = ax.sequential([op], shape=["n"])
+    angles = np.geomspace(1e-30, 2.0**28, 20_000), np.arange(-9999, 9999) * np.pi / 2, [0, -0.0, np.inf, np.nan]
+    for x in np.concatenate(angles).astype(np.float32), np.float32([1, 1e9, -3e38]):
+        with np.errstate(invalid="ignore"):
+            expected = function(x.astype(np.float64)).astype(np.float32)
+        np.testing.assert_allclose(ax.Scheduler(graph).forward({"input": x})["output"], expected, rtol=2.5e-7)

@@ -18,6 +18,9 @@ from aidge_onnx.backends.cpu.native.target import Target
 from aidge_onnx.core.dtypes import INT64
 from aidge_onnx.core.sizes import Term, is_fixed, terms_of
 
+_LINE_BYTES = 64
+_MOST_PREFETCHES = 4
+
 
 def arguments(tiled_nests: Sequence[TiledNest]) -> dict[Stream, Load]:
     """A kernel takes one address for all the loads that move alike: that of the first. So more kernels are equal."""
@@ -156,12 +159,13 @@ def _prefetcher(cursor: Cursor, tiled: TiledNest, task: Reg | int) -> Prefetcher
         bands = _rounded_up(code, shape[tile.row_axis], tile.rows)
         return bands * per_band if is_fixed(per_band) else code.constant(per_band) * bands
 
-    if total > 64 * steps(
-        list(map(typical, nest.shape))
-    ):  # so little is reused that the processor's own prefetching keeps up
+    lines = -(-total // (_LINE_BYTES * steps(list(map(typical, nest.shape)))))
+    if lines > _MOST_PREFETCHES:  # so little is reused that the processor's own prefetching keeps up
         return None
+    if not is_fixed(*nest.shape):  # a call may have fewer rows than the typical one, and so need its weights sooner
+        lines = min(lines + 1, _MOST_PREFETCHES)
     with code.at_entry():
         tasks = reduce(mul, (_count(code, tiled, axis) for axis in tiled.chunks), 1)
-        share, pace = _rounded_up(code, total, tasks), _rounded_up(code, total, steps(nest.shape))
+        share, pace = _rounded_up(code, total, tasks), _rounded_up(code, total, steps(nest.shape) * lines)
     ahead = task * share + panel * (tiled.chunks[tile.lane_axis] // tile.width)
-    return Prefetcher(code, code.advance(cursor.pointers[stream_of(weights)], ahead), pace)
+    return Prefetcher(code, code.advance(cursor.pointers[stream_of(weights)], ahead), pace, lines)

@@ -23,15 +23,19 @@ _INTERLEAVED = 4
 
 
 class Prefetcher:
-    def __init__(self, code: Code, pointer: str, pace: Reg | int) -> None:
-        self.code, self.pace, self.address = code, pace, Variable(code.reg(f"ptrtoint ptr {pointer} to i64"))
+    """Each step asks for `lines` addresses, `pace` bytes apart."""
+
+    def __init__(self, code: Code, pointer: str, pace: Reg | int, lines: int) -> None:
+        self.code, self.pace, self.lines = code, pace, lines
+        self.address = Variable(code.reg(f"ptrtoint ptr {pointer} to i64"))
 
     def step(self) -> None:
         """A prefetch is a hint: it reads nothing, and cannot fault."""
         self.code.declare("void @llvm.prefetch.p0(ptr, i32, i32, i32)")
-        pointer = self.code.named(f"inttoptr {self.address.get()} to ptr")
-        self.code.do(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 2, i32 1)")
-        self.address.set(self.address.get() + self.pace)
+        for _ in range(self.lines):
+            pointer = self.code.named(f"inttoptr {self.address.get()} to ptr")
+            self.code.do(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 2, i32 1)")
+            self.address.set(self.address.get() + self.pace)
 
 
 def emit_tile(

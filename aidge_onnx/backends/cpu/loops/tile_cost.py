@@ -49,7 +49,7 @@ _L1_WAYS = 7
 """More rows than this evict each other if their stride is a multiple of `_EVICTING_STRIDE`."""
 _LONGEST_UNROLL = 7
 _LARGE_MATRIX = 1 << 16
-_PANEL_VECTORS = (2, 3), (4, 3)
+_PANEL_VECTORS = (2, 3), (3, 4)
 """With few registers and with many. The first that leaves little of its last panel empty is taken."""
 
 

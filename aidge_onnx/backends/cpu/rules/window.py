@@ -6,7 +6,7 @@ from aidge_onnx.backends.cpu.builder import Builder
 from aidge_onnx.backends.cpu.loops.reducing import dot_last
 from aidge_onnx.backends.cpu.loops.tensor import Axis, Part, Tensor, filled
 from aidge_onnx.backends.cpu.rules.movement import Margins, padded
-from aidge_onnx.core.sizes import Span, is_fixed
+from aidge_onnx.core.sizes import Span, is_fixed, larger
 from aidge_onnx.ops.window import Window
 
 
@@ -18,18 +18,23 @@ def innermost(x: Tensor) -> int:
     return next((axis for axis in reversed(x.order) if x.shape[axis] > 1), 0)
 
 
+def whole_spans(count: int, span: int) -> int:
+    """How many cover `count`. If that changes they are at least two, since one would need a program of its own."""
+    return -(-count // span) if is_fixed(count) or span == 1 else larger(-(-count // span), 2)
+
+
 def framed(
     b: Builder, x: Tensor, window: Window, order: Sequence[int] | None, fill: float = 0, spans: Sequence[int] = ()
 ) -> Tensor:
     """`x`, staged with the padding that the windows reach into, if their positions are rounded up to `spans`."""
     spans = spans or [1] * len(window.output)
-    reaches = window.reach([-(-count // span) * span for count, span in zip(window.output, spans, strict=True)])
+    reaches = window.reach([whole_spans(count, span) * span for count, span in zip(window.output, spans, strict=True)])
     margins, unused = [], {}
     for i, (size, reach, span) in enumerate(zip(x.shape[2:], reaches, spans, strict=True)):
         head, tail = window.before[i], reach - window.before[i] - size
         if not is_fixed(head, tail):  # it gets the most that any size needs
             most_head, most_tail = (n if is_fixed(n) else window.extents[i] // 2 for n in (head, window.after[i]))
-            tail = most_tail + (window.strides[i] - 1) * window.ceil_mode + (span - 1) * window.strides[i]
+            tail = most_tail + (window.strides[i] - 1) * window.ceil_mode + 2 * (span - 1) * window.strides[i]
             unused[i + 2], head = Span(most_head - head, most_head + size + tail), most_head
         margins.append((head, max(0, tail)))
     x = staged(b, x, margins, order, fill)

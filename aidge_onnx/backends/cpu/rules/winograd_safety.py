@@ -20,7 +20,7 @@ from aidge_onnx.backends.cpu.loops.reducing import reduce_last
 from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor, apply
 from aidge_onnx.backends.cpu.native.code import Reg
 from aidge_onnx.backends.cpu.native.maths import at_least
-from aidge_onnx.backends.cpu.rules.window import channels_last
+from aidge_onnx.backends.cpu.rules.window import channels_last, whole_spans
 from aidge_onnx.core.dtypes import BOOL, Array
 
 _MOST_CONTRAST = 16
@@ -50,7 +50,7 @@ class Tiling(NamedTuple):
 
     @property
     def tiles(self) -> int:
-        return -(-self.size // self.span)
+        return whole_spans(self.size, self.span)
 
 
 def is_diffuse(w: Array) -> bool:
