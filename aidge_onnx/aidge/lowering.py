@@ -7,8 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from aidge_onnx.aidge.spellings import WRITTEN, spelling_of
-from aidge_onnx.core.dtypes import INTEGERS
-from aidge_onnx.core.fields import comparable, fields_of
+from aidge_onnx.core.fields import comparable
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, NodeError, Value
 from aidge_onnx.core.operator import Operator
@@ -103,8 +102,7 @@ class Lowering(Draft):
 
     def _first_form(self, node: Node) -> Results:
         kind, reasons = type(node.op), []
-        general = [] if _has_fractions_on_integers(node) else REWRITES[Operator]
-        for function in (RULES.get(kind, _as_it_is), RULES[Operator], *REWRITES[kind], *general):
+        for function in (RULES.get(kind, _as_it_is), RULES[Operator], *REWRITES[kind], *REWRITES[Operator]):
             try:
                 found = function(node.op, node, self)
             except (Inexpressible, NodeError, *MALFORMED) as reason:
@@ -114,12 +112,6 @@ class Lowering(Draft):
             if all(not old or (new and new.type == old.type) for old, new in zip(node.outputs, results, strict=False)):
                 return results[: len(node.outputs)]
         raise Inexpressible(str(reasons[0]) if reasons else "Aidge has no form for these attributes and outputs")
-
-
-def _has_fractions_on_integers(node: Node) -> bool:
-    """ONNX's body for such a node casts its attributes to integers, which changes the result."""
-    has_fractions = any(isinstance(getattr(node.op, field.name), float) for field in fields_of(type(node.op)))
-    return has_fractions and any(value.dtype in INTEGERS for value in node.results)
 
 
 def _as_it_is(op: Operator, node: Node, b: Lowering) -> Results:

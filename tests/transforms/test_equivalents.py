@@ -119,6 +119,15 @@ def test_equivalent_by_the_specification(case):
     convert(case, judge=run, atol=0 if case[0] in ("Log1p", "Expm1") else 1e-5)
 
 
+@pytest.mark.parametrize(
+    "x", [np.int32([50000, 50000]), ints(2**25 + 1, 0), np.float64([1e30, 2e30]), np.float64([0.1, 0.7]), X]
+)
+def test_a_norm_over_axes_from_data_keeps_its_range_and_precision(x):
+    model, feeds = one_node("ReduceL2", [x, ints(-1)], opset=18, keepdims=0)
+    result = ax.export_onnx(ax.load_onnx(model), opset=13)
+    assert_same(run_ort(result, feeds), run_ort(model, feeds), 1e-6 if x is X else 1e-14)
+
+
 def test_a_shape_that_cannot_hold_a_harmful_zero_needs_no_more_nodes():
     model = parse(
         """g (float[N, 6] x) => (float[N, 2, 3] y) {

@@ -1,7 +1,8 @@
 """Rewrites for any operator, which are tried after its own."""
 
 from aidge_onnx.core.builtin import Constant, Identity
-from aidge_onnx.core.dtypes import FLOAT32, HALVES
+from aidge_onnx.core.dtypes import FLOAT32, HALVES, INTEGERS
+from aidge_onnx.core.fields import fields_of
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.errors import AidgeError
@@ -55,7 +56,7 @@ def standard_body(op: Operator, node: Node, b: Draft) -> Results | None:
     if not schema or not has_standard_body(op) or op.bodies or not all(v.type for v in node.reads()):
         return None
     plain = {name: value for name, value in op.settings().items() if name in schema.attribute_types}
-    if attributes_of(op) != attributes_of(type(op)(**plain)):
+    if attributes_of(op) != attributes_of(type(op)(**plain)) or _has_fractions_on_integers(node):
         return None
     try:
         body = function_body(node)
@@ -73,3 +74,9 @@ def standard_body(op: Operator, node: Node, b: Draft) -> Results | None:
             twins |= {old: new for old, new in zip(inner.outputs, results, strict=True) if old}
     outputs = iter(body.outputs)
     return [value and twins[next(outputs)] for value in node.outputs]
+
+
+def _has_fractions_on_integers(node: Node) -> bool:
+    """ONNX's body for such a node casts its attributes to integers, which changes the result."""
+    has_fractions = any(isinstance(getattr(node.op, field.name), float) for field in fields_of(type(node.op)))
+    return has_fractions and any(value.dtype in INTEGERS for value in node.results)
