@@ -13,7 +13,7 @@ from aidge_onnx import ops
 from aidge_onnx.aidge.library import AidgeNode, GraphView, Tensor, aidge, from_dtype, from_tensor, quietly
 from aidge_onnx.aidge.names import Names
 from aidge_onnx.aidge.padding import absorb_padding
-from aidge_onnx.aidge.spellings import BY_NAME, attributes_of, read
+from aidge_onnx.aidge.spellings import BY_NAME, attributes_of, is_mistaken, read
 from aidge_onnx.core.builtin import Identity
 from aidge_onnx.core.dtypes import FLOAT32, FLOATS, INT64
 from aidge_onnx.core.graph import Graph
@@ -189,6 +189,8 @@ class _Reader:
         match op:
             case ops.Gemm() if len(x.shape or ()) != 2:
                 arguments[0] = add(ops.Reshape(), x, np.array([-1, arguments[1].shape[1]], INT64))
+            case ops.Conv() if is_mistaken(op):
+                raise Inexpressible("Aidge reads nine weights for its dilated window; use 3 by 3 weights with zeros")
             case ops.Conv() if row.is_depthwise:
                 op = op.replace(group=arguments[1].shape[0])
             case ops.Split():

@@ -180,6 +180,12 @@ def spelling_of(node: Node) -> Spelling:
     return row
 
 
+def is_mistaken(op: ops.Conv) -> bool:
+    """Aidge's kernels take any window that spans 3 by 3 elements for nine weights."""
+    axes = zip(op.kernel_shape or (), op.dilations or (1, 1), strict=False)
+    return len(op.kernel_shape or ()) == 2 and set(axes) in ({(2, 2)}, {(2, 2), (3, 1)})
+
+
 def operands_of(row: Spelling, node: Node) -> list[Value | None]:
     """The inputs that are connected in Aidge, with None for those that become attributes."""
     settings = range(1, len(row.settings) + 1)

@@ -124,6 +124,16 @@ def test_every_operator_that_onnx_lacks_is_named():
         ax.from_aidge(view)
 
 
+@pytest.mark.parametrize(("kernel", "dilations"), [([2, 2], [2, 2]), ([3, 2], [1, 2]), ([2, 3], [2, 1])])
+def test_a_window_for_which_aidge_reads_the_wrong_weights_is_refused(kernel, dilations):
+    view = network(
+        a.Conv2D(3, 3, kernel, "dense", dilation_dims=dilations),
+        a.PaddedConvDepthWise2D(3, kernel, "apart", dilation_dims=dilations),
+    )
+    with pytest.raises(ax.UnsupportedError, match=r"(?s)'dense'.*nine weights.*apart.*nine weights"):
+        ax.from_aidge(view)
+
+
 def test_a_state_is_refused():
     with pytest.raises(ax.UnsupportedError, match="'memory'"):
         ax.from_aidge(a.sequential([a.LSTM(2, 2, 3, name="memory")]))

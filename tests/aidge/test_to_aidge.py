@@ -83,6 +83,8 @@ NODES = [
     ("Reshape", [floats(1, 1), ints()], {}),
     ("ReduceMax", [IMAGE], {"keepdims": 0}),
     ("ReduceMax", [np.zeros((2, 0), np.float32), ints(1)], {}),
+    ("ReduceL2", [np.int32([50000, 50000])], {}),
+    ("ReduceL2", [np.float64([1e30, 2e30])], {"keepdims": 0}),
     ("ReduceLogSumExp", [IMAGE * 1000, ints(-1)], {}),
     ("ArgMax", [np.float32([[-np.inf, -np.inf], [1, 2]])], {"axis": 1, "keepdims": 0}),
     ("ArgMin", [np.float32([3, 1, 1])], {"select_last_index": 1, "keepdims": 0}),
@@ -168,6 +170,7 @@ def test_a_trap_case_is_right_refused_or_listed(folder):
         (ax.ReLU(), [np.nan], np.float32([0])),
         (ax.Cast("float16"), [65520, 2051], np.float16([65504, 2050])),
         (ax.ops.ReduceMax(), [1, np.nan], np.float32([1])),
+        (ax.ops.ReduceSum(), np.full(2_000_000, 0.1), np.float32([197024.78])),
         (ax.ops.ReduceMean(), [np.inf, 1], np.float32([np.nan])),
     ],
 )

@@ -8,6 +8,7 @@ import numpy as np
 from aidge_onnx import ops
 from aidge_onnx.aidge.lowering import Lowering, dims, rule
 from aidge_onnx.aidge.rules.movement import reshaped
+from aidge_onnx.aidge.spellings import is_mistaken
 from aidge_onnx.core.dtypes import FLOAT32, FLOATS, INT64
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.ops.axes import operands
@@ -39,11 +40,9 @@ def conv(op: ops.Conv, node: Node, b: Lowering) -> Value:
     window, (channels, depth, *_) = conv_window(op, dims(x), dims(w)), dims(w)
     x = _padded(b, x, window.before, window.after)
     op = ops.Conv(window.kernel, window.strides, None, window.dilations, op.group)
-    # Aidge takes any window that spans 3 by 3 elements for nine weights.
-    is_mistaken = window.extents == (3, 3) and window.kernel != (3, 3)
-    if op.group > 1 and (depth > 1 or is_mistaken or len(window.kernel) > 2):
+    if op.group > 1 and (depth > 1 or is_mistaken(op) or len(window.kernel) > 2):
         return _by_groups(b, op, [x, w, bias])
-    if is_mistaken:
+    if is_mistaken(op):
         deep = ops.Conv(None, (*window.strides, 1), None, (*window.dilations, 1))
         y = b(deep, reshaped(b, x, (*dims(x), 1)), reshaped(b, w, (*dims(w), 1)), bias)
         return reshaped(b, y, dims(node.outputs[0]))
