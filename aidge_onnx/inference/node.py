@@ -7,7 +7,7 @@ import onnx
 from onnx import NodeProto, TensorProto
 
 from aidge_onnx.core.builtin import GenericOperator
-from aidge_onnx.core.dtypes import FLOAT32, Array
+from aidge_onnx.core.dtypes import FLOAT32, INT32, INT64, Array
 from aidge_onnx.core.fields import comparable
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.literals import settle
@@ -15,6 +15,7 @@ from aidge_onnx.core.node import Node, NodeError, Value
 from aidge_onnx.core.types import TensorType, Type
 from aidge_onnx.errors import MALFORMED, AidgeError
 from aidge_onnx.ops.fixed_point import FixedPoint, FixedPointProduct
+from aidge_onnx.ops.movement import Pad
 from aidge_onnx.protos.attributes import write_plain
 from aidge_onnx.protos.operators import attributes_of
 from aidge_onnx.protos.schemas import NEWEST_OPSET, Schema, newest_schema, versions
@@ -117,6 +118,10 @@ def _infer_by_schema(node: Node, schema: Schema) -> list[Type | None]:
         if name in schema.attribute_types:
             write_plain(proto.attribute.add(), name, value, schema.attribute_types[name])
     inputs = [(value.type, small_constant(value)) if value else None for value in node.inputs]
+    if isinstance(node.op, Pad) and len(inputs) > 3 and (given := inputs[3]):
+        declared, axes = given
+        if axes is not None and axes.dtype == INT32:  # which ONNX allows, and its inference cannot read
+            inputs[3] = declared, axes.astype(INT64)
     return [None if type is None else _checked(type) for type in infer_by_onnx(proto, schema, inputs, node.outputs)]
 
 

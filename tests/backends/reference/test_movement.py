@@ -180,3 +180,8 @@ def test_what_cannot_be_computed_is_refused(op_type, inputs, attributes, backend
 def test_a_size_that_data_asks_for_is_limited(op_type, backend):
     with pytest.raises(LimitError, match="node 'node'"):
         result(backend, op_type, tensor(1), int64(2**40, 0) if op_type == "Pad" else int64(2**40))
+
+
+def test_pad_along_constant_axes_of_int32(backend):
+    model, feeds = one_node("Pad", [np.float32([[1, 2]]), np.int64([-1, 1]), None, np.int32([1])], constants=[1, 3])
+    assert_same(run(model, feeds, backend), [np.float32([[2, 0]])])
