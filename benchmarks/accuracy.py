@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -59,7 +60,7 @@ def by_onnxruntime(path, samples, folder):
     if ax.load_onnx(path).model.opsets[""] < 13:
         ax.convert_onnx(folder / "float.onnx", folder / "float.onnx", opset=13, verify=False)
     feeds = iter(samples)
-    reader = type("Reader", (), {"get_next": lambda _: next(feeds, None)})()
+    reader = SimpleNamespace(get_next=lambda: next(feeds, None))
     quantization.quantize_static(folder / "float.onnx", folder / "theirs.onnx", reader, per_channel=True)
     return folder / "theirs.onnx"
 
@@ -71,20 +72,31 @@ def case(text):
     return path, graph, list(cuts(LEARNT, 20, *scaling)), list(cuts(UNSEEN, 10, *scaling))
 
 
-def row(text):
-    path, graph, learnt, unseen = case(text)
+def ratios_and_times(path, graph, learnt, unseen):
+    """For each column. onnxruntime's quantizer is not timed."""
     expected = outputs(path, unseen)
     with tempfile.TemporaryDirectory() as folder:
-        cells = [f"{worst(by_onnxruntime(path, learnt, Path(folder)), unseen, expected):.1f}"]
+        yield worst(by_onnxruntime(path, learnt, Path(folder)), unseen, expected), ""
     for options in {"scheme": "affine"}, {}, {"calibration": "minmax"}:
         start = time.process_time()
         quantized = ax.quantize(graph, learnt, **options)
         seconds = time.process_time() - start
-        cells.append(f"{worst(ax.export_onnx(quantized).SerializeToString(), unseen, expected):.1f} ({seconds:.0f} s)")
-    return f"| {Path(path).parent.name} | {' | '.join(cells)} |"
+        yield worst(ax.export_onnx(quantized).SerializeToString(), unseen, expected), f" ({seconds:.0f} s)"
+
+
+def print_row(name, cells):
+    print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+def main():
+    print("| Model | onnxruntime | `affine` | `pow2` | `pow2`, `minmax` |\n|---|--:|--:|--:|--:|")
+    ratios = []
+    for path, *data in map(case, sys.argv[1:]):
+        row = list(ratios_and_times(path, *data))
+        ratios.append([ratio for ratio, _ in row])
+        print_row(Path(path).parent.name, [f"{ratio:.1f}{seconds}" for ratio, seconds in row])
+    print_row("Mean", [f"{mean:.1f}" for mean in np.mean(ratios, axis=0)])
 
 
 if __name__ == "__main__":
-    print("| Model | onnxruntime | `affine` | `pow2` | `pow2`, `minmax` |\n|---|--:|--:|--:|--:|")
-    for argument in sys.argv[1:]:
-        print(row(argument), flush=True)
+    main()

@@ -49,18 +49,17 @@ def predict(graph, images):
 
 
 def main():
-    print("| Split | Model | Accuracy | In onnxruntime | Largest difference |\n|---|---|--:|--:|--:|")
+    print("| Random split | float32 | int8 | int8, `minmax` | int8, `mse` | int16 |\n|---|--:|--:|--:|--:|--:|")
     for seed in range(3):
         (images, labels), (held_out, answers) = digits(seed)
-        graph = ax.load_onnx(MODEL)
-        losses, samples = fine_tune(graph, images, labels), [{"image": images[:200]}]
-        models = {f"float32 (loss {losses[0]:.2f} to {losses[-1]:.3f})": graph}
-        for bits, method in (8, "minmax"), (8, "mse"), (16, "minmax"):
-            models[f"int{bits}, {method}"] = ax.quantize(graph, samples, bits, calibration=method)
-        for name, model in models.items():
-            ours, theirs = predict(model, held_out)
-            accuracies = " | ".join(f"{(p.argmax(1) == answers).mean():.2%}" for p in (ours, theirs))
-            print(f"| {seed} | {name} | {accuracies} | {np.abs(ours - theirs).max():.0e} |")
+        graph, samples = ax.load_onnx(MODEL), [{"image": images[:200]}]
+        fine_tune(graph, images, labels)
+        settings = (8, "tuned"), (8, "minmax"), (8, "mse"), (16, "tuned")
+        cells = []
+        for model in graph, *(ax.quantize(graph, samples, bits, calibration=method) for bits, method in settings):
+            ours, theirs = (f"{(p.argmax(1) == answers).mean():.2%}" for p in predict(model, held_out))
+            cells.append(ours if ours == theirs else f"{ours} (onnxruntime: {theirs})")
+        print(f"| {seed} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":
