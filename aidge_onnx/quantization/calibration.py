@@ -1,7 +1,7 @@
 """Choosing scales from what a graph computes on samples."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -10,12 +10,9 @@ import numpy as np
 from aidge_onnx import ops
 from aidge_onnx.backends.reference.fixed_point import decode, encode
 from aidge_onnx.core.dtypes import FLOAT64, Array, DType
-from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.ops.fixed_point import Encoding, bounds_of
-from aidge_onnx.quantization.samples import Sample
-from aidge_onnx.quantization.selection import CHOOSING, Scheme, keeps_encoding, operands
-from aidge_onnx.runtime.scheduler import Scheduler
+from aidge_onnx.quantization.selection import CHOOSING, Scheme, data_inputs, keeps_encoding
 
 Method: TypeAlias = Literal["tuned", "minmax", "mse"]
 
@@ -33,19 +30,6 @@ class Format:
     dtype: DType
     scheme: Scheme
     method: Method
-
-
-class Probe:
-    """Shows values of a graph, as it is now."""
-
-    def __init__(self, graph: Graph, values: Sequence[Value], backend: str = "cpu") -> None:
-        self.values, probe = list(dict.fromkeys(values)), graph.clone()
-        probe.outputs = [probe.value(value.name) for value in self.values]
-        self._scheduler = Scheduler(probe, backend)
-
-    def over(self, samples: Sequence[Sample]) -> Iterator[dict[Value, Array]]:
-        for sample in samples:
-            yield dict(zip(self.values, self._scheduler.forward(sample).values(), strict=True))
 
 
 def bounds_read(value: Value, depth: int = 0) -> tuple[float, float]:
@@ -121,11 +105,11 @@ def choose_encodings(nodes: Sequence[Node], sketches: dict[Value, Sketch], forma
     groups = {value: [value] for value, sketch in sketches.items() if is_coverable(sketch.peak)}
     owners = {value: value for value in groups}  # the value whose scale each one has
     for node in nodes:
-        first, result = operands(node)[0], node.results[0]
+        first, result = data_inputs(node)[0], node.results[0]
         if keeps_encoding(node) and first in owners:
             owners |= dict.fromkeys(node.results, owners[first])
         elif isinstance(node.op, ops.Concat) and format.method == "tuned" and result in owners:
-            for x in operands(node):  # what is rounded to the Concat's scale at once is not rounded twice
+            for x in data_inputs(node):  # what is rounded to the Concat's scale at once is not rounded twice
                 old = owners.get(x)
                 if old and old is not result and not _is_softmax(old) and len(x.uses) == 1:
                     is_near = sketches[result].peak <= 2 * max(sketches[each].peak for each in groups[old])

@@ -17,9 +17,8 @@ from aidge_onnx.core.types import Data, TensorType
 from aidge_onnx.errors import UnsupportedError
 from aidge_onnx.inference.graph import infer_types
 from aidge_onnx.inference.node import SMALL, infer_node
-from aidge_onnx.quantization.calibration import Probe
 from aidge_onnx.quantization.preparing import name_nodes, named_nodes
-from aidge_onnx.quantization.samples import Sample, checked_samples
+from aidge_onnx.quantization.samples import Probe, Sample, checked_samples
 from aidge_onnx.quantization.selection import fewest
 from aidge_onnx.runtime.scheduler import Scheduler
 from aidge_onnx.runtime.single_node import run_node

@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from aidge_onnx.core.graph import Graph
+from aidge_onnx.quantization.noise import FloatOutputs
 from aidge_onnx.quantization.quantize import quantize
-from aidge_onnx.quantization.report import QuantizationReport, Yardstick, measure
+from aidge_onnx.quantization.report import QuantizationReport, measure
 from aidge_onnx.quantization.samples import checked_samples, hold_out
 
 _POOR_DB, _GOOD_DB, _MUCH_DB = 20, 30, 3
@@ -33,7 +34,7 @@ def quantize_and_judge(
         )
     if worst.snr_db < _GOOD_DB and options["scheme"] == "pow2" and not has_goal:
         options["scheme"] = "affine"
-        affine = Yardstick(graph, unseen or learning).worst(quantize(graph, learning, **options))
+        affine = FloatOutputs(graph, unseen or learning).worst(quantize(graph, learning, **options))
         if affine >= worst.snr_db + _MUCH_DB:
             advice.append(
                 f"--scheme affine gives {affine:.1f} dB where this gives {worst.snr_db:.1f}, if the device can run it."

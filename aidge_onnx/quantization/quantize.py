@@ -12,14 +12,15 @@ from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node
 from aidge_onnx.errors import AidgeError, InputError, UnsupportedError
 from aidge_onnx.quantization import calibration
-from aidge_onnx.quantization.calibration import Format, Method, Probe, Sketch
-from aidge_onnx.quantization.equalising import equalise
+from aidge_onnx.quantization.calibration import Format, Method, Sketch
+from aidge_onnx.quantization.harm import own_harm
+from aidge_onnx.quantization.noise import FloatOutputs
 from aidge_onnx.quantization.preparing import prepared
-from aidge_onnx.quantization.report import Yardstick, own_harm
 from aidge_onnx.quantization.rewriting import Recipe
-from aidge_onnx.quantization.samples import Sample, checked_samples, hold_out
-from aidge_onnx.quantization.selection import PRODUCTS, Scheme, fewest, keeps_encoding, operands, select
-from aidge_onnx.quantization.weights import Filters, Moments, round_layer
+from aidge_onnx.quantization.samples import Probe, Sample, checked_samples, hold_out
+from aidge_onnx.quantization.selection import PRODUCTS, Scheme, data_inputs, fewest, keeps_encoding, select
+from aidge_onnx.quantization.tuning.equalising import equalise
+from aidge_onnx.quantization.tuning.weights import Filters, Moments, round_layer
 from aidge_onnx.runtime.scheduler import Scheduler
 
 _WIDTHS = {8: (INT8, 13), 16: (INT16, 21)}
@@ -70,14 +71,14 @@ def quantize(
         )
     if min_snr is None:
         return quantized
-    yardsticks = [Yardstick(floats, part) for part in (unseen, learning) if part]
-    return _reaching(min_snr, recipe, kept, list(own_harm(floats, quantized, unseen or learning)), yardsticks)
+    baselines = [FloatOutputs(floats, part) for part in (unseen, learning) if part]
+    return _reaching(min_snr, recipe, kept, list(own_harm(floats, quantized, unseen or learning)), baselines)
 
 
 def _calibrate(graph: Graph, kept: Set[str], samples: Sequence[Sample], format: Format) -> Recipe:
     nodes = select(graph, format.scheme, kept)
-    nodes = [node for node in nodes if all(_is_coverable(value.constant) for value in operands(node))]
-    values = [value for node in nodes for value in (*operands(node), *node.results) if value.constant is None]
+    nodes = [node for node in nodes if all(_is_coverable(value.constant) for value in data_inputs(node))]
+    values = [value for node in nodes for value in (*data_inputs(node), *node.results) if value.constant is None]
     if not nodes:
         return Recipe(graph, format, (), {}, {})
     probe, is_tuned = Probe(graph, values), format.method == "tuned"
@@ -85,7 +86,7 @@ def _calibrate(graph: Graph, kept: Set[str], samples: Sequence[Sample], format: 
         equalise(graph, nodes, probe, samples, format)
     layers = [filters for node in nodes if (filters := Filters.of(node))]
     moments = {each.node: Moments(each, len(samples)) for each in layers if is_tuned and each.is_tunable}
-    passing = {node for node in nodes if keeps_encoding(node) and operands(node)[0].constant is None}
+    passing = {node for node in nodes if keeps_encoding(node) and data_inputs(node)[0].constant is None}
     sketches = {value: Sketch() for value in probe.values if value.producer not in passing}
     for tensors in probe.over(samples):
         for value, x in tensors.items():
@@ -98,7 +99,9 @@ def _calibrate(graph: Graph, kept: Set[str], samples: Sequence[Sample], format: 
     encodings = calibration.choose_encodings(nodes, sketches, format)
 
     def is_covered(node: Node) -> bool:
-        return all(value.constant is not None or value.name in encodings for value in (*operands(node), *node.results))
+        return all(
+            value.constant is not None or value.name in encodings for value in (*data_inputs(node), *node.results)
+        )
 
     rounded = {
         each.node.name: round_layer(each, encodings[each.x.name], moments.get(each.node), format)
@@ -113,14 +116,14 @@ def _is_coverable(constant: Any) -> bool:
 
 
 def _reaching(
-    min_snr: float, recipe: Recipe, kept: Set[str], suspects: Sequence[str], yardsticks: Sequence[Yardstick]
+    min_snr: float, recipe: Recipe, kept: Set[str], suspects: Sequence[str], baselines: Sequence[FloatOutputs]
 ) -> Graph:
     """`suspects` are the layers that round, worst first."""
     products = {node.name for node in recipe.graph.nodes if isinstance(node.op, PRODUCTS)}.intersection(suspects)
 
     def suffice(more: list[str]) -> bool:
         graph = recipe.build({*kept, *more})
-        return graph is None or all(each.worst(graph) >= min_snr for each in yardsticks)
+        return graph is None or all(each.worst(graph) >= min_snr for each in baselines)
 
     more = fewest(suspects, suffice)
     graph = recipe.build({*kept, *more})

@@ -1,41 +1,26 @@
 """What quantizing has cost: at the outputs, and layer by layer."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from aidge_onnx import ops
-from aidge_onnx.backends.reference.fixed_point import ROUNDING, decode, encode
-from aidge_onnx.backends.registry import FORWARD, REFERENCE
-from aidge_onnx.backends.steps import Step
-from aidge_onnx.core.dtypes import FLOAT32, FLOAT64, FLOATS, Array
+from aidge_onnx.backends.reference.fixed_point import ROUNDING
+from aidge_onnx.backends.registry import REFERENCE
+from aidge_onnx.core.dtypes import FLOATS
 from aidge_onnx.core.graph import Graph
-from aidge_onnx.core.node import Node, NodeError, Value
+from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.printing import labels
-from aidge_onnx.core.types import Data
 from aidge_onnx.inference.graph import infer_types
-from aidge_onnx.ops.fixed_point import CODES, REARRANGING, Encoding, FixedPoint, FixedPointProduct
-from aidge_onnx.quantization.calibration import Probe, as_read, is_coverable
-from aidge_onnx.quantization.samples import Sample, checked_samples
-from aidge_onnx.quantization.selection import PRODUCTS, Scheme, obstacle, operands
-from aidge_onnx.runtime.scheduler import Scheduler, watched
-
-_ELEMENTS_FOR_HARM = 1e9
-"""About how many the runs that blame layers may calculate in all, beyond one sample."""
-_MOST_SAMPLES_FOR_HARM = 8
-
-
-@dataclass(frozen=True)
-class Output:
-    name: str
-    snr_db: float
-    """The float model's signal over the noise. It is infinite where there is none."""
-    top1: float | None
-    """The share of rows whose greatest element stays in its place, if the output is rows of scores."""
+from aidge_onnx.ops.fixed_point import CODES, REARRANGING, Encoding, FixedPoint
+from aidge_onnx.quantization.calibration import as_read
+from aidge_onnx.quantization.harm import own_harm
+from aidge_onnx.quantization.noise import FloatOutputs, Output, Tally, as_in_float
+from aidge_onnx.quantization.samples import Probe, checked_samples
+from aidge_onnx.quantization.selection import PRODUCTS, Scheme, data_inputs, obstacle
 
 
 @dataclass(frozen=True)
@@ -83,75 +68,17 @@ class QuantizationReport:
         return {"version": 1, **asdict(self, dict_factory=finite)}
 
 
-class _Tally:
-    """Compares a tensor with the float model's, over several samples."""
-
-    def __init__(self) -> None:
-        self.signal = self.noise = 0.0
-        self.rows = self.agreeing = 0
-        self.is_coverable = True
-
-    def add(self, x: Data, y: Data) -> None:
-        if not isinstance(x, np.ndarray) or x.dtype.kind == "O":
-            return
-        if np.shape(y) != x.shape:
-            self.noise = math.inf
-            return
-        finite = np.isfinite(x)
-        self.is_coverable &= is_coverable(float(np.abs(x).max(initial=0)))
-        exact, rounded = (
-            each.astype(FLOAT64).ravel() if finite.all() else each[finite].astype(FLOAT64) for each in (x, y)
-        )
-        with np.errstate(all="ignore"):
-            self.signal += float(np.einsum("i,i", exact, exact))
-            self.noise += float(np.einsum("i,i", exact - rounded, exact - rounded))
-
-    def add_rows(self, x: Data, y: Data) -> None:
-        self.add(x, y)
-        if isinstance(x, np.ndarray) and x.dtype in FLOATS and x.ndim and np.shape(y) == x.shape and x.size:
-            x, y = (each.reshape(each.shape[:2]) if set(x.shape[2:]) == {1} else each for each in (x, y))
-            if x.ndim <= 3 and x.shape[-1] > 1:
-                self.rows += x.size // x.shape[-1]
-                self.agreeing += int(np.sum(x.argmax(-1) == y.argmax(-1)))
-
-    @property
-    def snr_db(self) -> float:
-        ratio = self.signal / self.noise if self.noise else math.inf
-        return 10 * math.log10(ratio) if ratio > 0 else -math.inf
-
-
-class Yardstick:
-    """The float model's outputs on some samples."""
-
-    def __init__(self, graph: Graph, samples: Sequence[Sample]) -> None:
-        self.samples, self.expected = samples, list(map(Scheduler(graph, REFERENCE).forward, samples))
-
-    def compare(self, results: Iterable[Mapping[str, Data]]) -> list[Output]:
-        tallies = {name: _Tally() for name in self.expected[0]}
-        for expected, actual in zip(self.expected, results, strict=True):
-            for name, tally in tallies.items():
-                tally.add_rows(expected[name], actual[name])
-        found = [Output(name, t.snr_db, t.agreeing / t.rows if t.rows else None) for name, t in tallies.items()]
-        return sorted(found, key=lambda output: output.snr_db)
-
-    def outputs(self, graph: Graph) -> list[Output]:
-        return self.compare(map(Scheduler(graph, REFERENCE).forward, self.samples))
-
-    def worst(self, graph: Graph) -> float:
-        return self.outputs(graph)[0].snr_db
-
-
 def measure(original: Graph, quantized: Graph, samples: Iterable[Mapping[str, Any]]) -> QuantizationReport:
     """Run both on `samples`, and compare the tensors that have the same name."""
     feeds, original, names = checked_samples(original, samples), original.clone(), labels(quantized)
     infer_types(original)
     ours = [v for node in quantized.nodes for v in node.results if _is_computed_float(original, v.name)]
     theirs, encodings = [original.value(value.name) for value in ours], _encodings(quantized)
-    tallies = {value: _Tally() for value in ours}
+    tallies = {value: Tally() for value in ours}
     sides = Probe(original, theirs, REFERENCE).over(feeds), Probe(quantized, ours, REFERENCE).over(feeds)
     for expected, actual in zip(*sides, strict=True):
         for value, twin in zip(theirs, ours, strict=True):
-            y = _as_in_float(twin, actual[twin], encodings.get(twin))
+            y = as_in_float(twin, actual[twin], encodings.get(twin))
             tallies[twin].add(as_read(value, expected[value]), as_read(value, y))
     scheme: Scheme = "pow2" if any(value.exponent is not None for value in encodings) else "affine"
     layers, in_float = [], {}
@@ -164,78 +91,9 @@ def measure(original: Graph, quantized: Graph, samples: Iterable[Mapping[str, An
     return QuantizationReport(
         tuple(sorted(layers, key=lambda layer: layer.snr_db)),
         tuple(in_float.values()),
-        outputs=tuple(Yardstick(original, feeds).outputs(quantized)),
+        outputs=tuple(FloatOutputs(original, feeds).outputs(quantized)),
         culprits=tuple(Culprit(label, kinds[label], db) for label, db in own_harm(original, quantized, feeds).items()),
     )
-
-
-def own_harm(original: Graph, quantized: Graph, samples: Sequence[Sample]) -> dict[str, float]:
-    """By label and worst first: the worst output's ratio, when one integer layer takes its place in the float model."""
-    layers = [node for node in quantized.nodes if _rounds(node)]
-    twins = {value: _twin(value, original) for node in layers for value in (*node.reads(), *node.results)}
-    layers = [
-        node for node in layers if all(twins[v] or v.constant is not None for v in (*node.reads(), *node.results))
-    ]
-    if not layers:
-        return {}
-    probe = Probe(original, [twin for value, twin in twins.items() if twin and value.constant is None], REFERENCE)
-    size = sum(x.size for x in next(probe.over(samples)).values()) + sum(w.size for w in original.weights.values())
-    samples = samples[: int(np.clip(_ELEMENTS_FOR_HARM / (1 + size * len(layers)), 1, _MOST_SAMPLES_FOR_HARM))]
-    scheduler, results = Scheduler(original, REFERENCE), {node: list[Mapping[str, Data]]() for node in layers}
-    for sample, tensors in zip(samples, probe.over(samples), strict=True):
-        for node in layers:
-            target = twins[node.results[0]]
-            y = _alone(
-                node, {value: tensors[twin] for value in node.reads() if (twin := twins[value]) in tensors and twin}
-            )
-            try:
-                results[node].append(watched(scheduler, sample, partial(_putting, target, y)))
-            except NodeError:  # the rounding has moved an index or a shape
-                results[node].append(dict.fromkeys(value.name for value in original.outputs))
-    yardstick, names = Yardstick(original, samples), labels(quantized)
-    harms = {names[node]: yardstick.compare(each)[0].snr_db for node, each in results.items()}
-    return dict(sorted(harms.items(), key=lambda item: item[1]))
-
-
-def _putting(target: Value | None, y: Array, step: Step, shown: dict[Value, Data]) -> dict[Value, Data]:
-    return {target: y} if target and target in shown else {}
-
-
-def _rounds(node: Node) -> bool:
-    op = node.op
-    is_passing = isinstance(op, FixedPoint) and isinstance(op.inner, ops.ReLU | ops.MaxPool | ops.GlobalMaxPool)
-    return isinstance(op, FixedPointProduct) or (isinstance(op, FixedPoint) and not is_passing)
-
-
-def _alone(node: Node, floats: Mapping[Value, Array]) -> Array:
-    """An integer node's result for the float model's inputs, in the float model's terms."""
-    assert isinstance(node.op, FixedPoint)
-    inputs = []
-    for value, encoding in zip(node.inputs, node.op.encodings, strict=True):
-        x = floats.get(value, value.constant) if value else None
-        if value and encoding and x is not None and value.constant is None:
-            x = encode(x.astype(FLOAT32) * (1 if value.gain is None else value.gain), encoding)
-        inputs.append(x)
-    (codes,) = FORWARD.find(node, REFERENCE).run(node, inputs)
-    return _as_in_float(node.results[0], codes, node.op.result)
-
-
-def _as_in_float(value: Value, x: Array, encoding: Encoding | None) -> Array:
-    x = decode(x, encoding) if encoding else x
-    return x if value.gain is None else x / value.gain
-
-
-def _twin(value: Value, original: Graph) -> Value | None:
-    """The float model's value for one of the integer graph, which may be a conversion away from its name."""
-    form = value
-    while form.name not in original and form.producer and isinstance(form.producer.op, ops.QuantizeLinear | ops.Cast):
-        form = next(form.producer.reads())
-    while form.name not in original:
-        readers = [node for node, _ in form.uses if isinstance(node.op, ops.DequantizeLinear | ops.Cast)]
-        if not readers:
-            return None
-        form = readers[0].results[0]
-    return original.value(form.name)
 
 
 def _encodings(graph: Graph) -> dict[Value, Encoding]:
@@ -273,10 +131,10 @@ def _source(value: Value, original: Graph) -> tuple[Node, Value]:
         value = before
 
 
-def _reason(node: Node, scheme: Scheme, tally: _Tally) -> str:
+def _reason(node: Node, scheme: Scheme, tally: Tally) -> str:
     if reason := obstacle(node, scheme):
         return reason
-    if not all(np.isfinite(value.constant).all() for value in operands(node) if value.constant is not None):
+    if not all(np.isfinite(value.constant).all() for value in data_inputs(node) if value.constant is not None):
         return "a weight is not finite"
     if not tally.is_coverable:
         return "its result is not finite, or too large"

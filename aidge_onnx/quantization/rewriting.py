@@ -14,7 +14,7 @@ from aidge_onnx.inference.graph import infer_types
 from aidge_onnx.ops.fixed_point import INTEGER_FORMS, REARRANGING, Encoding, FixedPointTable, bounds_of, coded_inputs
 from aidge_onnx.quantization.calibration import Format
 from aidge_onnx.quantization.selection import PRODUCTS, keeps_encoding, select
-from aidge_onnx.quantization.weights import Coded, round_bias, round_constant
+from aidge_onnx.quantization.tuning.weights import Coded, round_bias, round_constant
 
 _SLOPE_BITS = 15
 

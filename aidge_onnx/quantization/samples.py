@@ -1,4 +1,4 @@
-"""The typical inputs from which ranges are learnt."""
+"""The typical inputs from which ranges are learnt, and what a graph computes on them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from aidge_onnx.core.dtypes import FLOATS
+from aidge_onnx.core.dtypes import FLOATS, Array
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.types import Data, TensorType
@@ -15,10 +15,24 @@ from aidge_onnx.inputs.fitting import Note
 from aidge_onnx.inputs.pictures import is_picture
 from aidge_onnx.inputs.source import InputSource
 from aidge_onnx.runtime.feeds import check_feeds
+from aidge_onnx.runtime.scheduler import Scheduler
 
 Sample: TypeAlias = Mapping[str, Data]
 
 _ENOUGH, _HELD_OUT = 10, 5
+
+
+class Probe:
+    """Shows values of a graph, as it is now."""
+
+    def __init__(self, graph: Graph, values: Sequence[Value], backend: str = "cpu") -> None:
+        self.values, probe = list(dict.fromkeys(values)), graph.clone()
+        probe.outputs = [probe.value(value.name) for value in self.values]
+        self._scheduler = Scheduler(probe, backend)
+
+    def over(self, samples: Sequence[Sample]) -> Iterator[dict[Value, Array]]:
+        for sample in samples:
+            yield dict(zip(self.values, self._scheduler.forward(sample).values(), strict=True))
 
 
 def checked_samples(graph: Graph, samples: Iterable[Any]) -> list[Sample]:

@@ -20,7 +20,7 @@ NO_KERNEL = "no integer kernel"
 _MOST_RELEASED = 48
 
 
-def operands(node: Node) -> list[Value]:
+def data_inputs(node: Node) -> list[Value]:
     """The inputs that hold numbers to compute with, as opposed to settings such as the bounds of a Slice."""
     return list(node.reads()) if isinstance(node.op, PRODUCTS) else coded_inputs(node.op, node.inputs)
 
@@ -32,9 +32,9 @@ def obstacle(node: Node, scheme: Scheme) -> str | None:
         return NO_KERNEL
     if isinstance(op, ops.Sub) or (isinstance(op, ops.Softmax) and scheme == "pow2"):
         return NO_KERNEL
-    if not all(value.dtype in FLOATS for value in operands(node)):
+    if not all(value.dtype in FLOATS for value in data_inputs(node)):
         return "its inputs are not known to be floats"
-    if isinstance(op, ops.Gemm) and (op.alpha != 1 or (op.beta != 1 and len(operands(node)) > 2)):
+    if isinstance(op, ops.Gemm) and (op.alpha != 1 or (op.beta != 1 and len(data_inputs(node)) > 2)):
         return "alpha or beta is not 1"
     if isinstance(op, ops.MaxPool) and len(node.outputs) > 1:
         return "it also gives indices"
@@ -82,7 +82,7 @@ def select(graph: Graph, scheme: Scheme, kept: Container[str] = ()) -> list[Node
 
     add_leading()
     for node in able:
-        follows = any(value.is_input or value.producer in chosen for value in operands(node))
+        follows = any(value.is_input or value.producer in chosen for value in data_inputs(node))
         if follows and node not in floats:
             chosen.add(node)
     if scheme == "affine":  # its runtimes expect every layer that can be integer to be so

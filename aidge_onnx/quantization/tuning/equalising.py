@@ -15,10 +15,10 @@ from aidge_onnx.core.dtypes import FLOAT32, FLOAT64, Array
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.ops.fixed_point import REARRANGING
-from aidge_onnx.quantization.calibration import Format, Probe, as_read, covering_exponent, slope_read
-from aidge_onnx.quantization.samples import Sample
-from aidge_onnx.quantization.selection import operands, pads_with_zeros
-from aidge_onnx.quantization.weights import Filters
+from aidge_onnx.quantization.calibration import Format, as_read, covering_exponent, slope_read
+from aidge_onnx.quantization.samples import Probe, Sample
+from aidge_onnx.quantization.selection import data_inputs, pads_with_zeros
+from aidge_onnx.quantization.tuning.weights import Filters
 
 _POOLS = ops.MaxPool, ops.AveragePool, ops.GlobalMaxPool, ops.GlobalAveragePool
 _FIXED = 0
@@ -90,7 +90,7 @@ class _Channels:
         return self.of(value).ndim > 1 and self.of(value).size == self.of(value).shape[1]
 
     def _through(self, node: Node) -> list[Array] | None:
-        op, given, y = node.op, operands(node), node.results[0]
+        op, given, y = node.op, data_inputs(node), node.results[0]
         x, rank = given[0], len(self.shapes[y])
         if filters := Filters.of(node):
             if not filters.is_tunable or (rank != 2 and not isinstance(op, ops.Conv)):

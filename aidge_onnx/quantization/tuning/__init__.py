@@ -1,0 +1,1 @@
+"""Adapting weights and biases, so that rounding costs less."""
