@@ -8,10 +8,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from aidge_onnx import ops
 from aidge_onnx.check.verdict.difference import dense, is_float, measure, peak
 from aidge_onnx.core.dtypes import BFLOAT16, FLOAT16, INT8, STRING, UINT8
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.types import Data
+
+_QUANTIZING = ops.QuantizeLinear, ops.MicrosoftQuantizeLinear, ops.DynamicQuantizeMatMul, ops.DynamicQuantizeLSTM
+"""These round to codes too, though their `accuracy` is of another kind."""
 
 
 @dataclass
@@ -38,7 +42,7 @@ class Verification:
     def for_graph(cls, graph: Graph) -> Verification:
         """With the tolerance of the graph's coarsest arithmetic, where one rounding the other way is a whole step."""
         dtypes = {value.dtype for part in graph.graphs() for value in part.values}
-        if any("Quantize" in node.op_type or "QLinear" in node.op_type for node in graph.all_nodes()):
+        if any(node.op.accuracy.kind == "quantized" or isinstance(node.op, _QUANTIZING) for node in graph.all_nodes()):
             return cls(2.5e-2, is_quantized=True)
         return cls(2.5e-2 if BFLOAT16 in dtypes else 1e-2 if FLOAT16 in dtypes else 1e-4)
 
