@@ -4,7 +4,14 @@ from typing import Any
 import click
 
 from aidge_onnx.cli import DISAGREE
-from aidge_onnx.cli._options import files_option, model_argument, plugin_option, range_option, shape_option
+from aidge_onnx.cli._options import (
+    files_option,
+    model_argument,
+    picture_options,
+    plugin_option,
+    range_option,
+    shape_option,
+)
 from aidge_onnx.cli._output import note
 from aidge_onnx.cli._stopping import time_limited
 from aidge_onnx.errors import printable
@@ -48,9 +55,10 @@ def _names(context: click.Context, parameter: click.Parameter, texts: tuple[str,
 @click.option("--verify/--no-verify", default=True, help="Whether to compare with the source in onnxruntime.")
 @click.option("--must-verify", is_flag=True, help="Exit with 2 and write nothing if anything could not be verified.")
 @files_option(
-    help="The source's inputs to verify on: an .npz, .npy, .pb or .json file, or a folder. By default generated."
+    help="Inputs to verify on: an .npz, .npy, .pb or .json file, a picture, or a folder. By default generated."
 )
 @range_option(help="The bounds of a generated input.")
+@picture_options
 @plugin_option
 def command(model: str, output: str, files: tuple[str, ...], ranges: tuple[str, ...], **options: Any) -> int:
     """Write a model at another opset or with edits, and prove that it still computes the same.
@@ -66,7 +74,8 @@ def command(model: str, output: str, files: tuple[str, ...], ranges: tuple[str, 
     from aidge_onnx.convert.conversion import convert_onnx
     from aidge_onnx.inputs.source import InputSource
 
-    report = convert_onnx(model, output, inputs=InputSource(files, ranges=ranges), note=note, **options)
+    inputs = InputSource(files, ranges=ranges, scaling=options.pop("scaling"))
+    report = convert_onnx(model, output, inputs=inputs, note=note, **options)
     for line in (*str(report).splitlines(), f"Wrote {output}." if report.ok else "Nothing was written."):
         click.echo(printable(line))
     return 0 if report.ok else DISAGREE
