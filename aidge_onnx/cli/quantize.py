@@ -93,6 +93,8 @@ def _short(label: str) -> str:
 
 
 def _print(report: QuantizationReport) -> None:
+    from aidge_onnx.quantization.selection import PRODUCTS
+
     samples = "samples kept out of the calibration" if report.held_out else "the calibration's own samples"
     click.echo(f"\nAgainst the float model, on {samples}:")
     rows = [
@@ -108,7 +110,8 @@ def _print(report: QuantizationReport) -> None:
     for node in report.in_float:
         groups[node.op_type, node.reason].append(node.label)
     click.echo("\nLeft in float:" if groups else "\nNothing is left in float.")
-    kinds = sorted(groups, key=lambda kind: kind[0] not in ("Conv", "Gemm", "MatMul"))
+    products = {product().op_type for product in PRODUCTS}
+    kinds = sorted(groups, key=lambda kind: kind[0] not in products)
     for op_type, reason in kinds[:_MOST_KINDS]:
         click.echo(printable(f"  {op_type} ({reason}): {first_few([*map(_short, groups[op_type, reason])])}"))
     if others := kinds[_MOST_KINDS:]:

@@ -34,8 +34,6 @@ _TABULATED = (
 )
 _LONGEST_CHAIN = 16
 """Of the nodes that one table stands for, and of the rearrangements that are looked through."""
-_SCALES = 2.0**-60, 2.0**60
-"""The product of two such scales is still a normal float32."""
 
 
 @dataclass(frozen=True)
@@ -170,9 +168,9 @@ class _Rewriter:
 
     def _layer(self, node: Node, result: Encoding, added: Value | None = None) -> _Group | None:
         op, form = node.op, INTEGER_FORMS.get(type(node.op))
-        if form in (None, fixed_point.FixedPointTable, fixed_point.FixedPointRescale) or not form:
+        if not form or form in (fixed_point.FixedPointTable, fixed_point.FixedPointRescale):
             return None
-        if isinstance(op, ops.Gemm) and (op.alpha != 1 or (op.beta != 1 and any(node.inputs[2:]))):
+        if fixed_point.has_factors(op, node.inputs):
             return None
         coded = [self._codes(value) or _Operand(None) for value in fixed_point.coded_inputs(op, node.inputs)]
         rest = [_Operand(value) for value in node.inputs[len(coded) :]]
@@ -198,9 +196,8 @@ class _Rewriter:
         if not isinstance(mul.op, ops.Mul) or mul.op.axis is not None or result.scales != (1,):
             return None
         y, factor = mul.inputs
-        if not (
-            y and factor and factor.fixed is not None and _are_scales(factor.fixed) and (node := self._sole_maker(y))
-        ):
+        node = self._sole_maker(y)
+        if not (y and node and factor and factor.fixed is not None and _are_scales(factor.fixed)):
             return None
         group = None
         if isinstance(node.op, ops.Softmax) and factor.fixed.shape in ((), (1,)):
@@ -347,7 +344,8 @@ def _is_row(constant: Value, y: Value) -> bool:
 
 
 def _are_scales(scales: Array) -> bool:
-    return scales.dtype == FLOAT32 and scales.size > 0 and bool(((scales >= _SCALES[0]) & (scales <= _SCALES[1])).all())
+    widest = 2.0**fixed_point.WIDEST_EXPONENT
+    return scales.dtype == FLOAT32 and scales.size > 0 and bool(((scales >= 1 / widest) & (scales <= widest)).all())
 
 
 def _encoding(

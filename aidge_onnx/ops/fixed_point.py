@@ -29,6 +29,8 @@ from aidge_onnx.ops import (
 )
 
 CODES = frozenset({INT8, UINT8, INT16, as_dtype("uint16")})
+WIDEST_EXPONENT = 60
+"""Of a scale, either way. The product of two such scales is still a normal float32."""
 WIDEST_SHIFT = 31
 """A product of two int16 has 31 bits, so a longer shift either way gives the same."""
 
@@ -256,6 +258,11 @@ def coded_inputs(op: Operator, inputs: Sequence[Value | None]) -> list[Value]:
     form = INTEGER_FORMS.get(type(op), FixedPoint)
     count = None if form is FixedPointConcat else 2 if issubclass(form, FixedPointProduct | FixedPointBinary) else 1
     return [value for value in inputs[:count] if value]
+
+
+def has_factors(op: Operator, inputs: Sequence[Value | None]) -> bool:
+    """Whether it is a Gemm that scales its product or its bias, which no integer form does."""
+    return isinstance(op, matrix.Gemm) and (op.alpha != 1 or (op.beta != 1 and any(inputs[2:])))
 
 
 def channel_axis(op: Operator, rank: int) -> int | None:

@@ -11,15 +11,16 @@ from aidge_onnx import ops
 from aidge_onnx.backends.reference.fixed_point import decode, encode
 from aidge_onnx.core.dtypes import FLOAT64, Array, DType
 from aidge_onnx.core.node import Node, Value
-from aidge_onnx.ops.fixed_point import Encoding, bounds_of
+from aidge_onnx.ops.fixed_point import WIDEST_EXPONENT, Encoding, bounds_of
 from aidge_onnx.quantization.selection import CHOOSING, Scheme, data_inputs, keeps_encoding
 
 Method: TypeAlias = Literal["tuned", "minmax", "mse"]
 
-WIDEST_EXPONENT = 60
-"""The product of two such scales is still a normal float32."""
+_UNBOUNDED = -math.inf, math.inf
 _EXPONENTS = 6
+"""How many are tried, from the one at which nothing saturates down."""
 _DOUBT = 2.0
+"""Up to its square in samples, the headroom is the whole ratio of their greatest peak to their usual one."""
 _SHARES = 0.95 ** np.array([0, 1, 2, 3, 4, 6, 8, 10, 13, 16, 20, 25, 32, 40, 50])
 """Of the full range, that are tried."""
 _TAIL, _BULK, _MOST_PARTS = 512, 4096, 8
@@ -34,12 +35,14 @@ class Format:
 
 def bounds_read(value: Value, depth: int = 0) -> tuple[float, float]:
     """Beyond these, a ReLU or a Clip hides a value from all its readers, so it may as well saturate."""
-    found = [(-math.inf, math.inf)] if value.is_output or not value.uses or depth > 4 else []
-    for node, position in () if found else value.uses:
+    if value.is_output or not value.uses or depth > 4:
+        return _UNBOUNDED
+    found = []
+    for node, position in value.uses:
         if position == 0 and isinstance(node.op, CHOOSING) and len(node.outputs) == 1:
             found.append(bounds_read(node.results[0], depth + 1))
         else:
-            found.append((position == 0 and bounds_of(node.op, node.inputs)) or (-math.inf, math.inf))
+            found.append((position == 0 and bounds_of(node.op, node.inputs)) or _UNBOUNDED)
     return min(low for low, _ in found), max(high for _, high in found)
 
 
@@ -50,8 +53,8 @@ def slope_read(value: Value) -> float:
 
 
 def as_read(value: Value, x: Array) -> Array:
-    low, high = bounds_read(value)
-    return x if high - low == math.inf == -low else np.asarray(np.clip(x, low, high))
+    bounds = bounds_read(value)
+    return x if bounds == _UNBOUNDED else np.asarray(np.clip(x, *bounds))
 
 
 @dataclass

@@ -91,7 +91,8 @@ def _candidates(graph: Graph) -> list[Node]:
         if not node.op.type_inputs or isinstance(node.op, ops.CastLike):
             if not data.isdisjoint(node.reads()):
                 data.update(node.results)
-                nodes += [node] * any(value.dtype == FLOAT32 for value in node.reads())
+                if any(value.dtype == FLOAT32 for value in node.reads()):
+                    nodes.append(node)
         elif any(value in data and value.dtype == FLOAT32 for value in node.reads()):
             nodes.append(node)
     return nodes

@@ -26,8 +26,11 @@ def quantize_and_judge(
     worst, advice = report.outputs[0], []
     if worst.snr_db < _POOR_DB:
         tries = [f"--keep {shlex.quote(culprit.label)}" for culprit in report.culprits[:1]]
-        tries += [f"--min-snr {_POOR_DB}", *["--bits 16"] * (options["bits"] == 8)]
-        tries += ["--calibration tuned"] * (options["calibration"] != "tuned")
+        tries.append(f"--min-snr {_POOR_DB}")
+        if options["bits"] == 8:
+            tries.append("--bits 16")
+        if options["calibration"] != "tuned":
+            tries.append("--calibration tuned")
         advice.append(
             f"Warning: the output {worst.name!r} has only {worst.snr_db:.1f} dB of signal over noise. "
             f"See that the samples are typical, and scaled as in training. Then try {', or '.join(tries)}."

@@ -70,11 +70,8 @@ def _take_in_bias(add: Node, kept: Container[str]) -> None:
         is_gemm = isinstance(layer.op, ops.MatMul) and all(len(value.shape or ()) == 2 for value in layer.reads())
         if not (is_gemm or isinstance(layer.op, ops.Conv)) or len(sums.uses) > 1 or sums.is_output:
             continue
-        if np.isfinite(data).all() and (*[1] * (rank - data.ndim), *data.shape) == (
-            1,
-            sums.shape[1],
-            *[1] * (rank - 2),
-        ):
+        by_channel = (1, sums.shape[1]) + (1,) * (rank - 2)
+        if np.isfinite(data).all() and (1,) * (rank - data.ndim) + data.shape == by_channel:
             flat = bias if data.ndim == 1 else add.graph.literal(np.ravel(data), bias.name)
             add.graph.replace(layer, ops.Gemm() if is_gemm else layer.op, [*layer.inputs[:2], flat])
             substitute(add, [sums], {sums})

@@ -128,8 +128,13 @@ def _reaching(
     more = fewest(suspects, suffice)
     graph = recipe.build({*kept, *more})
     if graph is None or (products and products.issubset(more)) or not suffice(more):
+        ways = ["Ask for less"]
+        if recipe.format.dtype == INT8:
+            ways.append("try 16 bits")
+        if recipe.format.scheme == "pow2":
+            ways.append("try the scheme 'affine'")
         raise OutOfReach(
             f"The outputs do not reach {min_snr:g} dB with any Conv, Gemm or MatMul in {recipe.format.dtype}. "
-            "Ask for less, or try 16 bits or the scheme 'affine'."
+            f"{', or '.join(ways)}."
         )
     return graph

@@ -9,7 +9,7 @@ from aidge_onnx import ops
 from aidge_onnx.core.dtypes import FLOATS
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
-from aidge_onnx.ops.fixed_point import INTEGER_FORMS, REARRANGING, bounds_of, coded_inputs
+from aidge_onnx.ops.fixed_point import INTEGER_FORMS, REARRANGING, bounds_of, coded_inputs, has_factors
 
 Scheme: TypeAlias = Literal["pow2", "affine"]
 
@@ -34,7 +34,7 @@ def obstacle(node: Node, scheme: Scheme) -> str | None:
         return NO_KERNEL
     if not all(value.dtype in FLOATS for value in data_inputs(node)):
         return "its inputs are not known to be floats"
-    if isinstance(op, ops.Gemm) and (op.alpha != 1 or (op.beta != 1 and len(data_inputs(node)) > 2)):
+    if has_factors(op, node.inputs):
         return "alpha or beta is not 1"
     if isinstance(op, ops.MaxPool) and len(node.outputs) > 1:
         return "it also gives indices"
@@ -92,15 +92,15 @@ def select(graph: Graph, scheme: Scheme, kept: Container[str] = ()) -> list[Node
 
 def fewest(suspects: Sequence[str], suffice: Callable[[list[str]], bool]) -> list[str]:
     """The shortest start of the list that suffices, less those in it that prove needless. All of it if none does."""
-    bound = 0
-    while bound < len(suspects) and not suffice(list(suspects[:bound])):
-        bound = 2 * bound or 1
-    lengths = range(min(bound, len(suspects)))
-    count = bisect_left(
-        lengths, True, bound // 2 + 1 if bound > 1 else len(lengths), key=lambda n: suffice(list(suspects[:n]))
-    )
-    kept = list(suspects[: min(count, len(suspects))])
-    for suspect in kept[-2::-1][:_MOST_RELEASED]:
+
+    def is_enough(count: int) -> bool:
+        return suffice(list(suspects[:count]))
+
+    least = most = 0
+    while most < len(suspects) and not is_enough(most):
+        least, most = most + 1, min(2 * most or 1, len(suspects))
+    kept = list(suspects[: bisect_left(range(most), True, least, key=is_enough)])
+    for suspect in list(reversed(kept[:-1]))[:_MOST_RELEASED]:  # the last is what made them suffice
         if suffice(others := [each for each in kept if each != suspect]):
             kept = others
     return kept

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import product
 
 import numpy as np
+import onnx
 
 from aidge_onnx import ops
 from aidge_onnx.core.dtypes import FLOAT16, FLOAT32, INT32, INT64, DType
@@ -28,19 +29,15 @@ def type_variables(node: Node, onnx_type: str) -> tuple[list[str | None], list[s
     newest, own = newest_schema(*key), schema_at(*key, node.graph.model.opsets.get(node.op.domain, NEWEST_OPSET))
     if not (newest and own) or node.op.bodies:
         return [None] * len(node.inputs), [None] * len(node.outputs)
-    inputs, outputs = (
-        [
-            formal.type_str
-            if all(f"tensor({onnx_type})" in each.types for each in (formal, old[min(i, len(old) - 1)]))
-            else None
-            for i, formal in enumerate([*new, *[*new[-1:]] * len(values)][: len(values)])
-        ]
-        for values, new, old in (
-            (node.inputs, newest.onnx.inputs, own.onnx.inputs),
-            (node.outputs, newest.onnx.outputs, own.onnx.outputs),
-        )
+
+    def variable(position: int, *versions: Sequence[onnx.defs.OpSchema.FormalParameter]) -> str | None:
+        formals = [each[min(position, len(each) - 1)] for each in versions]  # the last may be variadic
+        return formals[0].type_str if all(f"tensor({onnx_type})" in formal.types for formal in formals) else None
+
+    return (
+        [variable(i, newest.onnx.inputs, own.onnx.inputs) for i in range(len(node.inputs))],
+        [variable(i, newest.onnx.outputs, own.onnx.outputs) for i in range(len(node.outputs))],
     )
-    return inputs, outputs
 
 
 def cast_back(value: Value, now: DType) -> Value:

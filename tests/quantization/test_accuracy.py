@@ -99,6 +99,14 @@ def test_affine_weights_have_a_scale_for_each_channel_and_relu6_has_every_level(
     assert ax.quantize(ax.load_onnx(MOVING), SINGLES).value("six").exponent == -4
 
 
+def test_a_clip_with_only_an_upper_bound_gives_its_levels_to_what_is_below():
+    text = "g (float[n,1] x) => (float[n,1] y) { a = MatMul(x, w) y = Clip(a, , top) }"
+    graph = ax.load_onnx(parse(text, w=np.float32([[1]]), top=np.float32(6)))
+    samples = [{"x": np.float32([[0], [3], [1000]])}]
+    quantized = ax.quantize(graph, samples, scheme="affine", calibration="minmax")
+    assert quantized.value("a").producer.op.result.scales[0] == pytest.approx(6 / 255)
+
+
 def test_weights_make_up_for_each_other():
     x = normal(512, 4) @ normal(4, 64) + 2  # inputs that go together, and have a mean
     graph = ax.load_onnx(parse("g (float[n,64] x) => (float[n,8] y) { y = Gemm(x, w) }", w=normal(64, 8)))

@@ -14,8 +14,8 @@ from aidge_onnx.core.dtypes import FLOAT32, FLOAT64, INT8, INT32, Array
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.ops.axes import operands
 from aidge_onnx.ops.convolution import conv_window
-from aidge_onnx.ops.fixed_point import Encoding, channel_axis
-from aidge_onnx.quantization.calibration import WIDEST_EXPONENT, Format, Sketch, best_encoding, covering_exponent
+from aidge_onnx.ops.fixed_point import WIDEST_EXPONENT, Encoding, channel_axis
+from aidge_onnx.quantization.calibration import Format, Sketch, best_encoding, covering_exponent
 from aidge_onnx.quantization.selection import PRODUCTS
 
 _ROWS = 8192
@@ -56,9 +56,10 @@ class Filters:
     @property
     def is_tunable(self) -> bool:
         """Whether its weights are its own, and a bias is one constant for each channel."""
-        shape = self.bias and self.bias.constant is not None and self.bias.constant.shape
-        is_own = len(self.w.uses) == 1 and not self.w.is_output and not getattr(self.node.op, "transA", False)
-        return is_own and shape in (None, (self.channels,))
+        op, bias = self.node.op, self.bias
+        if len(self.w.uses) > 1 or self.w.is_output or (isinstance(op, ops.Gemm) and op.transA):
+            return False
+        return bias is None or (bias.constant is not None and bias.constant.shape == (self.channels,))
 
     def matrix(self) -> Array:
         assert self.w.constant is not None
@@ -109,7 +110,9 @@ def round_layer(filters: Filters, x: Encoding, moments: Moments | None, format: 
     takes_bias, mean = not isinstance(filters.node.op, ops.MatMul), moments.sums / moments.rows
     codes = np.empty(matrix.shape)
     for block, total in zip(moments.blocks, moments.products, strict=True):
-        spread = total / moments.rows - takes_bias * mean[:, block, None] * mean[:, None, block]
+        spread = total / moments.rows
+        if takes_bias:
+            spread -= mean[:, block, None] * mean[:, None, block]
         codes[..., block] = _compensating(matrix[..., block] / scales, spread, moments.rows, encoding.limits[1])
     weights = Coded(filters.tensor(codes).astype(format.dtype), encoding, is_nearest=False)
     if not takes_bias:
