@@ -55,14 +55,14 @@ def tokens(new, old):
     } | past
 
 
-def pictures(name, sides, count):
-    return ({name: floats(1, 3, *size)} for size in shuffled(product(sides, sides), count))
+def pictures(name, sides, count, brightest=1):
+    return ({name: abs(floats(1, 3, *size)) * brightest} for size in shuffled(product(sides, sides), count))
 
 
 STREAMS = {
     "minilm_fp32": lambda: (sentences(1, length) for length in shuffled(range(6, 66), 60)),
     "llama_op23": lambda: (tokens(1, old) if old else tokens(8, 0) for old in (0, *range(8, 72))),
-    "yunet_n_dynamic": lambda: pictures("input", range(128, 481, 32), 100),
+    "yunet_n_dynamic": lambda: pictures("input", range(128, 481, 32), 100, brightest=255),
     "dinov2": lambda: pictures("pixel_values", range(84, 225, 14), 30),
 }
 

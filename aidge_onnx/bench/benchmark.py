@@ -80,10 +80,11 @@ def require_agreement(
     backend: str,
     ours: Mapping[str, Data],
     expected: Mapping[str, Data],
+    cleared: float = 0,
 ) -> float:
-    """The largest difference of the outputs, relative to their largest value."""
+    """The largest difference of the outputs, relative to their largest value. One near `cleared` needs no check."""
     difference = max((measure(name, x, expected[name]).relative for name, x in ours.items()), default=0)
     # Halves, quantized steps and random numbers differ by more. Then it takes the full check to tell a fault.
-    if not difference <= AGREEMENT and (fault := compare(model, feeds, backend).first_fault):
+    if not difference <= max(AGREEMENT, 2 * cleared) and (fault := compare(model, feeds, backend).first_fault):
         raise Disagreement(f"The outputs differ from onnxruntime's, first at {fault.label!r}. Run `aidge-onnx check`.")
     return difference

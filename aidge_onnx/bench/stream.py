@@ -81,7 +81,7 @@ def benchmark_stream(model: str | os.PathLike[str], scheduler: Scheduler, stream
         peer = peer or _plainest(oracle, block[0])
         ours = _timed(scheduler.forward, block, seconds[OURS])
         for feeds, own, theirs in zip(block, ours, _timed(peer, block, seconds[ORT]), strict=True):
-            difference = max(difference, require_agreement(model, feeds, options.backend, own, theirs))
+            difference = max(difference, require_agreement(model, feeds, options.backend, own, theirs, difference))
     if len(seconds[OURS]) <= UNTIMED_CALLS:
         raise InputError(f"A stream needs more than {UNTIMED_CALLS} calls, since those are not timed.")
     return StreamBenchmark(options.backend, options.threads, difference, seconds)

@@ -160,7 +160,9 @@ def _prefetcher(cursor: Cursor, tiled: TiledNest, task: Reg | int) -> Prefetcher
         return bands * per_band if is_fixed(per_band) else code.constant(per_band) * bands
 
     lines = -(-total // (_LINE_BYTES * steps(list(map(typical, nest.shape)))))
-    if lines > _MOST_PREFETCHES:  # so little is reused that the processor's own prefetching keeps up
+    if lines > (
+        _MOST_PREFETCHES if tile.rows > 1 else 1
+    ):  # so little is reused that the processor's own prefetching keeps up
         return None
     if not is_fixed(*nest.shape):  # a call may have fewer rows than the typical one, and so need its weights sooner
         lines = min(lines + 1, _MOST_PREFETCHES)

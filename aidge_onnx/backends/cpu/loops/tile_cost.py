@@ -31,6 +31,8 @@ _PER_FOLD = 8
 # Factors
 _HORIZONTAL_SLOWDOWN = 1.3
 _MASKED_SLOWDOWN = 1.2
+_OPEN_STRIDE_SLOWDOWN = 1.3
+"""Rows whose distance changes each need a register for their address."""
 _L2_SLOWDOWN = 1.6
 _EVICTION_SLOWDOWN = 3
 _UNHIDDEN_LOADING = 0.2
@@ -217,6 +219,8 @@ def _cycles(nest: _Profile, tile: Tile) -> float:
         down * across * (_reduction(nest, tile, rows, width) + _epilogue(nest, tile, rows, width) + 1)
         for (rows, down), (width, across) in variants
     )
+    if any(axis in nest.open and axis != tile.lane_axis for axis in range(tile.row_axis + 1, len(nest.shape))):
+        plane *= _OPEN_STRIDE_SLOWDOWN
     return plane * math.prod(nest.shape) / (height * length) * (1 + _PER_VARIANT * len(variants))
 
 
