@@ -187,3 +187,17 @@ def test_what_counts_as_agreement(expected, actual, ok):
     report = Verification(tolerance=1e-4)
     report.compare({"y": expected}, {"y": actual})
     assert report.ok == ok
+
+
+@pytest.mark.parametrize(
+    ("source", "result", "nodes", "is_quantized"),
+    [
+        ("float", "uint8", "y = QuantizeLinear(x, s)", True),
+        ("float", "uint8", "y, scale, zero = DynamicQuantizeLinear(x)", True),
+        ("uint8", "uint8", "y = QLinearMatMul(x, s, z, x, s, z, s, z)", True),
+        ("uint8", "float", "y = DequantizeLinear(x, s)", False),
+    ],
+)
+def test_only_a_model_that_rounds_to_codes_is_allowed_a_step(source, result, nodes, is_quantized):
+    model = parse(f"g ({source}[2, 2] x) => ({result}[2, 2] y) {{ {nodes} }}", s=np.float32(1), z=np.uint8(0))
+    assert Verification.for_graph(ax.load_onnx(model)).is_quantized == is_quantized

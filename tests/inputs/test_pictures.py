@@ -41,7 +41,13 @@ def test_a_picture_is_fitted_to_the_input(shape, dtype, scaling, result, pixel):
 
 
 @pytest.mark.parametrize(
-    "command", ["quantize -o out.onnx --inputs photos", "check --inputs photos", "run --inputs photos/1.png"]
+    "command",
+    [
+        "quantize -o out.onnx --inputs photos",
+        "convert -o out.onnx --dtype float16 --inputs photos",
+        "check --inputs photos",
+        "run --inputs photos/1.png",
+    ],
 )
 def test_commands_read_pictures_and_say_how(command, capsys):
     ax.export_onnx(model([1, 3, 4, 5]), "model.onnx")
