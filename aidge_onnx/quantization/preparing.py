@@ -10,6 +10,7 @@ from aidge_onnx.core.node import Node
 from aidge_onnx.core.printing import labels
 from aidge_onnx.errors import InputError, did_you_mean
 from aidge_onnx.inference.graph import infer_types
+from aidge_onnx.quantization.selection import fragile
 from aidge_onnx.transforms.opsets.retarget import retarget
 from aidge_onnx.transforms.simplify import simplify
 from aidge_onnx.transforms.surgery import freeze_weights, substitute
@@ -25,8 +26,9 @@ def prepared(graph: Graph, opset: int, keep: Iterable[str]) -> tuple[Graph, set[
     graph = simplify(retarget(graph, opset) if graph.model.opsets.get("", opset) < opset else graph)
     name_nodes(graph)
     names |= {node.name for node in graph.nodes if any(value.name in results for value in node.results)}
+    apart = names | {node.name for node in fragile(graph)}
     for node in graph.nodes:
-        _take_in_bias(node, names)
+        _take_in_bias(node, apart)
     graph.prune()
     infer_types(graph)
     return graph, names

@@ -18,7 +18,16 @@ from aidge_onnx.quantization.noise import FloatOutputs
 from aidge_onnx.quantization.preparing import prepared
 from aidge_onnx.quantization.rewriting import Recipe
 from aidge_onnx.quantization.samples import Probe, Sample, checked_samples, hold_out
-from aidge_onnx.quantization.selection import PRODUCTS, Scheme, data_inputs, fewest, keeps_encoding, select
+from aidge_onnx.quantization.selection import (
+    PRODUCTS,
+    Scheme,
+    data_inputs,
+    fewest,
+    fragile,
+    is_mask,
+    keeps_encoding,
+    select,
+)
 from aidge_onnx.quantization.tuning.equalising import equalise
 from aidge_onnx.quantization.tuning.weights import Filters, Moments, round_layer
 from aidge_onnx.runtime.scheduler import Scheduler
@@ -76,7 +85,9 @@ def quantize(
 
 
 def _calibrate(graph: Graph, kept: Set[str], samples: Sequence[Sample], format: Format) -> Recipe:
-    nodes = select(graph, format.scheme, kept)
+    masks = [value for value in graph.inputs if any(is_mask(sample.get(value.name)) for sample in samples)]
+    floats = fragile(graph, masks)
+    nodes = [node for node in select(graph, format.scheme, kept) if node not in floats]
     nodes = [node for node in nodes if all(_is_coverable(value.constant) for value in data_inputs(node))]
     values = [value for node in nodes for value in (*data_inputs(node), *node.results) if value.constant is None]
     if not nodes:

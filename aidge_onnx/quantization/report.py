@@ -20,7 +20,7 @@ from aidge_onnx.quantization.calibration import as_read
 from aidge_onnx.quantization.harm import own_harm
 from aidge_onnx.quantization.noise import FloatOutputs, Output, Tally, as_in_float
 from aidge_onnx.quantization.samples import Probe, checked_samples
-from aidge_onnx.quantization.selection import PRODUCTS, Scheme, data_inputs, obstacle
+from aidge_onnx.quantization.selection import PRODUCTS, Scheme, data_inputs, fragile, obstacle
 
 
 @dataclass(frozen=True)
@@ -82,11 +82,14 @@ def measure(original: Graph, quantized: Graph, samples: Iterable[Mapping[str, An
             tallies[twin].add(as_read(value, expected[value]), as_read(value, y))
     scheme: Scheme = "pow2" if any(value.exponent is not None for value in encodings) else "affine"
     layers, in_float = [], {}
+    dangers = {value.name: why for node, why in fragile(original).items() for value in node.results}
     for value, tally in tallies.items():
         node, source = _source(value, original)
         layers.append(Layer(names[node], _op_type(node), value.name, source.exponent, tally.snr_db))
         if source not in encodings:
-            in_float[node] = FloatNode(names[node], _op_type(node), _reason(node, scheme, tally))
+            in_float[node] = FloatNode(
+                names[node], _op_type(node), _reason(node, scheme, tally, dangers.get(value.name))
+            )
     kinds = {label: _op_type(node) for node, label in names.items()}
     return QuantizationReport(
         tuple(sorted(layers, key=lambda layer: layer.snr_db)),
@@ -131,11 +134,11 @@ def _source(value: Value, original: Graph) -> tuple[Node, Value]:
         value = before
 
 
-def _reason(node: Node, scheme: Scheme, tally: Tally) -> str:
+def _reason(node: Node, scheme: Scheme, tally: Tally, danger: str | None) -> str:
     if reason := obstacle(node, scheme):
         return reason
     if not all(np.isfinite(value.constant).all() for value in data_inputs(node) if value.constant is not None):
         return "a weight is not finite"
     if not tally.is_coverable:
         return "its result is not finite, or too large"
-    return "kept" if isinstance(node.op, PRODUCTS) else "kept, or floats around it"
+    return danger or ("kept" if isinstance(node.op, PRODUCTS) else "kept, or floats around it")

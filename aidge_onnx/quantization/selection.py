@@ -2,13 +2,16 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Literal, TypeAlias
+
+import numpy as np
 
 from aidge_onnx import ops
 from aidge_onnx.core.dtypes import FLOATS
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
+from aidge_onnx.core.types import Data
 from aidge_onnx.ops.fixed_point import INTEGER_FORMS, REARRANGING, bounds_of, coded_inputs, has_factors
 
 Scheme: TypeAlias = Literal["pow2", "affine"]
@@ -18,6 +21,11 @@ CHOOSING = *REARRANGING, ops.MaxPool, ops.GlobalMaxPool
 """Each element of the result is one of the input's."""
 NO_KERNEL = "no integer kernel"
 _MOST_RELEASED = 48
+_LOW_MASK, _HIGH_MASK = -100, 1e4
+"""On its way to a Softmax, a number beyond these stands for infinity."""
+_CARRYING_MASKS = *REARRANGING, ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Where, ops.Cast, ops.Expand, ops.Concat, ops.Max
+_KEEPING_SMALL = *REARRANGING, ops.Sqrt, ops.ReduceMean, ops.ReduceSum, ops.Clip, ops.Max, ops.Cast, ops.Expand
+"""A result near 0 comes from inputs near 0."""
 
 
 def data_inputs(node: Node) -> list[Value]:
@@ -45,6 +53,73 @@ def obstacle(node: Node, scheme: Scheme) -> str | None:
     if isinstance(op, ops.Pad) and any(value and value.fixed is None for value in node.inputs[2:3]):
         return "what it pads with is not a constant"
     return None
+
+
+def is_mask(x: Data | None) -> bool:
+    is_float = isinstance(x, np.ndarray) and x.dtype in FLOATS
+    return is_float and bool(np.any((np.asarray(x) <= _LOW_MASK) | (np.asarray(x) >= _HIGH_MASK)))
+
+
+def fragile(graph: Graph, masks: Iterable[Value] = ()) -> dict[Node, str]:
+    """The nodes that rounding would break rather than blur, and why. `masks` are the inputs that may hold one."""
+    masking = _masking(graph, masks)
+    settings = [value for node in graph.nodes for value in _exact_inputs(node)]
+    reasons = dict.fromkeys(_dividing(graph), "rounding to 0 would give infinity")
+    reasons |= dict.fromkeys(_before_any_product(graph, settings), "it calculates indices or sizes")
+    masking |= _before_any_product(graph, [value for node in masking for value in node.reads()])
+    return reasons | dict.fromkeys(masking, "no scale covers both a mask and the scores")
+
+
+def _masking(graph: Graph, masks: Iterable[Value]) -> set[Node]:
+    """The nodes from a mask to a Softmax, with that one."""
+    masked, found = set(masks), set[Node]()
+    carriers = [node for node in graph.nodes if isinstance(node.op, (*_CARRYING_MASKS, ops.Softmax, ops.LogSoftmax))]
+    reached = []
+    for node in carriers if any(isinstance(node.op, ops.Softmax | ops.LogSoftmax) for node in carriers) else ():
+        if any(value in masked or is_mask(value.constant) for value in node.reads()):
+            reached.append(node)
+            masked.update(node.results if isinstance(node.op, _CARRYING_MASKS) else ())
+    for node in reversed(reached):
+        readers = [reader for value in node.results for reader, _ in value.uses]
+        if not isinstance(node.op, _CARRYING_MASKS) or not found.isdisjoint(readers):
+            found.add(node)
+    return found
+
+
+def _exact_inputs(node: Node) -> list[Value]:
+    """The floats that it takes for whole numbers or for sizes."""
+    if isinstance(node.op, ops.Cast):
+        return list(node.reads()) if node.results[0].dtype not in FLOATS else []
+    return list(node.reads())[1:] if isinstance(node.op, ops.Resize) else []
+
+
+def _before_any_product(graph: Graph, values: Iterable[Value]) -> set[Node]:
+    """The nodes that calculate these values from the inputs' numbers, which no product has rounded yet."""
+    rounded, wanted, found = set[Value](), set(values), set[Node]()
+    for node in graph.nodes:
+        if isinstance(node.op, PRODUCTS) or not (node.op.type_inputs or rounded.isdisjoint(node.reads())):
+            rounded.update(node.results)
+    for node in reversed(graph.nodes):
+        if not node.op.type_inputs and not wanted.isdisjoint(node.results) and rounded.isdisjoint(node.results):
+            found.add(node)
+            wanted.update(node.reads())
+    return found
+
+
+def _dividing(graph: Graph) -> set[Node]:
+    """The nodes that make a divisor or what a Log reads, such as a variance and its epsilon."""
+    small, found = set[Value | None](), set[Node]()
+    for node in reversed(graph.nodes):
+        if not small.isdisjoint(node.results) and not isinstance(node.op, PRODUCTS):
+            found.add(node)
+            adds_constant = isinstance(node.op, ops.Add) and any(value.fixed is not None for value in node.reads())
+            small.update(node.reads() if adds_constant or isinstance(node.op, _KEEPING_SMALL) else ())
+        power = list(node.reads())[1].fixed if isinstance(node.op, ops.Pow) else None
+        if isinstance(node.op, ops.Div):
+            small.add(node.inputs[1])
+        elif isinstance(node.op, ops.Log | ops.Reciprocal) or (power is not None and (power < 0).any()):
+            small.add(node.inputs[0])
+    return found
 
 
 def keeps_encoding(node: Node) -> bool:

@@ -23,6 +23,8 @@ _ROWS = 8192
 _BLOCK = 576
 """So many weights of a filter make up for each other's rounding."""
 _LARGEST_BIAS = 2.0**30
+_ZERO_BITS = 24
+"""Weights that are all 0 fit any scale, and a fine one leaves the bias its digits."""
 
 
 @dataclass(frozen=True)
@@ -126,7 +128,7 @@ def _weight_encoding(filters: Filters, matrix: Array, bias: Array | None, x: Enc
     if format.scheme == "pow2":
         return round_constant(matrix, format).encoding
     scales = np.abs(matrix).max(2).ravel() / np.iinfo(format.dtype).max
-    scales = np.where(scales > 0, scales, scales.max() or 1)
+    scales = np.where(scales > 0, scales, scales.max() or 2.0**-_ZERO_BITS)
     if bias is not None and bias.shape == scales.shape and format.dtype == INT8:  # runtimes add it to the sums as it is
         scales = np.maximum(scales, np.abs(bias.astype(FLOAT64)) / x.scales[0] / _LARGEST_BIAS)
     return Encoding.of(format.dtype, np.maximum(scales, 2.0**-WIDEST_EXPONENT), axis=filters.axis)
