@@ -19,7 +19,7 @@ from aidge_onnx.inference.graph import infer_types
 from aidge_onnx.inference.node import SMALL, infer_node
 from aidge_onnx.quantization.preparing import name_nodes, named_nodes
 from aidge_onnx.quantization.samples import Probe, Sample, checked_samples
-from aidge_onnx.quantization.selection import fewest
+from aidge_onnx.quantization.selection import COUNTING, counting, fewest
 from aidge_onnx.runtime.scheduler import Scheduler
 from aidge_onnx.runtime.single_node import run_node
 from aidge_onnx.transforms.surgery import freeze_weights
@@ -57,6 +57,7 @@ def halve(graph: Graph, samples: Iterable[Mapping[str, Any]], keep: Iterable[str
     infer_types(graph)
     nodes = _candidates(graph)
     kept |= {node.name: "it has no float16 form" for node in nodes if not _positions(node)}
+    kept |= {node.name: COUNTING for node in counting(graph).intersection(nodes)}
     nodes = [node for node in nodes if node.name not in kept]
     if not nodes:
         raise UnsupportedError(

@@ -8,22 +8,26 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from aidge_onnx import ops
-from aidge_onnx.core.dtypes import FLOATS
+from aidge_onnx.core.dtypes import FLOATS, INT32, INT64
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
+from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import Data
 from aidge_onnx.ops.fixed_point import INTEGER_FORMS, REARRANGING, bounds_of, coded_inputs, has_factors
 
 Scheme: TypeAlias = Literal["pow2", "affine"]
+_Kinds: TypeAlias = tuple[type[Operator], ...]
 
 PRODUCTS = ops.Conv, ops.Gemm, ops.MatMul
 CHOOSING = *REARRANGING, ops.MaxPool, ops.GlobalMaxPool
 """Each element of the result is one of the input's."""
 NO_KERNEL = "no integer kernel"
+COUNTING = "it calculates indices or sizes"
 _MOST_RELEASED = 48
 _LOW_MASK, _HIGH_MASK = -100, 1e4
 """On its way to a Softmax, a number beyond these stands for infinity."""
-_CARRYING_MASKS = *REARRANGING, ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Where, ops.Cast, ops.Expand, ops.Concat, ops.Max
+_ARITHMETIC = *REARRANGING, ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Where, ops.Cast, ops.Expand, ops.Concat, ops.Max
+_COUNTERS = *_ARITHMETIC, ops.Floor, ops.Ceil, ops.Round, ops.Clip, ops.Min, ops.Neg, ops.ReLU, ops.Pad
 _KEEPING_SMALL = *REARRANGING, ops.Sqrt, ops.ReduceMean, ops.ReduceSum, ops.Clip, ops.Max, ops.Cast, ops.Expand
 """A result near 0 comes from inputs near 0."""
 
@@ -62,26 +66,32 @@ def is_mask(x: Data | None) -> bool:
 
 def fragile(graph: Graph, masks: Iterable[Value] = ()) -> dict[Node, str]:
     """The nodes that rounding would break rather than blur, and why. `masks` are the inputs that may hold one."""
-    masking = _masking(graph, masks)
-    settings = [value for node in graph.nodes for value in _exact_inputs(node)]
+    added = [value for node in graph.nodes if isinstance(node.op, _ARITHMETIC) for value in node.reads()]
+    starts = [*masks, *(value for value in added if is_mask(value.constant))]
+    masking = _leading(graph, starts, _ARITHMETIC, (ops.Softmax, ops.LogSoftmax))
     reasons = dict.fromkeys(_dividing(graph), "rounding to 0 would give infinity")
-    reasons |= dict.fromkeys(_before_any_product(graph, settings), "it calculates indices or sizes")
+    reasons |= {node: COUNTING for node in counting(graph) if not isinstance(node.op, PRODUCTS)}
     masking |= _before_any_product(graph, [value for node in masking for value in node.reads()])
     return reasons | dict.fromkeys(masking, "no scale covers both a mask and the scores")
 
 
-def _masking(graph: Graph, masks: Iterable[Value]) -> set[Node]:
-    """The nodes from a mask to a Softmax, with that one."""
-    masked, found = set(masks), set[Node]()
-    carriers = [node for node in graph.nodes if isinstance(node.op, (*_CARRYING_MASKS, ops.Softmax, ops.LogSoftmax))]
-    reached = []
-    for node in carriers if any(isinstance(node.op, ops.Softmax | ops.LogSoftmax) for node in carriers) else ():
-        if any(value in masked or is_mask(value.constant) for value in node.reads()):
+def counting(graph: Graph) -> set[Node]:
+    """The nodes that hold whole numbers in floats: indices, sizes, and positions on their way to a Sin or a Cos."""
+    casts = {node for node in graph.nodes if isinstance(node.op, ops.Cast) and node.results[0].dtype in FLOATS}
+    positions = [value for node in casts for value in node.reads() if value.dtype in (INT32, INT64)]
+    angles = _leading(graph, positions, (*_ARITHMETIC, ops.MatMul), (ops.Sin, ops.Cos))
+    return angles | _before_any_product(graph, [value for node in graph.nodes for value in _exact_inputs(node)])
+
+
+def _leading(graph: Graph, starts: Iterable[Value], through: _Kinds, ends: _Kinds) -> set[Node]:
+    """The nodes on the ways from these values to an operator of `ends`, with that one."""
+    carried, reached, found = set(starts), [], set[Node]()
+    for node in graph.nodes:
+        if isinstance(node.op, through + ends) and not carried.isdisjoint(node.reads()):
             reached.append(node)
-            masked.update(node.results if isinstance(node.op, _CARRYING_MASKS) else ())
+            carried.update(node.results if isinstance(node.op, through) else ())
     for node in reversed(reached):
-        readers = [reader for value in node.results for reader, _ in value.uses]
-        if not isinstance(node.op, _CARRYING_MASKS) or not found.isdisjoint(readers):
+        if isinstance(node.op, ends) or any(reader in found for value in node.results for reader, _ in value.uses):
             found.add(node)
     return found
 
@@ -100,7 +110,7 @@ def _before_any_product(graph: Graph, values: Iterable[Value]) -> set[Node]:
         if isinstance(node.op, PRODUCTS) or not (node.op.type_inputs or rounded.isdisjoint(node.reads())):
             rounded.update(node.results)
     for node in reversed(graph.nodes):
-        if not node.op.type_inputs and not wanted.isdisjoint(node.results) and rounded.isdisjoint(node.results):
+        if isinstance(node.op, _COUNTERS) and not wanted.isdisjoint(node.results) and rounded.isdisjoint(node.results):
             found.add(node)
             wanted.update(node.reads())
     return found

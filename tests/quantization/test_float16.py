@@ -89,3 +89,26 @@ def test_int64_is_narrowed_only_where_that_is_safe(tmp_path):
     graph = ax.load_onnx(tmp_path / "out.onnx")
     assert [graph.value(name).dtype.name for name in ("j", "shape", "z", "big")] == ["int32", "int64", "int64", "int64"]
     assert graph.value("t").producer.inputs[1].dtype == "int32"
+
+
+@pytest.mark.parametrize(
+    ("dtype", "body"),
+    [
+        ("float", "n = Add(x, one) i = Cast<to = 7>(n) rows = Gather(table, i)"),
+        ("int64", "c = Cast<to = 1>(x) p = Unsqueeze(c, axis) angles = MatMul(p, rates) rows = Sin(angles)"),
+    ],
+)
+def test_whole_numbers_beyond_those_of_the_samples_stay_exact(dtype, body):
+    table = np.random.default_rng(0).normal(size=(5000, 4)).astype(np.float32)
+    weights = {"one": np.float32(1), "table": table, "axis": [1], "rates": table[:1], "w": table[1:5]}
+    model = parse(f"g ({dtype}[3] x) => (float[3,4] y) {{ {body} y = MatMul(rows, w) }}", 17, **weights)
+    small, large = ({"x": np.array(x, dtype.replace("float", "float32"))} for x in ([0, 1, 2], [2223, 4001, 4003]))
+    half = ax.to_float16(ax.load_onnx(model), [small])
+    assert half.weights["w"].dtype == "float16"
+    np.testing.assert_allclose(run_ort(ax.export_onnx(half), large)[0], run_ort(model, large)[0], atol=0.01)
+
+
+def test_layers_that_lead_to_whole_numbers_are_still_halved():
+    body = 'a = Einsum<equation = "ij,jk->ik">(x, w) best = ArgMax<axis = 1>(a) y = Cast<to = 6>(best)'
+    graph = ax.load_onnx(parse(f"g (float[4,64] x) => (int32[4,1] y) {{ {body} }}", 17, w=W))
+    assert ax.to_float16(graph, [FEEDS]).weights["w"].dtype == "float16"
