@@ -8,7 +8,9 @@ import pytest
 
 from aidge_onnx import onnx_backend
 from aidge_onnx.backends.registry import FORWARD
+from aidge_onnx.compile.openings import Place
 from aidge_onnx.core.operator import OPERATORS
+from aidge_onnx.runtime.changes import Changes
 from tests.support.node_cases import assert_passes, node_cases
 
 UNREACHABLE = {
@@ -28,6 +30,22 @@ def test_node_case(name, backend):
         pytest.skip(why)
     case = node_cases()[name]
     assert_passes(case, onnx_backend.prepare(case.model, backend=backend).run)
+
+
+ONE_FOR_EACH_OPERATOR = {name.split("_")[1]: name for name in node_cases() if "expanded" not in name}
+
+
+@pytest.mark.parametrize("name", [name for name in ONE_FOR_EACH_OPERATOR.values() if not unreachable(name)])
+def test_node_case_with_every_size_open(name, monkeypatch):
+    opened = Changes.opened
+
+    def as_if_all_had_changed(self, types, known):
+        self._changed.update(Place(value, axis) for value in types for axis in range(8))
+        return opened(self, types, known)
+
+    monkeypatch.setattr(Changes, "opened", as_if_all_had_changed)
+    case = node_cases()[name]
+    assert_passes(case, onnx_backend.prepare(case.model).run)
 
 
 def test_just_29_cases_are_skipped():

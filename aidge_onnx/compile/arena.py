@@ -45,7 +45,7 @@ class Allocation:
 
 
 def allocate(
-    steps: Sequence[Step], layouts: Layouts, outputs: Sequence[Value], on_devices: Set[Value], reuse: bool
+    steps: Sequence[Step], layouts: Layouts, outputs: Sequence[Value], elsewhere: Set[Value], reuse: bool
 ) -> Allocation:
     last = {layouts.base(v): i for i, step in enumerate(steps) for v in (*step.inputs, *step.outputs) if v}
     last |= {layouts.base(value): len(steps) for value in outputs}
@@ -53,7 +53,7 @@ def allocate(
     for position, step in enumerate(steps):
         for value in step.outputs:
             if value and is_plannable(value) and (owner := layouts.base(value)) not in buffers:
-                if owner.is_input or owner.constant is not None or owner in on_devices:
+                if owner.is_input or owner.constant is not None or owner in elsewhere:
                     continue
                 donor = _donor(step, value, position, layouts, buffers) if reuse else None
                 need = owner.tensor.nbytes

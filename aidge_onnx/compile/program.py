@@ -58,7 +58,8 @@ def compile(
             break
         expanded.update(node.origin or node for node in lowering.declined)
     steps, layouts, devices = lowering.steps, lowering.layouts, placement.devices
-    allocation = allocate(steps, layouts, stretch.graph.outputs, devices.keys(), options.inplace)
+    elsewhere = devices.keys() | stretch.sizing.computed.keys()
+    allocation = allocate(steps, layouts, stretch.graph.outputs, elsewhere, options.inplace)
     openings.symbols.sealed = True
     return Program(stretch, steps, layouts, devices, allocation)
 

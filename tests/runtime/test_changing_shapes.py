@@ -224,3 +224,14 @@ def test_the_limit_on_tensors_holds_at_every_size(monkeypatch):
     scheduler = follow(graph, [{"x": numbers(n, 1)} for n in (2, 3, 31)])
     with pytest.raises(ax.AidgeError, match="AIDGE_ONNX_MAX_TENSOR_BYTES"):
         scheduler.forward({"x": numbers(32, 1)})
+
+
+def test_a_view_of_what_follows_from_sizes_is_read_where_that_lies():
+    text = """g (float[n, m] x) => (y, factor) {
+        sizes = Shape<start = 1>(x)
+        factor = CastLike(sizes, sizes)
+        real = Cast<to = 1>(sizes)
+        same = CastLike(real, x)
+        y = Mul(x, same)
+    }"""
+    follow(ax.load_onnx(parse(text)), [{"x": numbers(n, n + 1)} for n in (2, 3, 7)])
