@@ -76,7 +76,8 @@ def quantize(
     if not (quantized := recipe.build(kept)):
         raise UnsupportedError(
             f"Nothing in the model can be quantized{', but for what is to be kept' if kept else ''}. That takes finite "
-            "floats in a Conv, a MatMul, a Gemm or the like, outside subgraphs."
+            "floats in a Conv, a MatMul, a Gemm or the like, outside subgraphs. Masks, divisors and indices stay "
+            "in float."
         )
     if min_snr is None:
         return quantized

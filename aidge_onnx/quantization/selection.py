@@ -13,7 +13,7 @@ from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import Data
-from aidge_onnx.ops.fixed_point import INTEGER_FORMS, REARRANGING, bounds_of, coded_inputs, has_factors
+from aidge_onnx.ops.fixed_point import ACTIVATIONS, INTEGER_FORMS, REARRANGING, bounds_of, coded_inputs, has_factors
 
 Scheme: TypeAlias = Literal["pow2", "affine"]
 _Kinds: TypeAlias = tuple[type[Operator], ...]
@@ -30,6 +30,7 @@ _ARITHMETIC = *REARRANGING, ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Where, ops.C
 _COUNTERS = *_ARITHMETIC, ops.Floor, ops.Ceil, ops.Round, ops.Clip, ops.Min, ops.Neg, ops.ReLU, ops.Pad
 _KEEPING_SMALL = *REARRANGING, ops.Sqrt, ops.ReduceMean, ops.ReduceSum, ops.Clip, ops.Max, ops.Cast, ops.Expand
 """A result near 0 comes from inputs near 0."""
+_MAKING_SMALL = *ACTIVATIONS, ops.Mul, ops.Softmax
 
 
 def data_inputs(node: Node) -> list[Value]:
@@ -120,10 +121,11 @@ def _dividing(graph: Graph) -> set[Node]:
     """The nodes that make a divisor or what a Log reads, such as a variance and its epsilon."""
     small, found = set[Value | None](), set[Node]()
     for node in reversed(graph.nodes):
-        if not small.isdisjoint(node.results) and not isinstance(node.op, PRODUCTS):
+        adds_constant = isinstance(node.op, ops.Add) and any(value.fixed is not None for value in node.reads())
+        keeps_small = adds_constant or isinstance(node.op, _KEEPING_SMALL)
+        if not small.isdisjoint(node.results) and (keeps_small or isinstance(node.op, _MAKING_SMALL)):
             found.add(node)
-            adds_constant = isinstance(node.op, ops.Add) and any(value.fixed is not None for value in node.reads())
-            small.update(node.reads() if adds_constant or isinstance(node.op, _KEEPING_SMALL) else ())
+            small.update(node.reads() if keeps_small else ())
         power = list(node.reads())[1].fixed if isinstance(node.op, ops.Pow) else None
         if isinstance(node.op, ops.Div):
             small.add(node.inputs[1])

@@ -61,3 +61,9 @@ def test_indices_that_come_as_floats_are_exact(scheme):
 
 def test_weights_of_zero_leave_the_bias(scheme):
     reasons_when_accurate("y = Gemm(x, zeros, b)", scheme, {"x": X}, zeros=0 * W, b=W[0] / 200)
+
+
+@pytest.mark.parametrize("body", ["a = Relu(x) y = Log(a)", "a = Add(x, x) y = Div(x, a)"])
+def test_plain_layers_before_a_division_are_integer(scheme, body):
+    graph = ax.load_onnx(parse(f"g (float[8,8] x) => (float[8,8] y) {{ {body} }}"))
+    assert ax.quantize(graph, [{"x": X}], scheme=scheme).value("a").dtype == "int8"
