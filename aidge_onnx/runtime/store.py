@@ -13,6 +13,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx
 
@@ -37,6 +38,8 @@ FEWEST_NODES = 8
 _MOST_HASHED_BYTES = 512 << 20
 _MOST_STORED_BYTES = 32 << 20
 _PACKAGE = Path(__file__).parents[1]
+_LAYERS = "system", "core", "ops", "protos", "backends", "inference", "compile", "runtime"
+"""All whose code takes part in making a program."""
 
 
 class Entry:
@@ -59,7 +62,7 @@ class Entry:
             return None
         compiler = options.compiler_for(nodes[0])
         archive = compiler.archive() if compiler and _has_only_our_kernels(options.backend) else None
-        if archive is None:
+        if archive is None or outline.caller or not _source_digest():
             return None
         entry = cls(outline, types, options, archive)
         weights = entry._weights.values()
@@ -193,8 +196,7 @@ def _is_data(x: Any) -> bool:
 
 def _has_only_our_kernels(backend: str) -> bool:
     tables = (by_backend.get(name, {}) for by_backend in FORWARD.kernels.values() for name in (backend, REFERENCE))
-    modules = (getattr(kernel.function, "__module__", "") for table in tables for kernel in table.values())
-    return all(module.startswith(f"{_PACKAGE.name}.") for module in modules)
+    return all(kernel.built_in for table in tables for kernel in table.values())
 
 
 def _place(data: Array) -> Hashable:
@@ -207,8 +209,9 @@ def _ints(sizes: tuple[int, ...]) -> list[int]:
 
 @cache
 def _source_digest() -> bytes:
-    digest = hashlib.sha256(f"{np.__version__} {onnx.__version__}".encode())
-    for layer in "core", "ops", "protos", "backends", "inference", "compile", "runtime":
-        for path in sorted((_PACKAGE / layer).rglob("*.py")):
-            digest.update(path.read_bytes())
-    return digest.digest()
+    """Empty where the package runs without its source, as from an archive: then nothing tells two releases apart."""
+    paths = [path for layer in _LAYERS for path in sorted((_PACKAGE / layer).rglob("*.py"))]
+    digest = hashlib.sha256(f"{np.__version__} {ml_dtypes.__version__} {onnx.__version__}".encode())
+    for path in paths:
+        digest.update(path.read_bytes())
+    return digest.digest() if paths else b""

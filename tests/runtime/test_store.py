@@ -1,6 +1,7 @@
 """Whole programs come back from the cache on disk, and only for what they were made of."""
 
 import numpy as np
+import onnx.parser
 import pytest
 
 import aidge_onnx as ax
@@ -64,6 +65,27 @@ def test_a_plugins_kernel_is_not_bypassed(compiled, scratch_registry):
     anew(layer(), image(8))
     ax.register_forward(ax.LeakyReLU, "cpu")(lambda op, x: np.ones_like(x))
     assert (anew(layer(), image(8))["y"] == 1).all()
+
+
+def test_without_its_source_the_package_stores_no_program(compiled, monkeypatch):
+    monkeypatch.setattr(store, "_source_digest", store._source_digest.__wrapped__)
+    monkeypatch.setattr(store, "_LAYERS", ["absent"])
+    for _ in range(2):
+        anew(layer(), image(4))
+    assert len(compiled) == 2
+
+
+def test_a_loop_within_a_function_runs(compiled):
+    text = """<ir_version: 10, opset_import: ["" : 21, "local" : 1]>
+    g (float[4] x) => (float[4] y) { y = local.Thrice(x) }
+    <domain: "local", opset_import: ["" : 21]>
+    Thrice (x) => (y) {
+        turns = Constant<value = int64 {3}>()
+        y = Loop(turns, , x) <body = turn (int64 i, bool on, float[4] a) => (bool on, float[4] b) { b = Neg(a) }>
+    }"""
+    graph, x = ax.load_onnx(onnx.parser.parse_model(text)), np.arange(4, dtype=np.float32)
+    for _ in range(2):
+        assert_same(anew(graph, {"x": x})["y"], -x)
 
 
 def test_whatever_is_damaged_is_rebuilt(compiled):
