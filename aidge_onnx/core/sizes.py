@@ -216,10 +216,7 @@ class Size(_Integer):
         return self.symbols.holds(excess, low, high) if isinstance(excess, Size) else low <= excess <= high
 
     def __eq__(self, other: object) -> Any:
-        return self._exceeds(other, 0, 0)
-
-    def __ne__(self, other: object) -> Any:
-        return not self._exceeds(other, 0, 0) if _is_whole(other) else NotImplemented
+        return int(self) == other if isinstance(other, float) else self._exceeds(other, 0, 0)
 
     def __lt__(self, other: Any) -> Any:
         return self._exceeds(other, -math.inf, -1)

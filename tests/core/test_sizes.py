@@ -59,3 +59,10 @@ def test_asking_for_a_plain_number_pins_a_size():
     assert Binder(symbols, []).bind([9])
     assert len(range(size)) == 7
     assert [bool(Binder(symbols, []).bind([n])) for n in (6, 7, 8)] == [False, True, False]
+
+
+def test_equality_with_a_float_is_guarded_too():
+    symbols = Symbols()
+    size = symbols.symbol(7)
+    assert (size == 7.0, size != 7.0, size == 7.5) == (True, False, False)
+    assert not Binder(symbols, []).bind([8])
