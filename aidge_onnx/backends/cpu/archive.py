@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import json
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from aidge_onnx.backends.cpu.loops.expressions import COUNTING, Load
-from aidge_onnx.backends.cpu.loops.weights import Weights
+from aidge_onnx.backends.cpu.loops.weights import RECIPE_STEPS, Weights
 from aidge_onnx.backends.cpu.native import cache
 from aidge_onnx.backends.cpu.native.jit import RECIPE, cached_libraries
 from aidge_onnx.backends.cpu.native.target import Target
@@ -18,8 +17,6 @@ from aidge_onnx.backends.cpu.steps import Launch, NativeStep, load_code
 from aidge_onnx.backends.steps import Step
 from aidge_onnx.core.dtypes import Array, as_dtype, onnx_code
 from aidge_onnx.core.node import Value
-
-_PACKAGE = __name__.rpartition(".")[0]
 
 
 class _RestoredLaunch(Launch):
@@ -90,7 +87,7 @@ def _plain(x: Any) -> Any:
     if isinstance(x, np.dtype):
         return {"dtype": onnx_code(x)}
     if callable(x):
-        return {"module": x.__module__.removeprefix(_PACKAGE), "function": x.__name__}
+        return {"step": x.__name__}
     return x.item() if isinstance(x, np.generic) else x
 
 
@@ -99,8 +96,4 @@ def _rich(x: Any) -> Any:
         return tuple(map(_rich, x))
     if not isinstance(x, dict):
         return x
-    return (
-        as_dtype(x["dtype"])
-        if "dtype" in x
-        else getattr(importlib.import_module(_PACKAGE + x["module"]), x["function"])
-    )
+    return as_dtype(x["dtype"]) if "dtype" in x else RECIPE_STEPS[x["step"]]

@@ -5,12 +5,23 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from aidge_onnx.core.dtypes import Array, DType
 from aidge_onnx.system.locks import new_lock
 from aidge_onnx.system.memory import aligned_bytes, release_pages
+
+F = TypeVar("F", bound=Callable[..., Array])
+RECIPE_STEPS: dict[str, Callable[..., Array]] = {}
+"""By name. A program from the cache on disk can ask for these functions, and for no other."""
+
+
+def recipe_step(function: F) -> F:
+    assert function.__name__ not in RECIPE_STEPS
+    RECIPE_STEPS[function.__name__] = function
+    return function
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +36,7 @@ class Weights:
     def then(
         self, function: Callable[..., Array], *arguments: Hashable, shape: tuple[int, ...], dtype: DType | None = None
     ) -> Weights:
+        assert function in RECIPE_STEPS.values()
         return Weights(
             self.origin, shape, self.dtype if dtype is None else dtype, (*self.recipe, (function, arguments))
         )
@@ -65,11 +77,13 @@ def _aligned_copy(array: Array) -> Array:
     return copy
 
 
+@recipe_step
 def window(array: Array, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Array:
     size, raw = array.itemsize, np.ascontiguousarray(array).reshape(-1).view(np.uint8)
     return np.ndarray(shape, array.dtype, raw, offset * size, [stride * size for stride in strides])
 
 
+@recipe_step
 def panels(array: Array, shape: tuple[int, ...], axis: int, order: tuple[int, ...], width: int) -> Array:
     """Cut `axis` into panels of `width`, filling up the last. The axes come in `order`, and then that of a panel."""
     array, size = array.reshape(shape), shape[axis]

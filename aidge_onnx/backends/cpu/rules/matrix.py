@@ -6,6 +6,7 @@ from aidge_onnx.backends.cpu.builder import Builder, Declined, constant
 from aidge_onnx.backends.cpu.loops.nest import typical, typical_strides
 from aidge_onnx.backends.cpu.loops.reducing import dot_last
 from aidge_onnx.backends.cpu.loops.tensor import Tensor, apply
+from aidge_onnx.backends.cpu.loops.weights import recipe_step
 from aidge_onnx.backends.cpu.native.maths import finite
 from aidge_onnx.backends.cpu.rulebook import rule
 from aidge_onnx.core.dtypes import FLOAT32, FLOATS, HALVES, INT32, INT64, Array
@@ -21,6 +22,7 @@ def operand(b: Builder, x: Tensor) -> Tensor:
     return b.stored(x.widened())
 
 
+@recipe_step
 def _widened(halves: Array) -> Array:
     return halves.astype(FLOAT32)
 

@@ -8,6 +8,7 @@ from aidge_onnx import ops
 from aidge_onnx.backends.cpu.builder import Builder, Declined, constant
 from aidge_onnx.backends.cpu.loops.reducing import MAXIMUM, MINIMUM
 from aidge_onnx.backends.cpu.loops.tensor import Tensor, apply, filled
+from aidge_onnx.backends.cpu.loops.weights import recipe_step
 from aidge_onnx.backends.cpu.native import maths as m
 from aidge_onnx.backends.cpu.native.casts import whole_to_integer
 from aidge_onnx.backends.cpu.native.code import Reg, where
@@ -76,6 +77,7 @@ def dynamic_quantize(b: Builder, op: ops.DynamicQuantizeLinear, x: Tensor) -> tu
     return _requantized(b, x / scale, zero.cast(FLOAT32), UINT8), scale, zero
 
 
+@recipe_step
 def _centred(codes: Array, zeros: tuple[float, ...], axis: int, dtype: DType) -> Array:
     return np.asarray(codes.astype(dtype) - np.array(zeros, dtype).reshape(-1, *[1] * (codes.ndim - axis - 1)))
 

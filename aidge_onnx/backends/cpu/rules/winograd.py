@@ -17,6 +17,7 @@ from aidge_onnx.backends.cpu.builder import Builder, constant
 from aidge_onnx.backends.cpu.loops.nest import typical
 from aidge_onnx.backends.cpu.loops.reducing import dot_last
 from aidge_onnx.backends.cpu.loops.tensor import Axis, Part, Tensor, apply
+from aidge_onnx.backends.cpu.loops.weights import recipe_step
 from aidge_onnx.backends.cpu.native.code import Reg
 from aidge_onnx.backends.cpu.native.maths import finite, multiply_add
 from aidge_onnx.backends.cpu.native.target import Target
@@ -237,6 +238,7 @@ def _matrices(size: int, taps: int) -> tuple[Array, Array]:
     return np.array(for_input), np.array([*for_kernel, np.eye(taps)[-1]])
 
 
+@recipe_step
 def _evaluated_kernel(w: Array, sizes: tuple[tuple[int, int], ...]) -> Array:
     """[point, in channel, out channel]"""
     matrix: Array = np.ones((1, 1))

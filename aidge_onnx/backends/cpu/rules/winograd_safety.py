@@ -18,6 +18,7 @@ from aidge_onnx.backends.cpu.builder import Builder
 from aidge_onnx.backends.cpu.loops.expressions import Reducer
 from aidge_onnx.backends.cpu.loops.reducing import reduce_last
 from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor, apply
+from aidge_onnx.backends.cpu.loops.weights import recipe_step
 from aidge_onnx.backends.cpu.native.code import Reg
 from aidge_onnx.backends.cpu.native.maths import at_least
 from aidge_onnx.backends.cpu.rules.window import channels_last, whole_spans
@@ -79,6 +80,7 @@ def _filters(w: Array) -> tuple[Array, Array]:
     return sizes[live], peaks[live]
 
 
+@recipe_step
 def _channel_weights(w: Array) -> Array:
     filters, peaks = _filters(w)
     return np.asarray((filters / peaks).mean((0, 2)))
