@@ -4,8 +4,12 @@ from collections.abc import Sequence
 from typing import Literal
 
 from aidge_onnx.core.accuracy import EXACT, GENERAL, THRESHOLD, Accuracy
+from aidge_onnx.core.dtypes import INT64
 from aidge_onnx.core.fields import constant_input
+from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import Operator, operator
+from aidge_onnx.core.types import TensorType, Type
+from aidge_onnx.ops.axes import axis_of, operands
 
 Combination = Literal["none", "add", "mul", "max", "min", "mean"]
 
@@ -99,6 +103,16 @@ class TopK(Operator):
     axis: int = -1
     largest: bool = True
     sorted: bool = True
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type | None] | None:
+        """ONNX gives the types, but refuses a k of 0, which a model computes when it has found nothing."""
+        x, k = operands(inputs, 2)
+        if not (x and x.type and k and k.fixed is not None and k.fixed.tolist() == [0]):
+            return None
+        if (shape := x.shape) is not None:
+            axis = axis_of(self.axis, len(shape))
+            shape = (*shape[:axis], 0, *shape[axis + 1 :])
+        return [TensorType(x.tensor.dtype, shape), TensorType(INT64, shape)]
 
 
 @operator()

@@ -1,6 +1,7 @@
 """Fourier transforms and their windows. A last axis holds the real part and, if there is one, the imaginary."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from aidge_onnx.core.accuracy import ARITHMETIC, Accuracy
 from aidge_onnx.core.dtypes import FLOAT32, DType
@@ -52,8 +53,19 @@ def _whole_number(value: Value) -> int | None:
     return None if value.fixed is None else int(value.fixed.item())
 
 
+class _CosineWindow(Operator):
+    if TYPE_CHECKING:  # each window has the field, in its own place
+        output_datatype: DType
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type | None] | None:
+        """ONNX gives the type, but refuses a size of 0."""
+        (size,) = operands(inputs, 1)
+        is_empty = size and size.shape == () and _whole_number(size) == 0
+        return [TensorType(self.output_datatype, (0,))] if is_empty else None
+
+
 @operator()
-class HannWindow(Operator):
+class HannWindow(_CosineWindow):
     """0.5 - 0.5 cos(t), where t goes once round over the window, or over one element more if it is periodic."""
 
     coefficients = 0.5, -0.5
@@ -63,7 +75,7 @@ class HannWindow(Operator):
 
 
 @operator()
-class HammingWindow(Operator):
+class HammingWindow(_CosineWindow):
     """alpha - beta cos(t), with t as in HannWindow."""
 
     accuracy = Accuracy(floor=4)
@@ -78,7 +90,7 @@ class HammingWindow(Operator):
 
 
 @operator()
-class BlackmanWindow(Operator):
+class BlackmanWindow(_CosineWindow):
     """0.42 - 0.5 cos(t) + 0.08 cos(2t), with t as in HannWindow."""
 
     coefficients = 0.42, -0.5, 0.08

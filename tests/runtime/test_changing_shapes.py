@@ -235,3 +235,24 @@ def test_a_view_of_what_follows_from_sizes_is_read_where_that_lies():
         y = Mul(x, same)
     }"""
     follow(ax.load_onnx(parse(text)), [{"x": numbers(n, n + 1)} for n in (2, 3, 7)])
+
+
+@pytest.mark.parametrize("sizes", [(0, 5, 2), (5, 2, 0)])
+def test_a_count_of_zero_is_taken_on_any_call(backend, sizes):
+    text = """g (float[?] x) => (float[?] y, int64[?] i, float[?] hann, float[?] hamming, float[?] blackman) {
+        most = Constant<value = int64[1] {3}>()
+        shape = Shape(x)
+        k = Min(shape, most)
+        y, i = TopK(x, k)
+        size = Size(x)
+        hann = HannWindow(size)
+        hamming = HammingWindow(size)
+        blackman = BlackmanWindow(size)
+    }"""
+    scheduler = ax.Scheduler(ax.load_onnx(parse(text)), backend)
+    for size in sizes:
+        x = np.arange(size, dtype=np.float32)
+        y, i, *windows = scheduler.forward({"x": x}).values()
+        assert_same(y, x[::-1][:3])
+        assert_same(i, y.astype(np.int64))
+        assert [window.shape for window in windows] == [(size,)] * 3
