@@ -90,6 +90,13 @@ def test_the_cache_drops_what_was_used_longest_ago(compilations):
     assert sorted(path.name for path in cache.folder().iterdir()) == ["a", "c"]
 
 
+def test_a_few_large_entries_do_not_outgrow_the_cache(compilations, monkeypatch):
+    monkeypatch.setattr(cache, "MOST_BYTES", 20 << 20)
+    for key in "abcde":
+        cache.write(key, bytes(8 << 20))
+    assert len(list(cache.folder().iterdir())) == 2
+
+
 @pytest.mark.parametrize("command", [None, "exit()", "print(flush=True); input()", "import time; time.sleep(99)"])
 def test_other_processes_share_the_assembling_and_may_fail_at_it(command, compilations, monkeypatch):
     texts = [TEXT.replace("42", str(number)) for number in range(6)]

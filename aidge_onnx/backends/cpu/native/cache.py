@@ -8,8 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 
 MOST_BYTES = 256 << 20
-_WRITES_BETWEEN_TRIMS = 256
-_writes = 0
+_BLOCK_BYTES = 4096
+_BYTES_BETWEEN_TRIMS = 4 << 20
+_bytes_until_trim = 0
 
 
 def folder() -> Path | None:
@@ -45,7 +46,7 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, code: bytes) -> None:
-    global _writes
+    global _bytes_until_trim
     if (path := folder()) is None:
         return
     partial = path / f"{key}.{secrets.token_hex(4)}"
@@ -56,16 +57,17 @@ def write(key: str, code: bytes) -> None:
             partial.replace(path / key)
         finally:
             partial.unlink(missing_ok=True)
-        if _writes % _WRITES_BETWEEN_TRIMS == 0:
+        _bytes_until_trim -= max(len(code), _BLOCK_BYTES)
+        if _bytes_until_trim < 0:
+            _bytes_until_trim = _BYTES_BETWEEN_TRIMS
             trim(path, MOST_BYTES)
-    _writes += 1
 
 
 def trim(path: Path, most: int) -> None:
     """Keep the most recently used files that fit."""
     files = sorted(((file.stat(), file) for file in path.iterdir()), key=lambda entry: -entry[0].st_mtime)
     for status, file in files:
-        most -= max(status.st_size, 4096)
+        most -= max(status.st_size, _BLOCK_BYTES)
         if most < 0:
             file.unlink(missing_ok=True)
 
