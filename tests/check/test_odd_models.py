@@ -8,7 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import aidge_onnx as ax
 from aidge_onnx.check.passes.yardstick import TOGETHER
-from aidge_onnx.check.verdict.difference import parting
+from aidge_onnx.check.verdict.difference import relative_gap
 from tests.support.models import parse
 
 SPARSE = helper.make_sparse_tensor(
@@ -97,4 +97,4 @@ def test_subnormal_outputs_are_no_fault(backend):
 
 @pytest.mark.parametrize("theirs", [[1, 2, 3, 1e9], [1, 1e9, 1e9, 1e9], [1, 0, 0, 1e9], [1, 1, 1, 1]])
 def test_half_a_percent_parts_two_outputs_whatever_lies_beside_it(theirs):
-    assert parting(np.float32(theirs) * np.float32([1.005, 1, 1, 1]), np.float32(theirs)) > TOGETHER
+    assert relative_gap(np.float32(theirs) * np.float32([1.005, 1, 1, 1]), np.float32(theirs)) > TOGETHER
