@@ -10,6 +10,7 @@ from aidge_onnx.check.verdict.appeal.known import ENTRIES
 from aidge_onnx.core.operator import OPERATORS
 from tests.support.faults import noise
 from tests.support.models import one_node, parse, run, run_ort
+from tests.support.too_new import unless_too_new
 
 pytestmark = pytest.mark.usefixtures("scratch_registry")
 
@@ -119,7 +120,7 @@ def give(model, results, backend="mine"):
 
 def judged(model, feeds, backend="mine"):
     op_type = model.graph.node[0].op_type
-    return next(node for node in ax.compare(model, feeds, backend).nodes if node.op_type == op_type)
+    return next(node for node in unless_too_new(ax.compare(model, feeds, backend)).nodes if node.op_type == op_type)
 
 
 def verdict(model, feeds, backend="mine"):
@@ -205,7 +206,7 @@ def test_top_k_may_rank_nan_last_but_not_halfway(values, places, expected):
 def test_excuses_add_up():
     model, feeds = one_node("Cast", [F([0.5, 1e20, 3])], to=22)
     give(model, [np.array([0, 5, 3]).astype(run(model, feeds)[0].dtype)])
-    reason = ax.compare(model, feeds, "mine").nodes[0].reason
+    reason = judged(model, feeds).reason
     assert "away from zero" in reason and "undefined" in reason
 
 
@@ -252,7 +253,7 @@ def saturating(monkeypatch):
 def test_exact_products_pass_where_onnxruntime_saturates(name, backend, saturating):
     inputs, attributes = PRODUCTS[name]
     model, feeds = one_node(name.split()[0], inputs, **attributes)
-    report = ax.compare(model, feeds, backend)
+    report = unless_too_new(ax.compare(model, feeds, backend))
     assert report.ok and "VNNI" in str(report)
     give(model, [spoilt(run(model, feeds)[0], 1)])
     assert verdict(model, feeds) == "fault"
@@ -262,7 +263,8 @@ def test_exact_products_pass_where_onnxruntime_saturates(name, backend, saturati
 def test_exact_products_pass_on_this_processor(name):
     inputs, attributes = PRODUCTS[name]
     weights = [position for position, x in enumerate(inputs) if position and x is not None]
-    assert ax.compare(*one_node(name.split()[0], inputs, constants=weights, **attributes), "reference").ok
+    model, feeds = one_node(name.split()[0], inputs, constants=weights, **attributes)
+    assert unless_too_new(ax.compare(model, feeds, "reference")).ok
 
 
 def outlier():

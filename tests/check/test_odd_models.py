@@ -10,6 +10,7 @@ import aidge_onnx as ax
 from aidge_onnx.check.passes.yardstick import TOGETHER
 from aidge_onnx.check.verdict.difference import relative_gap
 from tests.support.models import parse
+from tests.support.too_new import skip_if_older
 
 SPARSE = helper.make_sparse_tensor(
     numpy_helper.from_array(np.float32([1, 2]), "s"), numpy_helper.from_array(np.array([1, 5])), [2, 3]
@@ -57,6 +58,8 @@ def test_a_node_that_onnxruntime_fails_on_in_a_branch_leaves_the_others_judged()
     "call", ["Bernoulli(t)", "Range(one, t, one)", "RoiAlign(image, rois, first)"], ids=lambda call: call[:5]
 )
 def test_inputs_without_a_result_are_neither_a_fault_nor_a_pass(call, in_branch, backend):
+    if call.startswith("RoiAlign"):
+        skip_if_older()  # which makes up a result
     body = f"rois = Mul(t, box)  r = {call}  y = ReduceSum<keepdims=0>(r)"
     if in_branch:
         body = f"""y = If(yes) <then_branch = a () => (float u) {{ {body.replace("y =", "u =")} }},

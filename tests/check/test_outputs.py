@@ -9,6 +9,7 @@ from aidge_onnx.check.oracle.session import Oracle
 from aidge_onnx.inputs.source import InputSource
 from tests.support.faults import chain, next_float, noise, scaled, spoil
 from tests.support.models import one_node, parse
+from tests.support.too_new import unless_too_new
 
 pytestmark = pytest.mark.usefixtures("scratch_registry")
 
@@ -85,7 +86,7 @@ def test_a_session_that_differs_from_its_own_nodes_is_not_passed_over(monkeypatc
 def test_what_follows_a_cause_is_explained_by_it(nodes, feed, cause):
     spoil(ax.ops.Exp, "mine", lambda y, x: np.nextafter(y, 0))
     report = ax.compare(parse(f"g (float[2] x) => (float[2] y) {{ {nodes} }}"), {"x": np.float32(feed)}, "mine")
-    assert report.ok and cause in str(report)
+    assert unless_too_new(report).ok and cause in str(report)
 
 
 LOGARITHM = "g (float[1,40] x) => (float[1,4] y) { [log] l = Log(x)  [product] s = MatMul(l, w)  y = Softmax(s) }"

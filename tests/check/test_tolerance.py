@@ -10,6 +10,7 @@ from aidge_onnx.core.operator import OPERATORS
 from tests.support.faults import next_float, noise, spoil
 from tests.support.models import one_node
 from tests.support.shared import trap_cases
+from tests.support.too_new import is_older
 
 pytestmark = pytest.mark.usefixtures("scratch_registry")
 
@@ -131,7 +132,9 @@ def test_where_onnxruntime_departs_from_the_specification_there_is_no_false_alar
 
 @pytest.mark.parametrize("folder", trap_cases())
 def test_no_false_alarm_on_the_trap_cases(folder):
-    assert not ax.compare(folder / "model.onnx", folder / "test_data_set_0", "reference").faults
+    faults = ax.compare(folder / "model.onnx", folder / "test_data_set_0", "reference").faults
+    # An older onnxruntime drops lossy Casts from a whole file, and the report rightly says that it differs.
+    assert not [node for node in faults if not (is_older() and "session on the whole file" in node.reason)]
 
 
 def test_an_operator_s_own_accuracy_decides(monkeypatch):

@@ -9,14 +9,29 @@ KNOWS_EVERY_MODEL = 1, 32
 REFUSAL = re.compile("Unsupported model IR version|is under development|reads up to IR version|is too old for")
 
 
+def is_older():
+    import onnxruntime  # not before the tests have turned its telemetry off
+
+    return tuple(map(int, onnxruntime.__version__.split(".")[:2])) < KNOWS_EVERY_MODEL
+
+
+def skip_if_older():
+    if is_older():
+        pytest.skip("the model is too new for onnxruntime")
+
+
+def unless_too_new(report):
+    """The report, unless an older onnxruntime could not run one of its nodes."""
+    if any(node.verdict == "not checked" and node.reason.startswith("onnxruntime") for node in report.nodes):
+        skip_if_older()
+    return report
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
     try:
         return (yield)
     except Exception as error:
-        import onnxruntime  # not before the tests have turned its telemetry off
-
-        version = onnxruntime.__version__
-        if tuple(map(int, version.split(".")[:2])) < KNOWS_EVERY_MODEL and REFUSAL.search(str(error)):
-            pytest.skip(f"the model is too new for onnxruntime {version}")
+        if REFUSAL.search(str(error)):
+            skip_if_older()
         raise
