@@ -9,15 +9,19 @@ KNOWS_EVERY_MODEL = 1, 32
 REFUSAL = re.compile("Unsupported model IR version|is under development|reads up to IR version|is too old for")
 
 
-def is_older():
+def installed():
     import onnxruntime  # not before the tests have turned its telemetry off
 
-    return tuple(map(int, onnxruntime.__version__.split(".")[:2])) < KNOWS_EVERY_MODEL
+    return onnxruntime.__version__
+
+
+def is_older():
+    return tuple(map(int, installed().split(".")[:2])) < KNOWS_EVERY_MODEL
 
 
 def skip_if_older():
     if is_older():
-        pytest.skip("the model is too new for onnxruntime")
+        pytest.skip(f"the model is too new for onnxruntime {installed()}")
 
 
 def unless_too_new(report):
