@@ -22,16 +22,34 @@ class Disagreement(AidgeError):
 
 
 @dataclass(frozen=True)
-class Benchmark:
+class Measurement:
+    """What every benchmark tells."""
+
     backend: str
     threads: int
     difference: float
+
+    def speed(self, runtime: str = OURS) -> float:
+        """Over that of onnxruntime."""
+        raise NotImplementedError
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "version": 1,
+            "backend": self.backend,
+            "threads": self.threads,
+            "ratio": self.speed(),
+            "difference": self.difference if self.difference < float("inf") else None,
+        }
+
+
+@dataclass(frozen=True)
+class Benchmark(Measurement):
     timings: dict[str, Timing]
     startups: dict[str, Startup]
     profile: Profile
 
     def speed(self, runtime: str = OURS) -> float:
-        """Over that of onnxruntime."""
         return self.timings[ORT].median / self.timings[runtime].median
 
     @property
@@ -41,12 +59,7 @@ class Benchmark:
 
     def as_json(self) -> dict[str, Any]:
         fields = "label", "op_type", "kernel", "backend", "shapes", "seconds", "calls"
-        return {
-            "version": 1,
-            "backend": self.backend,
-            "threads": self.threads,
-            "ratio": self.speed(),
-            "difference": self.difference if self.difference < float("inf") else None,
+        return super().as_json() | {
             "seconds": {name: asdict(timing) for name, timing in self.timings.items()},
             "first_result": {name: asdict(startup) for name, startup in self.startups.items()},
             "fallbacks": dict(self.fallbacks),

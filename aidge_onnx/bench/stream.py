@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from aidge_onnx.bench.benchmark import require_agreement
+from aidge_onnx.bench.benchmark import Measurement, require_agreement
 from aidge_onnx.bench.timing import ORT, OURS, REST
 from aidge_onnx.check.oracle.session import Oracle, OrtOptions
 from aidge_onnx.core.types import Data, type_of
@@ -28,10 +28,7 @@ Feeds = Mapping[str, Data]
 
 
 @dataclass(frozen=True)
-class StreamBenchmark:
-    backend: str
-    threads: int
-    difference: float
+class StreamBenchmark(Measurement):
     seconds: dict[str, list[float]]
     """Of each call, by runtime."""
 
@@ -40,16 +37,10 @@ class StreamBenchmark:
         return sum(timed) / len(timed)
 
     def speed(self, runtime: str = OURS) -> float:
-        """Over that of onnxruntime."""
         return self.mean(ORT) / self.mean(runtime)
 
     def as_json(self) -> dict[str, Any]:
-        return {
-            "version": 1,
-            "backend": self.backend,
-            "threads": self.threads,
-            "ratio": self.speed(),
-            "difference": self.difference if self.difference < float("inf") else None,
+        return super().as_json() | {
             "untimed_calls": UNTIMED_CALLS,
             "calls": self.seconds,
         }
