@@ -8,7 +8,7 @@ import pytest
 
 from aidge_onnx import onnx_backend
 from aidge_onnx.backends.registry import FORWARD
-from aidge_onnx.compile.openings import Place
+from aidge_onnx.compile.openings import Opening
 from aidge_onnx.core.operator import OPERATORS
 from aidge_onnx.runtime.changes import Changes
 from tests.support.node_cases import assert_passes, node_cases
@@ -40,7 +40,7 @@ def test_node_case_with_every_size_open(name, monkeypatch):
     opened = Changes.opened
 
     def as_if_all_had_changed(self, types, known):
-        self._changed.update(Place(value, axis) for value in types for axis in range(8))
+        self._changed.update(Opening(value, axis) for value in types for axis in range(8))
         return opened(self, types, known)
 
     monkeypatch.setattr(Changes, "opened", as_if_all_had_changed)

@@ -12,7 +12,7 @@ from aidge_onnx.core.types import TensorType, Type
 from aidge_onnx.inference.size_arithmetic import objects
 
 
-class Place(NamedTuple):
+class Opening(NamedTuple):
     """An axis of a value, or an element of one that follows from earlier shapes."""
 
     value: Value
@@ -21,28 +21,28 @@ class Place(NamedTuple):
 
 
 class _Tie(NamedTuple):
-    """A constant, plus multiples of the sizes at other places."""
+    """A constant, plus multiples of the sizes at other openings."""
 
     constant: int
-    factors: Mapping[Place, int]
+    factors: Mapping[Opening, int]
 
 
 class Openings:
-    """`places` are those that get a symbol, each with whether it has been seen to change."""
+    """`openings` are those that get a symbol, each with whether it has been seen to change."""
 
     def __init__(
-        self, places: Mapping[Place, bool], types: Mapping[Value, Type | None], constants: Mapping[Value, Array]
+        self, openings: Mapping[Opening, bool], types: Mapping[Value, Type | None], constants: Mapping[Value, Array]
     ):
-        self._open, self._types, self._constants = places, types, constants
-        self._ties: dict[Place, _Tie] = {}
+        self._open, self._types, self._constants = openings, types, constants
+        self._ties: dict[Opening, _Tie] = {}
         self.restart()
 
     def restart(self) -> None:
         self.symbols = Symbols()
-        self.places: dict[int, Place] = {}
+        self.by_term: dict[int, Opening] = {}
         """By the number of each symbol's term."""
-        self._sizes: dict[Place, int] = {}
-        self._named: dict[Hashable, Place] = {}
+        self._sizes: dict[Opening, int] = {}
+        self._named: dict[Hashable, Opening] = {}
 
     def has(self, value: Value) -> bool:
         return value in self._types
@@ -54,55 +54,55 @@ class Openings:
         type = self._types[value]
         if not (self._open and isinstance(type, TensorType)):
             return type
-        return TensorType(type.dtype, tuple(self._size(Place(value, axis)) for axis in range(len(type.dims))))
+        return TensorType(type.dtype, tuple(self._size(Opening(value, axis)) for axis in range(len(type.dims))))
 
     def numbers_of(self, value: Value) -> Array:
         data = self._constants[value]
-        if not any(place.value is value and place.is_element for place in self._open):
+        if not any(opening.value is value and opening.is_element for opening in self._open):
             return data
-        return objects([self._size(Place(value, i, True)) for i in range(data.size)], data.shape)
+        return objects([self._size(Opening(value, i, True)) for i in range(data.size)], data.shape)
 
     def tie(self) -> bool:
         """Solve the guards that are equations for a symbol. If there are any, compiling again gives plainer code."""
         before = len(self._ties)
         for core, guard in self.symbols.guards.items():
-            if guard.low != guard.high or not all(len(m) == 1 and m[0] in self.places for m, _ in core):
+            if guard.low != guard.high or not all(len(m) == 1 and m[0] in self.by_term for m, _ in core):
                 continue
-            factors = {self.places[monomial[0]]: factor for monomial, factor in core}
-            units = [place for place, factor in factors.items() if abs(factor) == 1]
+            factors = {self.by_term[monomial[0]]: factor for monomial, factor in core}
+            units = [opening for opening, factor in factors.items() if abs(factor) == 1]
             if units and self._ties.keys().isdisjoint(factors):
                 # The largest is the sum of the others, as a mask's length is of the past's and the present's.
-                place = max(reversed(units), key=self._hint)
-                sign = factors.pop(place)
-                self._ties[place] = _Tie(int(guard.low) * sign, {p: -f * sign for p, f in factors.items()})
+                opening = max(reversed(units), key=self._hint)
+                sign = factors.pop(opening)
+                self._ties[opening] = _Tie(int(guard.low) * sign, {p: -f * sign for p, f in factors.items()})
         return len(self._ties) > before
 
-    def _hint(self, place: Place) -> int:
-        if place.is_element:
-            return int(self._constants[place.value].flat[place.position])
-        type = self._types[place.value]
+    def _hint(self, opening: Opening) -> int:
+        if opening.is_element:
+            return int(self._constants[opening.value].flat[opening.position])
+        type = self._types[opening.value]
         assert isinstance(type, TensorType)
-        return type.dims[place.position]
+        return type.dims[opening.position]
 
-    def _size(self, place: Place) -> int:
-        if place not in self._open or self._hint(place) < LEAST:
-            return self._hint(place)
-        if place not in self._sizes:
-            self.places[len(self.symbols.terms)] = place
-            size = symbol = self.symbols.symbol(self._hint(place), changing=self._open[place])
-            if tie := self._ties.get(place) or self._namesake(place):
+    def _size(self, opening: Opening) -> int:
+        if opening not in self._open or self._hint(opening) < LEAST:
+            return self._hint(opening)
+        if opening not in self._sizes:
+            self.by_term[len(self.symbols.terms)] = opening
+            size = symbol = self.symbols.symbol(self._hint(opening), changing=self._open[opening])
+            if tie := self._ties.get(opening) or self._namesake(opening):
                 size = sum((self._size(other) * factor for other, factor in tie.factors.items()), tie.constant)
                 if size != symbol:  # which also guards the tie
                     raise AssertionError("A tie does not hold for the sizes that it was found with.")
-            self._sizes[place] = size
-        return self._sizes[place]
+            self._sizes[opening] = size
+        return self._sizes[opening]
 
-    def _namesake(self, place: Place) -> _Tie | None:
+    def _namesake(self, opening: Opening) -> _Tie | None:
         """Axes of one name are taken to be equal for as long as they are."""
-        shape = place.value.shape or ()
-        name = shape[place.position] if place.value.is_input and place.position < len(shape) else None
-        if isinstance(name, str) and not place.is_element:
-            first = self._named.setdefault((name, self._hint(place)), place)
-            if first != place:
-                self._ties[place] = _Tie(0, {first: 1})
-        return self._ties.get(place)
+        shape = opening.value.shape or ()
+        name = shape[opening.position] if opening.value.is_input and opening.position < len(shape) else None
+        if isinstance(name, str) and not opening.is_element:
+            first = self._named.setdefault((name, self._hint(opening)), opening)
+            if first != opening:
+                self._ties[opening] = _Tie(0, {first: 1})
+        return self._ties.get(opening)

@@ -12,7 +12,7 @@ from aidge_onnx.backends.lowering import Options, Sizing
 from aidge_onnx.backends.registry import FORWARD, REFERENCE
 from aidge_onnx.backends.transfers import has_own_memory
 from aidge_onnx.compile.nested import Nested
-from aidge_onnx.compile.openings import Openings, Place
+from aidge_onnx.compile.openings import Opening, Openings
 from aidge_onnx.compile.outline import Outline, live_nodes
 from aidge_onnx.core.dtypes import Array, DType
 from aidge_onnx.core.graph import Graph, Model
@@ -46,7 +46,7 @@ class Known:
     """The live values that follow from weights and shapes, so that code may be specialised to them."""
     from_weights: Mapping[Node, Results] = field(default_factory=dict)
     """The results that follow from weights alone, which the programs for all shapes share."""
-    open: Mapping[Place, bool] = field(default_factory=dict)
+    open: Mapping[Opening, bool] = field(default_factory=dict)
     """Where the program takes any size that passes its guards, and whether that has been seen to change."""
 
 
@@ -67,7 +67,7 @@ class Stretch:
     derived: dict[Value, Computed] = field(default_factory=dict)
     """Its results that follow from the sizes of a call."""
     sizing: Sizing = field(default_factory=Sizing)
-    places: dict[int, Place] = field(default_factory=dict)
+    openings: dict[int, Opening] = field(default_factory=dict)
     """Where each of its symbols is read."""
     operands: dict[Node, list[Value | None]] = field(default_factory=dict)
     """For each node of the user's graph, the copies of its inputs and then of its outputs."""
@@ -86,7 +86,7 @@ class Specialiser:
         self.expanded, self.sizing = expanded, Sizing(openings.symbols)
         model = outline.graph.model
         self.graph = Graph(model=Model(model.opsets, functions=model.functions))
-        self.stretch = Stretch(self.graph, known.start, sizing=self.sizing, places=openings.places)
+        self.stretch = Stretch(self.graph, known.start, sizing=self.sizing, openings=openings.by_term)
         self._open: set[Value] = set()  # their shapes depend on data
         self._permanent: set[Value] = set()  # constants that do not depend on shapes either
         self._inputs: list[Value] = []
@@ -108,7 +108,7 @@ class Specialiser:
                         stretch.outputs.append(value)
         self.graph.outputs = [copies[value] for value in stretch.outputs]
         self.graph.prune()
-        for value, *_ in stretch.places.values():  # one may be read only for the size of another
+        for value, *_ in stretch.openings.values():  # one may be read only for the size of another
             if value in self.known.constants:
                 stretch.constants[value] = self.known.constants[value]
             else:
@@ -170,7 +170,7 @@ class Specialiser:
 
     def _operator(self, node: Node, inputs: Sequence[Value | None], caller: Node | None) -> Sequence[Value]:
         copy = self._emit(node, node.op, inputs, caller)
-        symbolic = bool(self.stretch.places) and is_symbolic(copy, self.sizing.numbers)
+        symbolic = bool(self.stretch.openings) and is_symbolic(copy, self.sizing.numbers)
         if all(value.type for value in copy.reads()):
             inferred = SymbolicNode(copy, self.sizing.numbers) if symbolic else None
             _set_types(copy, inferred.types() if inferred else infer_node(copy))
@@ -236,7 +236,7 @@ class Specialiser:
 
     def _call(self, node: Node, inputs: Sequence[Value | None], caller: Node | None) -> Sequence[Value]:
         # ONNX's own definitions take only plain types.
-        is_plain = node.graph is not self.graph or isinstance(node.op, Composite) or not self.stretch.places
+        is_plain = node.graph is not self.graph or isinstance(node.op, Composite) or not self.stretch.openings
         body = function_body(node if is_plain else SymbolicNode(node, self.sizing.numbers).with_names())
         given = [value for value in inputs if value]
         if body is None:

@@ -54,13 +54,13 @@ class Unpack(Packing):
     """The first `count` codes along `axis`, as Pack stored them."""
 
 
-class Block(NamedTuple):
+class GgufBlock(NamedTuple):
     elements: int
     nbytes: int
 
 
 GGUF_BLOCKS = {
-    f"gguf:{name}": Block(elements, nbytes)
+    f"gguf:{name}": GgufBlock(elements, nbytes)
     for elements, sizes in {
         32: {"q4_0": 18, "q4_1": 20, "q5_0": 22, "q5_1": 24, "q8_0": 34, "q8_1": 36, "iq4_nl": 18, "mxfp4": 17},
         64: {"nvfp4": 36, "q2_0": 18},

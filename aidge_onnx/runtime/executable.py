@@ -85,7 +85,7 @@ class Executable:
 
 
 def _binder(program: Program, traffic: Traffic) -> Binder | None:
-    if not program.stretch.places:
+    if not program.stretch.openings:
         return None
     of_steps = (size for step in program.steps for size in step.sizes())
     of_buffers = (buffer.need for buffer in program.allocation.buffers.values())

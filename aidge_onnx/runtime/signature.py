@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from aidge_onnx.backends.binding import FIXED, Binder, Binding
-from aidge_onnx.compile.openings import Place
+from aidge_onnx.compile.openings import Opening
 from aidge_onnx.compile.specialise import Stretch
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.node import Value
@@ -25,15 +25,15 @@ class State:
 
 class Signature:
     def __init__(self, stretch: Stretch, binder: Binder | None) -> None:
-        self._binder, self._places = binder, list(stretch.places.values())
+        self._binder, self._openings = binder, list(stretch.openings.values())
         self._last: tuple[list[int], Binding | None] = [], None
-        opened = set(self._places)
+        opened = set(self._openings)
         self._tensors = [
             (
                 value,
                 type.dtype,
                 len(type.dims),
-                [(i, n) for i, n in enumerate(type.dims) if Place(value, i) not in opened],
+                [(i, n) for i, n in enumerate(type.dims) if Opening(value, i) not in opened],
             )
             for value, type in stretch.types.items()
             if isinstance(type, TensorType)
@@ -60,17 +60,19 @@ class Signature:
                 return None
         if self._binder is None:
             return FIXED
-        symbols = [data[value].item(i) if is_element else data[value].shape[i] for value, i, is_element in self._places]
+        symbols = [
+            data[value].item(i) if is_element else data[value].shape[i] for value, i, is_element in self._openings
+        ]
         last = self._last
         if last[0] != symbols:
             last = self._last = symbols, self._binder.bind(symbols)
         return last[1]
 
 
-def _compared(value: Value, data: Array, opened: Set[Place]) -> Array | None:
-    if not any(place.value is value and place.is_element for place in opened):
+def _compared(value: Value, data: Array, opened: Set[Opening]) -> Array | None:
+    if not any(opening.value is value and opening.is_element for opening in opened):
         return None
-    return np.array([Place(value, i, is_element=True) not in opened for i in range(data.size)])
+    return np.array([Opening(value, i, is_element=True) not in opened for i in range(data.size)])
 
 
 def same_constant(a: Array, b: Array, compared: Array | None = None) -> bool:

@@ -95,14 +95,14 @@ class Entry:
             return
         private, buffers = stretch.graph, program.allocation.buffers
         values = {value: i for i, value in enumerate(dict.fromkeys([*private.inputs, *buffers, *private.outputs]))}
-        arrays = {_place(data): i for i, data in enumerate(self._weights.values())}
+        arrays = {_identity(data): i for i, data in enumerate(self._weights.values())}
         made: list[Array] = []
 
         def array(data: Array) -> int:
-            if _place(data) not in arrays:
-                arrays[_place(data)] = len(self._weights) + len(made)
+            if _identity(data) not in arrays:
+                arrays[_identity(data)] = len(self._weights) + len(made)
                 made.append(data)
-            return arrays[_place(data)]
+            return arrays[_identity(data)]
 
         def window(value: Value) -> Any:
             layout = layouts.get(value)
@@ -169,7 +169,7 @@ def _is_one_call(program: Program) -> bool:
     stretch, layouts = program.stretch, program.layouts
     values = [*stretch.graph.inputs, *(value for copies in stretch.operands.values() for value in copies if value)]
     return (
-        not (stretch.folded or stretch.places or stretch.constants)
+        not (stretch.folded or stretch.openings or stretch.constants)
         and all(step.native or isinstance(step, ViewStep) for step in program.steps)
         and all(map(is_plannable, values))
         and all(
@@ -199,7 +199,7 @@ def _has_only_our_kernels(backend: str) -> bool:
     return all(kernel.built_in for table in tables for kernel in table.values())
 
 
-def _place(data: Array) -> Hashable:
+def _identity(data: Array) -> Hashable:
     return data.ctypes.data, data.shape, data.strides, data.dtype
 
 

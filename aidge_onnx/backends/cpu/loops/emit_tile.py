@@ -10,7 +10,7 @@ from aidge_onnx.backends.cpu.loops.chains import Chains, Sizes
 from aidge_onnx.backends.cpu.loops.cursor import Cell, Cursor
 from aidge_onnx.backends.cpu.loops.expressions import Reduce
 from aidge_onnx.backends.cpu.loops.nest import Nest
-from aidge_onnx.backends.cpu.loops.tile_cost import Tile
+from aidge_onnx.backends.cpu.loops.tile_cost import RegisterTile
 from aidge_onnx.backends.cpu.native import access
 from aidge_onnx.backends.cpu.native.code import Code, Reg, Variable, where
 from aidge_onnx.backends.cpu.native.maths import multiply_add
@@ -39,7 +39,13 @@ class Prefetcher:
 
 
 def emit_tile(
-    cursor: Cursor, nest: Nest, tile: Tile, rows: int, width: int, mask: Reg | None, prefetcher: Prefetcher | None
+    cursor: Cursor,
+    nest: Nest,
+    tile: RegisterTile,
+    rows: int,
+    width: int,
+    mask: Reg | None,
+    prefetcher: Prefetcher | None,
 ) -> None:
     """With a mask, the tile is one vector wide."""
     cells = [
@@ -92,7 +98,7 @@ def _empty(code: Code, reduce: Reduce, lanes: int) -> Variable:
 
 
 def _reduce_down(
-    cursor: Cursor, nest: Nest, reduce: Reduce, tile: Tile, cells: Sequence[Cell], prefetcher: Prefetcher | None
+    cursor: Cursor, nest: Nest, reduce: Reduce, tile: RegisterTile, cells: Sequence[Cell], prefetcher: Prefetcher | None
 ) -> list[Reg]:
     """Each lane is a reduction of its own."""
     # The operand of which the tile has fewer stays in registers while the other passes by.
@@ -114,7 +120,7 @@ def _reduce_down(
     return Chains(chain, reduce, len(cells), tile.lanes, nest.levels).totals(cursor, _reduced_sizes(cursor, nest))
 
 
-def _reduce_across(cursor: Cursor, nest: Nest, reduce: Reduce, tile: Tile, width: int) -> Reg:
+def _reduce_across(cursor: Cursor, nest: Nest, reduce: Reduce, tile: RegisterTile, width: int) -> Reg:
     """The lanes run along the innermost reduced axis, and are folded into one at the end."""
     code, last, combine = cursor.code, len(nest.sizes) - 1, reduce.reducer.combine
     lanes = code.target.vector_bytes // reduce.dtype.itemsize

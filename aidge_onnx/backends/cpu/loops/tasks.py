@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from aidge_onnx.backends.cpu.loops.expressions import Load, loads
 from aidge_onnx.backends.cpu.loops.nest import Nest, packed, simplified, typical
-from aidge_onnx.backends.cpu.loops.tile_cost import Tile, best_tile
+from aidge_onnx.backends.cpu.loops.tile_cost import RegisterTile, best_tile
 from aidge_onnx.backends.cpu.native.target import Target
 
 _TASK_CYCLES = 1500
@@ -21,7 +21,7 @@ class TiledNest:
     """A nest with its tile, cut into tasks."""
 
     nest: Nest
-    tile: Tile
+    tile: RegisterTile
     cycles: float
     """Of one task."""
     tasks: int
@@ -59,13 +59,13 @@ def cut_into_tasks(nest: Nest, target: Target) -> TiledNest:
     return TiledNest(nest, tile, cycles / tasks(shape), tasks(nest.shape), chunks, streamed)
 
 
-def _reused(nest: Nest, tile: Tile) -> Load | None:
+def _reused(nest: Nest, tile: RegisterTile) -> Load | None:
     """The operand of the reduction that every row reads again."""
     terms = loads(nest.reduce.operands) if nest.reduce else []
     return next((x for x in terms if x.strides[tile.lane_axis] and not x.strides[tile.row_axis]), None)
 
 
-def _panels_per_block(nest: Nest, tile: Tile, reused: Load, target: Target) -> int:
+def _panels_per_block(nest: Nest, tile: RegisterTile, reused: Load, target: Target) -> int:
     """One, if all else can stay in the second cache meanwhile; otherwise as many as can stay there themselves."""
     shape, reduced = [*map(typical, nest.shape)], [*map(typical, nest.reduced)]
     panel = math.prod(reduced) * tile.width * reused.dtype.itemsize

@@ -55,7 +55,7 @@ _PANEL_VECTORS = (2, 3), (3, 4)
 """With few registers and with many. The first that leaves little of its last panel empty is taken."""
 
 
-class Tile(NamedTuple):
+class RegisterTile(NamedTuple):
     """`rows` positions along one axis by `width` along another, which lie in the lanes of vectors."""
 
     lane_axis: int
@@ -112,7 +112,7 @@ class _Profile:
     """The lane axis and the width, if large weights decide them."""
 
 
-def best_tile(nest: Nest, target: Target) -> tuple[Tile, float]:
+def best_tile(nest: Nest, target: Target) -> tuple[RegisterTile, float]:
     """The tile, and the cycles that the whole nest is expected to take with it."""
 
     def access(load: Load) -> _Access:
@@ -153,11 +153,11 @@ def _panels(nest: Nest, lanes: int, registers: int) -> tuple[int, int] | None:
 
 
 @lru_cache(maxsize=1024)
-def _choose(nest: _Profile) -> tuple[Tile, float]:
+def _choose(nest: _Profile) -> tuple[RegisterTile, float]:
     return min(((tile, _cycles(nest, tile)) for tile in _candidates(nest)), key=lambda choice: choice[1])
 
 
-def _candidates(nest: _Profile) -> Iterator[Tile]:
+def _candidates(nest: _Profile) -> Iterator[RegisterTile]:
     axes = [axis for axis in reversed(range(len(nest.shape))) if nest.shape[axis] > 1] or [1]
     for lane_axis in [nest.panels[0]] if nest.panels else axes:
         size = _ENDLESS if lane_axis in nest.open else nest.shape[lane_axis]
@@ -171,7 +171,7 @@ def _candidates(nest: _Profile) -> Iterator[Tile]:
         unrolls = {1, nest.reduced[-1] if is_short else 1}
         for row_axis, width, unroll in product(others[:3], widths, unrolls):
             for rows in range(1, min(nest.shape[row_axis], 14) + 1):
-                tile = Tile(lane_axis, width, lanes, row_axis, rows, unroll)
+                tile = RegisterTile(lane_axis, width, lanes, row_axis, rows, unroll)
                 if _registers(nest, tile) > nest.registers and not (nest.panels and rows == unroll == 1):
                     break
                 yield tile
@@ -179,25 +179,27 @@ def _candidates(nest: _Profile) -> Iterator[Tile]:
             continue
         for width in {min(size, 4), min(size, 2)}:
             vectors = min(8 // width, 4, nest.reduced[-1] // nest.lanes)
-            yield Tile(lane_axis, width, 1 << (width - 1).bit_length(), others[0], horizontal=vectors)
+            yield RegisterTile(lane_axis, width, 1 << (width - 1).bit_length(), others[0], horizontal=vectors)
 
 
-def _plain_tiles(nest: _Profile, lane_axis: int, lanes: int, widths: list[int], others: list[int]) -> Iterator[Tile]:
+def _plain_tiles(
+    nest: _Profile, lane_axis: int, lanes: int, widths: list[int], others: list[int]
+) -> Iterator[RegisterTile]:
     for width in widths:
         if width == widths[0] or (width <= 4 * lanes and len(nest.targets) == nest.targets[0][1] == 1):
-            yield Tile(lane_axis, width, lanes, others[0])
+            yield RegisterTile(lane_axis, width, lanes, others[0])
     if len(nest.targets) == 1 and nest.targets[0][0][others[0]] == 1:  # a tile that is transposed as it is stored
-        yield Tile(lane_axis, widths[0], lanes, others[0], min(nest.shape[others[0]], 8))
+        yield RegisterTile(lane_axis, widths[0], lanes, others[0], min(nest.shape[others[0]], 8))
 
 
-def _registers(nest: _Profile, tile: Tile) -> int:
+def _registers(nest: _Profile, tile: RegisterTile) -> int:
     if tile.unroll > 1:
         return (tile.rows + tile.unroll * len(nest.terms)) * tile.vectors + (1 if nest.term_work > 1 else 0)
     held = min(tile.rows, tile.vectors) if len(nest.terms) > 1 else 0
     return tile.rows * tile.vectors + held + min(nest.term_work, 4)
 
 
-def _cycles(nest: _Profile, tile: Tile) -> float:
+def _cycles(nest: _Profile, tile: RegisterTile) -> float:
     def cuts(axis: int, step: int) -> list[tuple[int, float]]:
         """The size of each variant of the tile, and how often it runs."""
         whole, rest = divmod(size := nest.shape[axis], step)
@@ -224,7 +226,7 @@ def _cycles(nest: _Profile, tile: Tile) -> float:
     return plane * math.prod(nest.shape) / (height * length) * (1 + _PER_VARIANT * len(variants))
 
 
-def _reduction(nest: _Profile, tile: Tile, rows: int, width: int) -> float:
+def _reduction(nest: _Profile, tile: RegisterTile, rows: int, width: int) -> float:
     if not nest.reduced:
         return 0
     steps, last = math.prod(nest.reduced), len(nest.shape) + len(nest.reduced) - 1
@@ -248,7 +250,7 @@ def _reduction(nest: _Profile, tile: Tile, rows: int, width: int) -> float:
     return steps / tile.unroll * step + _PER_REDUCTION
 
 
-def _epilogue(nest: _Profile, tile: Tile, rows: int, width: int) -> float:
+def _epilogue(nest: _Profile, tile: RegisterTile, rows: int, width: int) -> float:
     count, vectors = min(width, tile.lanes), -(-width // tile.lanes)
     cycles = nest.work * _PER_OPERATION + sum(x.cost(tile.lane_axis, count) * times for x, times in nest.others)
     for strides, times in nest.targets:
