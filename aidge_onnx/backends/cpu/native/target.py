@@ -22,6 +22,10 @@ class Target:
     rounds: bool
     """It rounds floats to whole numbers in hardware."""
     l2_bytes: int = 1 << 19
+    integer_bytes: int = 0
+    """The widest vector that its own multiply-adds of integers take, or 0 if `dot` is to use none of them."""
+    has_dot: bool = False
+    """It sums four products of bytes in one instruction: VNNI, or NEON's dot product."""
 
     @property
     def is_x86(self) -> bool:
@@ -52,16 +56,16 @@ def runnable() -> dict[str, Target]:
     host: tuple[str, str, str] = triple, llvm.get_host_cpu_name(), features.flatten()
     if not triple.startswith("x86_64"):
         if triple.startswith(("aarch64", "arm64")):
-            return {"neon": Target(*host, 16, 32, True, True, l2)}
+            return {"neon": Target(*host, 16, 32, True, True, l2, 16, bool(features.get("dotprod")))}
         return {"generic": Target(*host, 16, 16, False, False, l2)}
     targets = {}
     if all(features.get(name) for name in ("avx512f", "avx512vl", "avx512bw", "avx512dq")):
-        targets["avx512"] = Target(*host, 64, 32, True, True, l2)
+        targets["avx512"] = Target(*host, 64, 32, True, True, l2, 64, bool(features.get("avx512vnni")))
     if all(features.get(name) for name in ("avx2", "fma", "f16c")):
-        own = Target(*host, 32, 16, True, True, l2)
-        targets["avx2"] = replace(own, cpu="x86-64-v3", features="") if targets else own
+        own = Target(*host, 32, 16, True, True, l2, 32, bool(features.get("avxvnni")))
+        targets["avx2"] = replace(own, cpu="x86-64-v3", features="", has_dot=False) if targets else own
     if features.get("sse4.2"):
-        targets["sse4"] = Target(triple, "x86-64-v2", "", 16, 16, False, True, l2)
+        targets["sse4"] = Target(triple, "x86-64-v2", "", 16, 16, False, True, l2, 16)
     return targets or {"generic": Target(*host, 16, 16, False, False, l2)}
 
 
