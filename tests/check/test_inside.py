@@ -7,7 +7,7 @@ import pytest
 import aidge_onnx as ax
 from aidge_onnx.check.reduce import reduce
 from tests.support.faults import noise, scaled, spoil
-from tests.support.models import one_node, parse
+from tests.support.models import one_node, parse, run
 
 pytestmark = pytest.mark.usefixtures("scratch_registry")
 
@@ -47,6 +47,16 @@ def test_rounding_inside_a_function_is_no_fault_where_it_cancels(backend):
         "Noise (x) => (y) { e = Exp(x)  l = Log(e)  y = Sub(l, x) }",
     )
     ax.compare(model, backend=backend).raise_for_fault()
+
+
+@pytest.mark.parametrize("mask", [-1e9, -1e30])
+def test_a_row_that_is_wholly_masked_does_not_widen_the_tolerance(backend, mask):
+    inputs = [noise(1, 3, 8, seed=seed) for seed in range(3)] + [None, np.zeros((1, 3), np.int32)]
+    model = one_node("MultiHeadAttention", inputs, 1, domain="com.microsoft", num_heads=2, mask_filter_value=mask)
+    ax.compare(*model, backend).raise_for_fault()
+    (right,) = run(*model)
+    ax.register_forward(ax.ops.MultiHeadAttention, "mine")(lambda op, *inputs: right * np.float32(1.005))
+    assert [node.op_type for node in ax.compare(*model, "mine").faults] == ["MultiHeadAttention"]
 
 
 def test_a_composite_lists_only_the_inner_node_that_is_wrong(backend):

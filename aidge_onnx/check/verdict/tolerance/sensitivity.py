@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from aidge_onnx import ops
 from aidge_onnx.check.oracle.inside import holds_graphs, run_inside
 from aidge_onnx.check.oracle.original import Evaluation, Original
 from aidge_onnx.check.oracle.trace import StandIn, Trace
@@ -65,7 +66,8 @@ class NoisyTrace(Trace):
                     return results
         results = super()._run(node)
         if self._noise and node not in self.unchecked:
-            bounds = self._noise(Evaluation(self.original, node, self.inputs(node), results))
+            evaluation = Evaluation(self.original, node, self.inputs(node), results)
+            bounds = {name: _within_smaller_term(evaluation, bound) for name, bound in self._noise(evaluation).items()}
             floats = {name: y for name, y in results.items() if is_float(y) and np.any(bounds.get(name, 0))}
             return results | {name: self._moved(node.op.accuracy, y, bounds[name]) for name, y in floats.items()}
         return results
@@ -77,6 +79,13 @@ class NoisyTrace(Trace):
             stays = stays | ((size == np.rint(size)) & (size <= 8 / math.sqrt(epsilon(y))))
         moved = offset_by(y, np.where(stays, 0, bound * jitter(self._random, y.shape) / 2))
         return np.where(np.isfinite(moved), moved, y)  # a mask of the largest float must not overflow
+
+
+def _within_smaller_term(evaluation: Evaluation, bound: Bound) -> Bound:
+    """A mask swallows the score that is added to it in every kernel alike, and noise must not tell such sums apart."""
+    if isinstance(evaluation.op, ops.Add | ops.Sub) and is_float(a := evaluation.input(0)) and a.itemsize >= 4:
+        return np.asarray(np.minimum(bound, np.minimum(magnitude(a), magnitude(evaluation.input(1)))))
+    return bound
 
 
 def spread_inside(evaluation: Evaluation, runs: int) -> Changes:
