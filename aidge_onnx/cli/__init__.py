@@ -72,6 +72,7 @@ def main() -> None:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or onnxruntime reports its use over the network
     gc.set_threshold(20_000)  # importing and loading make many objects that all stay
     status = interruptibly(invoke)
+    gc.freeze()  # or the interpreter searches all that was imported for cycles as it exits, several times over
     if output.failure:
         _complain(f"Cannot write to standard output: {output.failure.strerror}.")
     sys.exit(status or (NOT_DONE if output.failure else 0))
