@@ -13,7 +13,6 @@ from aidge_onnx.backends.cpu.loops.nest import Nest
 from aidge_onnx.backends.cpu.loops.tile_cost import RegisterTile
 from aidge_onnx.backends.cpu.native import access
 from aidge_onnx.backends.cpu.native.code import Code, Reg, Variable, where
-from aidge_onnx.backends.cpu.native.maths import multiply_add
 from aidge_onnx.core.dtypes import BOOL
 from aidge_onnx.core.sizes import is_fixed
 
@@ -90,7 +89,7 @@ def _loops(cursor: Cursor, sizes: Sizes) -> Iterator[Cursor]:
 
 def _accumulated(cursor: Cursor, reduce: Reduce, cell: Cell, total: Reg) -> Reg:
     terms = [cursor.value(operand, cell) for operand in reduce.operands]
-    return multiply_add(terms[0], terms[1], total) if len(terms) == 2 else reduce.reducer.combine(total, terms[0])
+    return reduce.reducer.multiply_add(*terms, total) if len(terms) == 2 else reduce.reducer.combine(total, terms[0])
 
 
 def _empty(code: Code, reduce: Reduce, lanes: int) -> Variable:

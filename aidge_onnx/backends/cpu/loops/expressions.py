@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from aidge_onnx.backends.cpu.loops.weights import Weights
+from aidge_onnx.backends.cpu.native import maths
 from aidge_onnx.backends.cpu.native.code import Reg
 from aidge_onnx.core.dtypes import DType
 from aidge_onnx.core.node import Value
@@ -58,6 +59,12 @@ class Reducer:
     """The elements must be combined one after another, so that equal sums round alike."""
     in_blocks: bool = False
     """It is a sum, and a long one is made of short ones."""
+    multiply_add: Callable[..., Reg] = maths.multiply_add
+    """Of the two operands and the total."""
+    depth: int = 1
+    """How many products that makes in each lane: each element is a word of so many narrower factors."""
+    dtype: DType | None = None
+    """Of the total, if it is not that of the operands."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -23,7 +23,8 @@ def reduce_last(axes: int, reducer: Reducer, *factors: Tensor, order: Sequence[i
     shape = broadcast_shapes(*(factor.shape for factor in factors))
     kept, operands = len(shape) - axes, tuple(factor.broadcast(shape).widened().expr for factor in factors)
     assert not any(factor.pending for factor in factors)
-    result = Tensor(shape[:kept], Reduce(operands[0].dtype, reducer, operands, shape[kept:]))
+    dtype = operands[0].dtype if reducer.dtype is None else reducer.dtype
+    result = Tensor(shape[:kept], Reduce(dtype, reducer, operands, shape[kept:]))
     return result.preferring(order or range(kept))
 
 

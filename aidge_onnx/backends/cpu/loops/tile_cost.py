@@ -122,7 +122,9 @@ def best_tile(nest: Nest, target: Target) -> tuple[RegisterTile, float]:
 
     inner, outer = walk(nest.reduce.operands if nest.reduce else ()), walk(nest.exprs, into_reduce=False)
     shifts = set(walk(load.shift for load in nest.loads if load.shift))
-    widest = max(expr.dtype.itemsize for expr in inner or outer if expr not in shifts)
+    widest = max(
+        expr.dtype.itemsize for expr in ([nest.reduce, *inner] if nest.reduce else outer) if expr not in shifts
+    )
     return _choose(
         _Profile(
             tuple(map(typical, nest.shape)),
@@ -143,9 +145,12 @@ def best_tile(nest: Nest, target: Target) -> tuple[RegisterTile, float]:
 
 def _panels(nest: Nest, lanes: int, registers: int) -> tuple[int, int] | None:
     """Those of a large matrix depend on it and on the target alone, so that it is packed once for all shapes."""
-    for load in loads(nest.reduce.operands) if nest.reduce and len(nest.reduced) == 1 else ():
+    if not nest.reduce or len(nest.reduced) > 1:
+        return None
+    for load in loads(nest.reduce.operands):
         axes = [axis for axis, stride in enumerate(load.strides[: len(nest.shape)]) if stride]
-        if nest.is_packable(load) and len(axes) == 1 and math.prod(nest.extent(load)) >= _LARGE_MATRIX:
+        is_large = nest.is_packable(load) and math.prod(nest.extent(load)) * nest.reduce.reducer.depth >= _LARGE_MATRIX
+        if is_large and len(axes) == 1:
             size, widths = nest.shape[axes[0]], [count * lanes for count in _PANEL_VECTORS[registers > 16]]
             if size >= widths[0] and load.strides[-1]:
                 return axes[0], min(widths, key=lambda width: -size % width > size // 50)

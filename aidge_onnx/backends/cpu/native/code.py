@@ -52,10 +52,13 @@ class Reg:
         return self.code.call(f"llvm.{name}", [self, *map(self.like, others)], self.dtype, self.lanes)
 
     def convert(self, instruction: str, dtype: DType) -> Reg:
-        if instruction == "trunc" and self.code.target.is_x86 and self.lanes * dtype.itemsize < 16:
-            # With AVX-512, LLVM aborts on a select of so short a vector if it has made the truncation a pack.
-            self.code.features = "-avx512f"
-        return self.code.reg(f"{instruction} {self} to {type_name(dtype, self.lanes)}", dtype, self.lanes)
+        result = self.code.reg(f"{instruction} {self} to {type_name(dtype, self.lanes)}", dtype, self.lanes)
+        if instruction == "trunc" and self.code.target.is_x86 and 0 < self.lanes * dtype.itemsize < 16:
+            # With AVX-512, LLVM aborts on a select of so short a vector if it sees that it comes from a pack.
+            whole = result.shuffle([min(lane, self.lanes - 1) for lane in range(16 // dtype.itemsize)])
+            hidden = self.code.reg(f'call {whole.type} asm "", "=x,0"({whole})', dtype, whole.lanes)
+            return hidden.shuffle(range(self.lanes))
+        return result
 
     def shuffle(self, picks: Sequence[int], other: Reg | None = None) -> Reg:
         """The lanes `picks` of this vector followed by `other`."""
@@ -160,8 +163,6 @@ class Code:
 
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.features = ""
-        """If set, how this function's instruction set differs from the target's."""
         self._slots: list[str] = []
         self._entry: list[str] = []
         self._lines: list[str] = []
@@ -298,8 +299,6 @@ class Code:
     def function(self, signature: str) -> str:
         """The text of a module with this function. The body must have returned."""
         attributes = f'nounwind "min-legal-vector-width"="{self.target.vector_bytes * 8}" "no-builtins"'
-        if self.features:
-            attributes += f' "target-features"="{self.target.features},{self.features}"'
         body = *self._slots, *self._entry, *self._lines
         return "\n".join([*self._declarations, f"define {signature} {attributes} {{", *body, "}"])
 
