@@ -68,8 +68,11 @@ def typical_strides(load: Load) -> tuple[int, ...]:
     return tuple(stride if is_fixed(stride) else (abs(hint(stride)) + _SHORT_AXIS) | 1 for stride in load.strides)
 
 
-def simplified(nest: Nest) -> Nest:
-    """The same work, with axes in the order of memory and merged where they can be. At least two are kept."""
+def simplified(nest: Nest, shared: int = 0) -> Nest:
+    """The same work, with axes in the order of memory and merged where they can be. At least two are kept.
+
+    The first axes stay as they are if they are `shared` with other nests.
+    """
     kept = len(nest.shape)
     nest = replace(nest, reduced=nest.reduce.shape if nest.reduce else ())
     if not is_fixed(*nest.numbers):
@@ -85,10 +88,12 @@ def simplified(nest: Nest) -> Nest:
         moving = [axis for axis in axes if sizes[axis] > 1]
         return [[i] for i in sorted(moving, key=lambda i: [-abs(hint(load.strides[i])) for load in guides])]
 
-    nest = _regrouped(nest, ordered(range(kept), nest.targets), ordered(range(kept, len(sizes)), variable))
+    first = [[axis] for axis in range(shared)]
+    outer = first + ordered(range(shared, kept), nest.targets)
+    nest = _regrouped(nest, outer, ordered(range(kept, len(sizes)), variable))
     nest = nest.with_loads(lambda load: _in_loop_order(nest, load))
     kept = len(nest.shape)
-    outer, inner = _mergeable(nest, range(kept)), _mergeable(nest, range(kept, len(nest.sizes)))
+    outer, inner = first + _mergeable(nest, range(shared, kept)), _mergeable(nest, range(kept, len(nest.sizes)))
     if nest.reduce and not inner:
         inner = [[]]
     nest = _regrouped(nest, [[]] * (2 - len(outer)) + outer, inner)
