@@ -93,6 +93,16 @@ def _attention(node: Node, op: ops.Attention, q: Operand, k: Operand, v: Operand
     return [y, (*cached, features), (*cached, values), (batch, heads, queries, past + keys)]
 
 
+@_rule(ops.GroupQueryAttention)
+def _grouped_attention(node: Node, op: ops.GroupQueryAttention, q: Operand, k: Operand | None, *others: Any) -> Shapes:
+    (batch, steps, width), past, total = q.shape, others[1], others[4].numbers.item()
+    features = width // op.heads_in_query(packed=k is None)
+    if past:
+        _expect(past.shape[0] == batch and past.shape[3] == features)
+    cache = batch, op.kv_num_heads, max(past.shape[2] if past else 0, total), features
+    return [(batch, steps, op.num_heads * features), cache, cache, (batch, op.num_heads, steps, total)]
+
+
 @_rule(ops.Conv, ops.ConvInteger, ops.QLinearConv)
 def _convolution(node: Node, op: Any, x: Operand, *others: Operand) -> Shapes:
     w = others[2 if isinstance(op, ops.QLinearConv) else 0]

@@ -15,8 +15,10 @@ from aidge_onnx.core.node import Node, NodeError, Value
 from aidge_onnx.core.types import TensorType, Type, type_of
 from aidge_onnx.errors import AidgeError
 from aidge_onnx.inference.folding import fold
+from aidge_onnx.inference.graph import Inference
 from aidge_onnx.inference.node import SMALL, infer_node
-from aidge_onnx.inputs.demands import meets_demands
+from aidge_onnx.inputs.demands import demands, implied_sizes
+from aidge_onnx.ops.composite import Composite
 from aidge_onnx.ops.control_flow import If
 from aidge_onnx.protos.functions import called_function, function_body
 
@@ -35,12 +37,12 @@ class Fact:
 class Obstacle:
     """The first node that cannot take its inputs."""
 
-    position: int
-    """How many nodes came before it."""
+    progress: tuple[int, int]
+    """How many nodes came before it, and how many of its demands are met before one is not: -1 if it has no types."""
     inputs: frozenset[Value]
     """The graph's inputs that bear on it."""
     sizes: frozenset[int]
-    """The dimensions of what it reads."""
+    """The dimensions of what it reads, and those that they imply."""
 
 
 class _Stuck(Exception):
@@ -68,7 +70,7 @@ class Rehearsal:
         """Of nodes, in all calls so far."""
         self._position = 0
         self._facts: dict[Hashable, Fact] = {}
-        self._results: dict[Hashable, Sequence[Fact] | None] = {}  # alike layers share theirs
+        self._results: dict[Hashable, Sequence[Fact] | int] = {}  # alike layers share theirs
         self._nodes, self._body, self._weight = cache(live_nodes), cache(function_body), cache(self._read_weight)
 
     def obstacle(self, inputs: Mapping[Value, Array | Type | None]) -> Obstacle | None:
@@ -111,23 +113,25 @@ class Rehearsal:
                 inner = dict(zip(body.inputs, filter(None, read), strict=True))
                 self._walk(body, inner, steering)
                 known |= {v: self._look_up(result, inner) for v, result in zip(node.results, body.outputs, strict=True)}
-            elif (results := self._apply(node, facts)) is not None:
+            elif not isinstance(results := self._apply(node, facts), int):
                 known |= {value: (fact, sources) for value, fact in zip(node.outputs, results, strict=True) if value}
             else:
                 shapes = (fact.type.shape or () for fact in facts if fact and isinstance(fact.type, TensorType))
                 sizes = frozenset(dim for shape in shapes for dim in shape if isinstance(dim, int))
-                raise _Stuck(Obstacle(self._position, sources, sizes))
+                implied = implied_sizes(_stand_in(node, facts))
+                raise _Stuck(Obstacle((self._position, results), sources, sizes | implied))
 
-    def _apply(self, node: Node, facts: tuple[Fact | None, ...]) -> Sequence[Fact] | None:
-        """A fact for each output, or None if the node cannot take these."""
+    def _apply(self, node: Node, facts: tuple[Fact | None, ...]) -> Sequence[Fact] | int:
+        """A fact for each output, or if the node cannot take these, how far it gets with them."""
         if node.op.bodies or any(fact and fact.type is None for fact in facts):
             return [self._fact(None)] * len(node.outputs)
         key = node.op, facts, *map(bool, node.outputs)
         if key not in self._results:
             try:
-                self._results[key] = [self._fact(result) for result in _foresee(_stand_in(node, facts))]
+                results = _foresee(_stand_in(node, facts))
+                self._results[key] = results if isinstance(results, int) else list(map(self._fact, results))
             except NodeError:
-                self._results[key] = None
+                self._results[key] = -1
             except AidgeError:  # a limit, say, which the call itself will report
                 self._results[key] = [self._fact(None)] * len(node.outputs)
         return self._results[key]
@@ -145,11 +149,14 @@ def _stand_in(node: Node, facts: Sequence[Fact | None]) -> Node:
     return Node(scratch, node.op, [operand(fact) if fact else None for fact in facts], outputs, node.name)
 
 
-def _foresee(node: Node) -> Sequence[Array | Type | None]:
+def _foresee(node: Node) -> Sequence[Array | Type | None] | int:
     types = infer_node(node)
+    if isinstance(node.op, Composite) and not any(types):
+        Inference().node(node)
+        types = [value.type if value else None for value in node.outputs]
     for value, type in zip(node.outputs, types, strict=True):
         if value:
             value.type = type
-    if not meets_demands(node):
-        raise NodeError.at(node, "its inputs do not suit each other")
+    if not all(met := demands(node)):
+        return met.index(False)
     return (all(may_steer(value.type) for value in node.results) and fold(node)) or types

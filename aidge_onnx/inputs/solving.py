@@ -71,12 +71,12 @@ class Solver:
         for start in guess, *(start for start in starts if start != guess):
             self._tried.clear()
             self._rehearsal.visits = 0
-            if found := self._search(start, 0):
+            if found := self._search(start, (0, 0)):
                 return found
         return guess
 
-    def _search(self, choice: Choice, reached: int) -> Choice | None:
-        """A choice that works, by way of this one, which has to get beyond the node `reached`."""
+    def _search(self, choice: Choice, reached: tuple[int, int]) -> Choice | None:
+        """A choice that works, by way of this one, which has to get further than `reached`."""
         key: Hashable = tuple(choice.shapes.values()), frozenset(choice.ranges.items())
         if key in self._tried:
             return None
@@ -87,11 +87,11 @@ class Solver:
             return None
         if obstacle is None:
             return choice
-        if obstacle.position > reached:
+        if obstacle.progress > reached:
             for changed in self._changes(choice, obstacle):
                 if len(self._tried) > _TRIALS or self._rehearsal.visits > _VISITS:
                     break
-                if found := self._search(changed, obstacle.position):
+                if found := self._search(changed, obstacle.progress):
                     return found
         return None
 

@@ -21,9 +21,14 @@ _KEEP_NUMBERS = (
 _NEED_POSITIVE = ops.Acosh | ops.Log | ops.Reciprocal | ops.Sqrt
 _SIZES: dict[type, int] = {ops.ConstantOfShape: 0, ops.Expand: 1, ops.Loop: 0, ops.Range: 2, ops.Tile: 1, ops.TopK: 1}
 """The position of the input that decides how large the result is."""
-_INDEXING = ops.Gather | ops.GatherElements | ops.GatherND | ops.ScatterElements | ops.ScatterND
-_EMBEDDING = ops.EmbedLayerNormalization | ops.QEmbedLayerNormalization
-_EMBEDDING_TABLES = {0: 2, 1: 4, 8: 3}
+_INDEXING = ops.Gather, ops.GatherElements, ops.GatherND, ops.ScatterElements, ops.ScatterND
+_TABLES: dict[type, dict[int, int]] = {
+    **{op: {1: 0} for op in (*_INDEXING, ops.GatherBlockQuantized)},
+    **{op: {0: 2, 1: 4, 8: 3} for op in (ops.EmbedLayerNormalization, ops.QEmbedLayerNormalization)},
+    ops.RotaryEmbedding: {3: 1},
+    ops.MicrosoftRotaryEmbedding: {1: 2},
+    ops.GroupQueryAttention: {9: 7},
+}
 """From the position of each input of indices to that of the table that they point into."""
 
 
@@ -70,16 +75,16 @@ def _uses(value: Value) -> Iterator[tuple[Node, int]]:
 
 
 def _table_size(node: Node, position: int) -> int | None:
-    tables = {1: 0} if isinstance(node.op, _INDEXING) else _EMBEDDING_TABLES if isinstance(node.op, _EMBEDDING) else {}
-    operand = tables.get(position, len(node.inputs))
+    op = node.op
+    operand = _TABLES.get(type(op), {}).get(position, len(node.inputs))
     if operand >= len(node.inputs) or (table := node.inputs[operand]) is None:
         return None
-    shape, axis = (
-        table.shape,
-        None if isinstance(node.op, ops.GatherND | ops.ScatterND) else getattr(node.op, "axis", 0),
-    )
-    sizes = (shape or [None]) if axis is None or not shape else [shape[axis % len(shape)]]
-    return min(size if isinstance(size, int) else 1 for size in sizes)
+    shape, axis = table.shape, getattr(op, "axis", getattr(op, "gather_axis", 0))
+    by_all_axes = isinstance(op, ops.GatherND | ops.ScatterND)
+    sizes = (shape or [None]) if by_all_axes or not shape else [shape[axis % len(shape)]]
+    rows = min(size if isinstance(size, int) else 1 for size in sizes)
+    # The positions of a sequence may count up from the one that is given.
+    return (rows + 1) // 2 if isinstance(op, ops.MicrosoftRotaryEmbedding | ops.GroupQueryAttention) else rows
 
 
 def _is_masking(node: Node, position: int) -> bool:

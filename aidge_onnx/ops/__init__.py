@@ -11,9 +11,11 @@ if TYPE_CHECKING:
     from aidge_onnx.core.builtin import *
     from aidge_onnx.ops.attention import *
     from aidge_onnx.ops.bert import *
+    from aidge_onnx.ops.block_quantized import *
     from aidge_onnx.ops.cast import *
     from aidge_onnx.ops.control_flow import *
     from aidge_onnx.ops.convolution import *
+    from aidge_onnx.ops.decoder import *
     from aidge_onnx.ops.elementwise import *
     from aidge_onnx.ops.experimental import *
     from aidge_onnx.ops.fixed_point import *

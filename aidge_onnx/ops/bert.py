@@ -11,7 +11,7 @@ from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import operator
 from aidge_onnx.ops.cast import Cast, CastLike
-from aidge_onnx.ops.composite import MICROSOFT, ON_ONNXRUNTIME, Composite, rank
+from aidge_onnx.ops.composite import MICROSOFT, ON_ONNXRUNTIME, Composite, positions, rank, size
 from aidge_onnx.ops.elementwise import (
     Add,
     And,
@@ -27,7 +27,6 @@ from aidge_onnx.ops.elementwise import (
     Where,
 )
 from aidge_onnx.ops.fused import plus
-from aidge_onnx.ops.generator import Range
 from aidge_onnx.ops.indexing import Gather
 from aidge_onnx.ops.matrix import MatMul
 from aidge_onnx.ops.movement import Concat, Reshape, Shape, Slice, Split, Transpose, Unsqueeze
@@ -35,14 +34,6 @@ from aidge_onnx.ops.normalization import LayerNormalization, Softmax
 from aidge_onnx.ops.qlinear import MatMulIntegerToFloat
 from aidge_onnx.ops.quantize import DequantizeLinear
 from aidge_onnx.ops.reduction import ReduceSum
-
-
-def _size(g: Graph, x: Value, axis: int) -> Value:
-    return g.add(Gather(), g.add(Shape(), x), np.array(axis))
-
-
-def _positions(g: Graph, x: Value, axis: int) -> Value:
-    return g.add(Range(), np.array(0), _size(g, x, axis), np.array(1))
 
 
 @operator(domain=MICROSOFT)
@@ -59,14 +50,14 @@ class EmbedLayerNormalization(Composite):
         ids: Value,
         segment_ids: Value | None,
         words: Value,
-        positions: Value,
+        places: Value,
         segments: Value | None,
         gamma: Value,
         beta: Value,
         mask: Value | None = None,
         position_ids: Value | None = None,
     ) -> tuple[Value, ...]:
-        position_rows = g.add(Gather(), positions, position_ids or _positions(g, ids, 1))
+        position_rows = g.add(Gather(), places, position_ids or positions(g, ids, 1))
         if segment_ids and not segments:
             raise ValueError("segment_ids need a segment_embedding")
         segment = segments and g.add(Gather(), segments, segment_ids or np.array(0))
@@ -109,8 +100,8 @@ class _Heads(Composite):
         penalty = mask and g.add(Where(), _attended(g, mask, k), np.float32(0), np.float32(self.mask_filter_value))
         if self.unidirectional:
             penalty = g.add(Where(), _not_later(g, q, k, past[0]), penalty or np.float32(0), np.finfo(FLOAT32).min)
-        size = g.add(Cast(FLOAT32), _size(g, q, 3))
-        scale = np.float32(self.scale) if self.scale else g.add(Reciprocal(), g.add(Sqrt(), size))
+        features = g.add(Cast(FLOAT32), size(g, q, 3))
+        scale = np.float32(self.scale) if self.scale else g.add(Reciprocal(), g.add(Sqrt(), features))
         scores = g.add(Mul(), g.add(MatMul(), q, g.add(Transpose(perm=(0, 1, 3, 2)), k)), g.add(CastLike(), scale, q))
         terms = list(filter(None, (bias, penalty and g.add(CastLike(), penalty, q))))
         scores = plus(g, scores, plus(g, *terms)) if terms else scores
@@ -155,19 +146,19 @@ def _attended(g: Graph, mask: Value, keys: Value) -> Value:
     if rank(mask) != 1:
         raise ValueError("a mask must have rank 1, 2 or 3")
     # It begins with where each sequence ends. Only if it is just twice that long does it go on with where each starts.
-    mask, batch, positions = g.add(Cast(INT64), mask), g.add(Shape(end=1), keys), _positions(g, keys, 2)
+    mask, batch, places = g.add(Cast(INT64), mask), g.add(Shape(end=1), keys), positions(g, keys, 2)
     ends, last = g.add(Slice(), mask, [0], batch), g.add(Slice(), mask, g.add(Neg(), batch), [2**62])
     starts = g.add(Where(), g.add(Equal(), g.add(Shape(), mask), g.add(Add(), batch, batch)), last, np.array(0))
     starts, ends = (g.add(Unsqueeze(), bound, [1, 2, 3]) for bound in (starts, ends))
-    return g.add(And(), g.add(GreaterOrEqual(), positions, starts), g.add(Less(), positions, ends))
+    return g.add(And(), g.add(GreaterOrEqual(), places, starts), g.add(Less(), places, ends))
 
 
 def _not_later(g: Graph, q: Value, keys: Value, past: Value | None) -> Value:
     """[query, key]. The first query stands right after the past, and the last sees every key, however many."""
-    queries = g.add(Unsqueeze(), _positions(g, q, 2), [1])
-    is_last = g.add(Equal(), g.add(Add(), queries, np.array(1)), _size(g, q, 2))
-    query_positions = plus(g, queries, past and _size(g, past, 2))
-    return g.add(Or(), g.add(GreaterOrEqual(), query_positions, _positions(g, keys, 2)), is_last)
+    queries = g.add(Unsqueeze(), positions(g, q, 2), [1])
+    is_last = g.add(Equal(), g.add(Add(), queries, np.array(1)), size(g, q, 2))
+    query_positions = plus(g, queries, past and size(g, past, 2))
+    return g.add(Or(), g.add(GreaterOrEqual(), query_positions, positions(g, keys, 2)), is_last)
 
 
 @operator(onnx="Attention", domain=MICROSOFT)

@@ -11,6 +11,9 @@ from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import Op, Operator
 from aidge_onnx.core.types import TensorType
 from aidge_onnx.ops.cast import Cast
+from aidge_onnx.ops.generator import Range
+from aidge_onnx.ops.indexing import Gather
+from aidge_onnx.ops.movement import Shape
 
 MICROSOFT = "com.microsoft"
 ON_ONNXRUNTIME = "run this node on the backend 'onnxruntime'"
@@ -58,3 +61,11 @@ def rank(x: Value) -> int:
     if x.shape is None:
         raise ValueError("the rank of an input is not known")
     return len(x.shape)
+
+
+def size(g: Graph, x: Value, axis: int) -> Value:
+    return g.add(Gather(), g.add(Shape(), x), np.array(axis))
+
+
+def positions(g: Graph, x: Value, axis: int) -> Value:
+    return g.add(Range(), np.array(0), size(g, x, axis), np.array(1))

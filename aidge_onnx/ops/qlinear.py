@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -13,15 +13,13 @@ from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import Operator, operator
 from aidge_onnx.core.types import TensorType
-from aidge_onnx.ops.cast import Cast, CastLike
-from aidge_onnx.ops.composite import MICROSOFT, ON_ONNXRUNTIME, Composite, rank
+from aidge_onnx.ops.cast import Cast
+from aidge_onnx.ops.composite import MICROSOFT, Composite, rank
 from aidge_onnx.ops.convolution import Convolution
-from aidge_onnx.ops.elementwise import Add, Div, Floor, LeakyReLU, Mul, Reciprocal, Sigmoid, Sub, Where
+from aidge_onnx.ops.elementwise import Add, Div, Floor, LeakyReLU, Mul, Reciprocal, Sigmoid, Where
 from aidge_onnx.ops.fused import expect_plain_auto_pad, plus
-from aidge_onnx.ops.matrix import MatMul
 from aidge_onnx.ops.movement import Concat, Reshape, Shape, Slice, Transpose
 from aidge_onnx.ops.normalization import Softmax
-from aidge_onnx.ops.packed import Unpack
 from aidge_onnx.ops.pooling import AveragePool, GlobalAveragePool, MaxPool, Pool
 from aidge_onnx.ops.quantize import DequantizeLinear, DynamicQuantizeLinear, MatMulInteger, QLinearConv, QuantizeLinear
 from aidge_onnx.ops.reduction import ReduceMean
@@ -315,47 +313,3 @@ class QGemm(_Quantized):
             raise ValueError("y_zero_point needs a y_scale")
         y = g.add(Mul(), sums, g.add(Div(), scale, y_scale) if y_scale else scale)
         return g.add(QuantizeLinear(), y, np.float32(1), y_zero) if y_zero else y
-
-
-@operator(domain=MICROSOFT)
-class MatMulNBits(Composite):
-    """a times the transpose of an N x K matrix of packed codes, with a scale for each block of a row, plus a bias."""
-
-    K: int
-    N: int
-    block_size: int
-    bits: Literal[2, 4, 8] = 4
-    accuracy_level: int = 0
-    """The least precision that `a` may be rounded to. It is never rounded here."""
-    weight_prepacked: Literal[0] = 0
-
-    def define(
-        self,
-        g: Graph,
-        a: Value,
-        b: Value,
-        scales: Value,
-        zeros: Value | None = None,
-        groups: Value | None = None,
-        bias: Value | None = None,
-    ) -> Value:
-        if groups:
-            raise ValueError(f"the deprecated input g_idx is not supported. Quantize without it, or {ON_ONNXRUNTIME}")
-        if 0 in (b.shape or ()):  # it stands for a projection that is left out
-            nothing = g.add(Slice(starts=[0], ends=[0], axes=[-1]), a)
-            return plus(g, g.add(MatMul(), nothing, np.zeros((0, self.N), a.tensor.dtype)), bias)
-        blocks = -(-self.K // self.block_size)
-
-        def unpacked(x: Value, count: int) -> Value:
-            return g.add(Unpack(bits=self.bits), g.add(Reshape(), x, [self.N, -1]), np.array(count))
-
-        def by_block(x: Value) -> Value:
-            return g.add(Reshape(), g.add(CastLike(), x, scales), [self.N, blocks, -1])
-
-        if zeros is None:
-            zero = g.add(CastLike(), np.array(2 ** (self.bits - 1)), scales)
-        else:
-            zero = by_block(unpacked(zeros, blocks) if zeros.dtype == UINT8 else zeros)
-        w = g.add(Mul(), g.add(Sub(), by_block(unpacked(b, blocks * self.block_size)), zero), by_block(scales))
-        w = g.add(Slice(starts=[0], ends=[self.K], axes=[1]), g.add(Reshape(), w, [self.N, -1]))
-        return plus(g, g.add(MatMul(), a, g.add(Transpose(perm=(1, 0)), w)), bias)

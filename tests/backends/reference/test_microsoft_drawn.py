@@ -35,6 +35,9 @@ class Draw:
     def ids(self, below, *shape):
         return self.rng.integers(0, below, shape, np.int32)
 
+    def bytes(self, *shape):
+        return self.ids(256, *shape).astype(np.uint8)
+
     def codes(self, *shape, dtype=None):
         """Of 6 bits, since some processors saturate sums of larger products."""
         dtype = dtype or self.code
@@ -72,11 +75,11 @@ def drawn(*op_types):
     return lambda draw: NODES.update(dict.fromkeys(op_types, draw))
 
 
-def node(op_type, inputs, outputs=1, **attributes):
+def node(op_type, inputs, outputs=1, constants=(), **attributes):
     domain = "" if op_type == "SimplifiedLayerNormalization" else "com.microsoft"
     while inputs[-1] is None:
         inputs = inputs[:-1]
-    model, feeds = one_node(op_type, inputs, 1 if domain else 17, outputs=outputs, domain=domain)
+    model, feeds = one_node(op_type, inputs, 1 if domain else 17, outputs=outputs, constants=constants, domain=domain)
     model.graph.node[0].attribute.extend(make_attribute(k, v) for k, v in attributes.items() if v is not None)
     return model, feeds
 
@@ -176,12 +179,53 @@ def _(d):
 
 @drawn("MatMulNBits")
 def _(d):
-    bits, size, depth = d.pick(4, 8), d.pick(16, 32), d.count(1, 70)
+    bits, size, depth = d.pick(2, 4, 8), d.pick(16, 32, 64), d.count(1, 100)
     blocks = -(-depth // size)
-    packed = d.ids(256, d.pick(3, 3, 3, 0), blocks, size * bits // 8).astype(np.uint8)
-    zeros = d.maybe(d.ids(256, 3, -(-blocks * bits // 8)).astype(np.uint8))
-    inputs = [d.real(2, depth), packed, d.scales(3, blocks), zeros, None, d.maybe(d.real(3))]
+    packed = d.bytes(d.pick(3, 3, 3, 0), blocks, size * bits // 8)
+    zeros = d.pick(None, d.bytes(3, -(-blocks * bits // 8)), d.real(3, blocks) if bits == 4 else None)
+    groups = d.pick(None, None, d.ids(blocks, depth)) if bits == 4 and depth % 8 == 0 else None
+    inputs = [d.real(2, depth), packed, d.scales(3, blocks), zeros, groups, d.maybe(d.real(3))]
     return inputs, 1, {"K": depth, "N": 3, "bits": bits, "block_size": size}
+
+
+@drawn("GatherBlockQuantized")
+def _(d):
+    bits, shape = d.pick(2, 4, 8), [5, *d.sizes(d.count(0, 1)), d.pick(16, 24, 48)]
+    blocks = [*shape[:-1], -(-shape[-1] // 16)]
+    data, zeros = (d.bytes(*shape[:-1], -(-length * bits // 8)) for length in (shape[-1], blocks[-1]))
+    indices = np.asarray(d.ids(14, *d.sizes(d.count(0, 2))) - 7, d.pick(np.int32, np.int64))
+    attributes = {"bits": bits, "block_size": 16, "quantize_axis": d.pick(-1, len(shape) - 1)}
+    return [data, indices, d.scales(*blocks), d.maybe(zeros)], 1, attributes
+
+
+@drawn("RotaryEmbedding")
+def _(d):
+    (batch, steps, heads), rotated = d.sizes(3), d.pick(0, 4, 8)
+    x = d.real(*d.pick([batch, steps, heads * 8], [batch, heads, steps, 8]))
+    positions = d.pick(d.ids(5, 1), d.ids(9, batch, steps)).astype(np.int64)
+    attributes = {"interleaved": d.count(0, 1), "rotary_embedding_dim": rotated, "num_heads": heads}
+    return [x, positions, *d.real(2, 9, (rotated or 8) // 2)], 1, attributes if rotated else d.pick(attributes, {})
+
+
+@drawn("GroupQueryAttention")
+def _(d):
+    (batch, steps, groups, sharing), size, before = d.sizes(4, 1, 3), d.pick(16, 32), d.pick(0, d.count(1, 5))
+    batch, heads, total = 1 if before and steps > 1 else batch, groups * sharing, before + steps
+    held = d.pick(before, before, total + d.count(0, 2))  # a cache that grows, or one of a fixed capacity
+    new = d.pick(steps, steps, steps, 0) if held >= total else steps
+    qkv = [d.real(batch, steps, heads * size), *d.real(2, batch, new, groups * size)]
+    qkv = d.pick(qkv, [np.concatenate(qkv, 2), None, None]) if new else qkv
+    past = d.real(2, batch, groups, held, size) if held or d.count(0, 1) else [None] * 2
+    last = d.pick(np.full(batch, total - 1, np.int32), total - 1 - d.ids((before or steps - 1) + 1, batch))
+    rotary, causal, scores = d.count(0, 1), d.pick(1, 1, 0), d.pick(0, 0, 1, 2)
+    tables = d.real(2, 12, d.pick(8, size // 2)) if rotary else [None] * 2
+    positions = d.maybe(d.ids(8, batch, steps).astype(np.int64)) if rotary else None
+    bias = d.maybe(d.real(d.pick(1, batch), d.pick(1, heads), steps, total))
+    attributes = {"num_heads": heads, "kv_num_heads": groups, "scale": d.maybe(0.3), "softcap": d.maybe(1.5)}
+    attributes |= {"do_rotary": rotary, "rotary_interleaved": d.count(0, 1), "smooth_softmax": d.maybe(1)}
+    attributes |= {"causal": causal, "local_window_size": d.maybe(d.count()) if causal else None, "qk_output": scores}
+    inputs = [*qkv, *past, last, np.int32(total), *tables, positions, bias, d.maybe(d.real(heads))]
+    return inputs, 4 if scores else 3, attributes
 
 
 @drawn("MatMulIntegerToFloat")
@@ -285,6 +329,22 @@ def test_a_float16_sum_is_normalised_before_it_is_rounded(backend):
     assert_same(run(model, feeds, backend), [exact.astype(np.float16)], 2**-10, 1e-5)
 
 
+@pytest.mark.parametrize("code", [ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.float8_e4m3fn, ml_dtypes.float4_e2m1fn])
+def test_a_table_of_narrow_codes_is_gathered_along_any_axis(code, backend):
+    for seed in SEEDS[backend]:
+        d, is_float = Draw(seed), "float" in code.__name__
+        shape, gathered, quantized = d.sizes(3), d.count(-3, 2), d.count(-3, 2)
+        shape[quantized], size = d.count(1, 40), d.pick(16, 0) if is_float else 16
+        blocks = [d.pick(length, 1) if is_float else length for length in shape]
+        blocks[quantized] = -(-shape[quantized] // (size or 64))
+        zeros = None if is_float else d.maybe(d.ids(8, *blocks).astype(code))
+        indices = np.asarray(d.ids(2 * shape[gathered] + 2, *d.sizes(d.count(0, 2))) - shape[gathered] - 1)
+        inputs = [(d.ids(8, *shape) - 4 * (code != ml_dtypes.uint4)).astype(code), indices, d.scales(*blocks), zeros]
+        attributes = {"gather_axis": gathered, "quantize_axis": quantized, "block_size": size}
+        model, feeds = node("GatherBlockQuantized", inputs, constants=(0, 2, 3), **attributes)
+        assert_same(run(model, feeds, backend), run_ort(model, feeds), 1e-6)
+
+
 def test_attention_gives_its_scores(backend):
     inputs, _, attributes = NODES["MultiHeadAttention"](Draw(0))
     model, feeds = node("MultiHeadAttention", inputs, 4, **attributes)
@@ -305,8 +365,15 @@ QKV, CACHE = list(D.real(3, 1, 2, 4)), [None] * 3 + list(D.real(2, 1, 2, 3, 2))
 PROJECTION = [D.real(1, 2, 4), D.real(4, 12), D.real(12)]
 SHARED_CACHE = node("MultiHeadAttention", [*QKV, *[None] * 5, np.int32([0])], num_heads=2)
 SAME = {"auto_pad": "SAME_UPPER", "kernel_shape": [2]}
-PACKED = [D.real(1, 16), np.zeros((1, 1, 8), np.uint8), D.scales(1)]
+GROUPED = [D.real(1, 2, 24), None, None, *D.real(2, 1, 1, 3, 8), np.int32([4]), np.int32(5)]
+ONE_HEAD = {"num_heads": 1, "kv_num_heads": 1}
 REFUSED = {
+    "seqlens_k.*from 2 to 5, not 1": node("GroupQueryAttention", [*GROUPED[:5], np.int32([0]), GROUPED[6]], **ONE_HEAD),
+    "seqlens_k.*from 2 to 5, not 6": node("GroupQueryAttention", [*GROUPED[:5], np.int32([5]), GROUPED[6]], **ONE_HEAD),
+    "q_norm_weight": node("GroupQueryAttention", [*GROUPED, *[None] * 7, *D.real(2, 8)], **ONE_HEAD),
+    "sliding_window_cache": node("GroupQueryAttention", GROUPED, sliding_window_cache=1, **ONE_HEAD),
+    "k_quant_type": node("GroupQueryAttention", GROUPED, k_quant_type="PER_TENSOR", **ONE_HEAD),
+    "scale is not": node("RotaryEmbedding", [QKV[0], np.int64([0]), *D.real(2, 2, 2)], scale=2.0),
     "past_sequence_length.*'onnxruntime'": SHARED_CACHE,
     "cache_indirection": node("MultiHeadAttention", [*QKV, *[None] * 6, D.ids(1, 1, 1, 2)], num_heads=2),
     "present_key and present_value": node("MultiHeadAttention", QKV + CACHE, num_heads=2),
@@ -322,7 +389,6 @@ REFUSED = {
     "transA": node("FusedMatMul", [D.real(2, 2), D.real(2)], transA=1),
     "bias": node("MatMulIntegerToFloat", [*D.codes(2, 2, 2), D.scales(2, 1), D.scales(), None, None, D.real(2)]),
     "y_scale": node("QGemm", [*D.triple(2, 2), *D.triple(2, 2), None, None, D.codes()]),
-    "g_idx": node("MatMulNBits", [*PACKED, None, D.ids(1, 16)], K=16, N=1, block_size=16),
     "separator": node("Tokenizer", [np.array(["b"], object)], mark=0, mincharnum=1, pad_value="", separators=["a*"]),
 }
 

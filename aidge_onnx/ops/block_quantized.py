@@ -1,0 +1,161 @@
+"""Weights of a few bits with a scale for each block, as onnxruntime's quantizer for language models writes them."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from aidge_onnx.core.dtypes import FLOAT16, FLOAT32, INT8, INT32, INT64, NARROW_INTEGERS, UINT8
+from aidge_onnx.core.graph import Graph
+from aidge_onnx.core.node import Value
+from aidge_onnx.core.operator import operator
+from aidge_onnx.core.types import TensorType, Type
+from aidge_onnx.ops.axes import axis_of
+from aidge_onnx.ops.cast import Cast
+from aidge_onnx.ops.composite import MICROSOFT, Composite, positions, rank, size
+from aidge_onnx.ops.elementwise import Add, And, Div, GreaterOrEqual, Less, Mul, Sub, Where
+from aidge_onnx.ops.fused import plus
+from aidge_onnx.ops.indexing import Gather
+from aidge_onnx.ops.matrix import MatMul
+from aidge_onnx.ops.movement import Concat, Reshape, Shape, Slice, Transpose, Unsqueeze
+
+Bits = Literal[2, 4, 8]
+
+
+def unpacked(g: Graph, packed: Value, bits: int, axes: int) -> Value:
+    """As floats, the codes in the bytes along the last of so many `axes`. The first of a byte has its lowest bits."""
+    if bits == 8:
+        return g.add(Cast(FLOAT32), packed)
+    codes = np.arange(256)[:, None] >> np.arange(0, 8, bits) & (1 << bits) - 1
+    by_byte = g.add(Gather(), codes.astype(FLOAT32), g.add(Cast(INT32), packed))
+    count = g.add(Mul(), g.add(Shape(start=-1), packed), [8 // bits])
+    return g.add(Reshape(), by_byte, g.add(Concat(axis=0), np.zeros(axes - 1, INT64), count))
+
+
+def _first(g: Graph, x: Value, count: int) -> Value:
+    return g.add(Slice(), x, [0], [count], [-1])
+
+
+def _expect_block_size(block_size: int) -> None:
+    if block_size < 16 or block_size & block_size - 1:
+        raise ValueError("block_size must be a power of 2, and at least 16")
+
+
+@operator(domain=MICROSOFT)
+class MatMulNBits(Composite):
+    """a times the transpose of an N x K matrix of packed codes, with a scale for each block of a row, plus a bias."""
+
+    K: int
+    N: int
+    block_size: int
+    bits: Bits = 4
+    accuracy_level: int = 0
+    """The least precision that `a` may be rounded to. It is never rounded here."""
+    weight_prepacked: Literal[0] = 0
+
+    def validate(self) -> None:
+        _expect_block_size(self.block_size)
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.K // self.block_size)
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type] | None:
+        a = inputs[0] if inputs else None
+        if a is None or a.dtype is None or a.shape is None:
+            return None
+        if not a.shape or (isinstance(a.shape[-1], int) and a.shape[-1] != self.K):
+            raise ValueError(f"the rows of A must have K = {self.K} elements")
+        return [TensorType(a.dtype, (*a.shape[:-1], self.N))]
+
+    def define(
+        self,
+        g: Graph,
+        a: Value,
+        b: Value,
+        scales: Value,
+        zeros: Value | None = None,
+        groups: Value | None = None,
+        bias: Value | None = None,
+    ) -> Value:
+        if 0 in (b.shape or ()):  # it stands for a projection that is left out
+            return plus(g, g.add(MatMul(), _first(g, a, 0), np.zeros((0, self.N), a.tensor.dtype)), bias)
+
+        def rows(x: Value) -> Value:
+            return g.add(Reshape(), x, [self.N, -1])
+
+        def spread(x: Value) -> Value:
+            """From one number for each block to what broadcasts to the codes. `groups` has the block of each column."""
+            x = g.add(Reshape(), x, [self.N, self.blocks])
+            return g.add(Gather(axis=1), x, _first(g, groups, self.K)) if groups else g.add(Unsqueeze(), x, [2])
+
+        codes = g.add(Reshape(), unpacked(g, rows(b), self.bits, 2), [self.N, self.blocks, self.block_size])
+        codes = _first(g, rows(codes), self.K) if groups else codes
+        if zeros and zeros.dtype == UINT8:
+            zeros = _first(g, unpacked(g, rows(zeros), self.bits, 2), self.blocks)
+        centred = g.add(Sub(), codes, spread(zeros) if zeros else np.float32(1 << self.bits - 1))
+        w = _first(g, rows(g.add(Mul(), centred, spread(scales))), self.K)
+        return plus(g, g.add(MatMul(), a, g.add(Transpose(perm=(1, 0)), w)), bias)
+
+
+@operator(domain=MICROSOFT)
+class GatherBlockQuantized(Composite):
+    """Gather on a table of codes, with a scale for each block along `quantize_axis`. An index out of range gives zeros.
+
+    Bytes hold codes of `bits` along their last axis, whose zero point is by default the middle one.
+    """
+
+    gather_axis: int = 0
+    quantize_axis: int = 1
+    block_size: int = 128
+    """0 makes the whole axis one block."""
+    bits: Bits = 4
+
+    def validate(self) -> None:
+        _expect_block_size(self.block_size or 16)
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> None:
+        data, _, scales = (*inputs, None, None, None)[:3]
+        if not (data and scales and data.is_static and scales.is_static):
+            return
+        dims, axis = list(data.tensor.dims), axis_of(self.quantize_axis, rank(data))
+        if data.dtype == UINT8:
+            dims[-1] *= 8 // self.bits
+            if axis_of(self.gather_axis, len(dims)) or (self.bits < 8 and (axis == 0 or axis != len(dims) - 1)):
+                raise ValueError("uint8 must be gathered along its first axis, and if packed, quantized along its last")
+        dims[axis] = -(-dims[axis] // self.block_size) if self.block_size else 1
+        pairs = list(enumerate(zip(scales.tensor.dims, dims, strict=False)))
+        if rank(scales) != len(dims) or any(given != full and (given != 1 or i == axis) for i, (given, full) in pairs):
+            raise ValueError(f"its scales must have the shape {dims}")
+
+    def define(self, g: Graph, data: Value, indices: Value, scales: Value, zeros: Value | None = None) -> Value:
+        gathered, quantized = (axis_of(axis, rank(data)) for axis in (self.gather_axis, self.quantize_axis))
+        axes, count, zero = rank(data) + rank(indices) - 1, size(g, data, gathered), np.array(0)
+        block = np.array(self.block_size or 1 << 62)
+        rows = g.add(Cast(INT64), indices)
+        rows = g.add(Where(), g.add(Less(), rows, zero), g.add(Add(), rows, count), rows)
+        exists = g.add(And(), g.add(GreaterOrEqual(), rows, zero), g.add(Less(), rows, count))
+        rows = g.add(Where(), exists, rows, zero)
+        blocks = g.add(Div(), rows, block) if gathered == quantized else rows
+
+        def codes(x: Value, at: Value) -> Value:
+            if x.dtype == UINT8:
+                return unpacked(g, g.add(Gather(gathered), x, at), self.bits, axes)
+            wide = g.add(Cast(INT8 if x.dtype in NARROW_INTEGERS else FLOAT16), x)  # Gather takes no narrower type
+            return g.add(Cast(FLOAT32), g.add(Gather(gathered), wide, at))
+
+        y = codes(data, rows)
+
+        def spread(x: Value) -> Value:
+            if gathered == quantized:
+                return x
+            axis = quantized if quantized < gathered else quantized + rank(indices) - 1
+            return g.add(Gather(axis), x, g.add(Div(), positions(g, y, axis), block))
+
+        shared = scales.shape and scales.shape[gathered] == 1
+        factors = spread(g.add(Gather(gathered), scales, g.add(Mul(), blocks, zero) if shared else blocks))
+        middle = np.float32(1 << self.bits - 1 if data.dtype == UINT8 else 0)
+        y = g.add(Mul(), g.add(Sub(), y, spread(codes(zeros, blocks)) if zeros else middle), factors)
+        if later := list(range(rank(indices), axes - gathered)):
+            exists = g.add(Unsqueeze(), exists, later)
+        return g.add(Where(), exists, y, np.float32(0))
