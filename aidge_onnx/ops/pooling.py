@@ -56,18 +56,23 @@ class AveragePool(Pool):
     count_include_pad: bool = False
 
 
-def average_counts(op: AveragePool, x: Sequence[int]) -> Array:
-    """How many taps count at each position, which is what its sum is divided by.
+def counted_range(op: AveragePool, window: Window, axis: int, size: int) -> tuple[int, int]:
+    """Where the taps that count begin and end, along a padded spatial axis.
 
     The specification's text does not say whether what `ceil_mode` adds beyond the pads is padding. It is not for
     PyTorch and onnxruntime, and so not here, except in a dilated window: there ONNX's conformance data count it.
     """
+    end = window.before[axis] + size
+    if not op.count_include_pad:
+        return window.before[axis], end
+    return 0, end + window.after[axis] if window.dilations[axis] == 1 else window.reach(window.output)[axis]
+
+
+def average_counts(op: AveragePool, x: Sequence[int]) -> Array:
+    """How many taps count at each position, which is what its sum is divided by."""
     window, counts = pool_window(op, x), []
     for axis, size in enumerate(x[2:]):
-        head, dilation = window.before[axis], window.dilations[axis]
-        low, high = head, head + size
-        if op.count_include_pad:
-            low, high = 0, high + window.after[axis] if dilation == 1 else window.reach(window.output)[axis]
+        (low, high), dilation = counted_range(op, window, axis, size), window.dilations[axis]
         starts = np.arange(window.output[axis]) * window.strides[axis]
         first, stop = np.clip(-((starts - [[low], [high]]) // dilation), 0, window.kernel[axis])
         counts.append(np.maximum(stop - first, 1))

@@ -107,16 +107,33 @@ def test_decoding_takes_one_program_and_prompts_another(compiled):
     assert all(step.backend == "cpu" for program in compiled[1:] for step in program.steps)
 
 
-def test_a_call_at_a_new_size_runs_no_python_for_each_node():
+def pyramid(layers):
+    g = ax.Graph()
+    x = g.add_input("x", "float32", [1, 32, "height", "width"])
+    size = g.add(ops.Shape(), x)
+    for _ in range(layers):
+        x = g.add(ops.Conv(pads=(1, 1, 1, 1)), x, numbers(32, 32, 3, 3) / 17)
+        x = g.add(ops.AveragePool(kernel_shape=(3, 3), strides=(2, 2), pads=(1, 1, 1, 1)), x)
+        x = g.add(ops.Resize(mode="linear"), x, None, None, size)
+    g.outputs = [x]
+    return g
+
+
+@pytest.mark.parametrize(
+    ("model", "feeds_of"),
+    [(decoder, lambda size: turn(1, size)), (pyramid, lambda size: {"x": numbers(1, 32, size + 20, size + 31)})],
+)
+def test_a_call_at_a_new_size_runs_no_python_for_each_node(model, feeds_of):
     def python_calls(layers):
-        scheduler, events = follow(decoder(layers), [turn(1, old) for old in (5, 40, 6)]), []
-        feeds = turn(1, 23)
+        scheduler, events = follow(model(layers), map(feeds_of, (5, 40, 6))), []
+        feeds = feeds_of(23)
+        gc.collect()  # or it may call back meanwhile
         sys.setprofile(lambda frame, event, argument: events.append(event))
         scheduler.forward(feeds)
         sys.setprofile(None)
         return len(events)
 
-    assert python_calls(6) == python_calls(2)
+    assert python_calls(4) == python_calls(2)
 
 
 def test_a_result_does_not_depend_on_what_was_run_since():

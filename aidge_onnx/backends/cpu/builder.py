@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
 
 from aidge_onnx.backends.cpu.loops.expressions import Expr, Load, loads, rewrite
 from aidge_onnx.backends.cpu.loops.nest import Nest
@@ -22,7 +19,7 @@ from aidge_onnx.backends.steps import ViewStep
 from aidge_onnx.core.dtypes import Array, DType
 from aidge_onnx.core.limits import TENSOR_BYTES
 from aidge_onnx.core.node import Node, Value
-from aidge_onnx.core.sizes import Computed, Pinned, Span, alike, terms_of
+from aidge_onnx.core.sizes import Pinned, Span, alike
 from aidge_onnx.core.types import TensorType
 
 _LINE = 16
@@ -103,14 +100,6 @@ class Builder:
         if isinstance(source, Value) and source in self.lowering.sizing.numbers and x is self._tensors[source]:
             return self.lowering.sizing.numbers[source]
         return constant(x)
-
-    def computed(self, dtype: DType, shape: Sequence[int], function: Callable[..., Array], *operands: Any) -> Tensor:
-        """A table that `function` makes of these numbers: once, or if they change, for each set of sizes."""
-        if not terms_of(operands):
-            return Tensor.of(np.ascontiguousarray(function(*operands), dtype).reshape(shape))
-        value = Value(self.lowering.graph, "table", TensorType(dtype, tuple(shape)))
-        self.lowering.sizing.computed[value] = Computed(function, operands)
-        return self.tensor(value)
 
     def define(self, value: Value, x: Tensor, nodes: Sequence[Node]) -> None:
         x = self._tensors[value] = Tensor(x.shape, x.expr)

@@ -57,3 +57,42 @@ def test_winograd_over_a_stream_of_sizes(kernel, dilation, pad):
     scheduler.forward(stream[0])
     watched(scheduler, stream[1], lambda step, results: detours.extend(launch.detour for launch in step.launches))
     assert any(detours)
+
+
+def check_generated(graph, stream):
+    """The tables that generated code makes at each size must be those that NumPy makes."""
+    scheduler, reference, backends = ax.Scheduler(graph), ax.Scheduler(graph, "reference"), set()
+    for feeds in stream:
+        assert_same(scheduler.forward(feeds), reference.forward(feeds), rtol=1e-6, atol=1e-6)
+    watched(scheduler, stream[-1], lambda step, results: backends.add(step.backend))
+    assert backends == {"cpu"}
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "coordinates",
+    ["asymmetric", "align_corners", "tf_half_pixel_for_nn", "half_pixel_symmetric", "pytorch_half_pixel", "half_pixel"],
+)
+def test_resize_finds_its_coordinates_at_each_size(coordinates):
+    graph, numbers = ax.Graph(), np.random.default_rng(0)
+    x, size = graph.add_input("x", "float32", ["n"]), graph.add(ax.ops.Shape(), graph.add_input("like", "bool", ["m"]))
+    manners = [{"nearest_mode": mode} for mode in ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")]
+    for fields in *manners, {"mode": "linear"}, {"mode": "cubic"}, {"mode": "cubic", "exclude_outside": True}:
+        op = ax.ops.Resize(coordinate_transformation_mode=coordinates, **fields)
+        graph.add_output(graph.add(op, x, None, None, size))
+        graph.add_output(graph.add(op, x, None, np.float32([0.7])))
+    sizes = [(5, 9), (40, 7), (2, 1), (3001, 1000), *numbers.integers(3, 100, (60, 2)), (31, 93)]
+    check_generated(graph, [{"x": numbers.random(n, np.float32), "like": np.ones(m, bool)} for n, m in sizes])
+
+
+@pytest.mark.parametrize("count_include_pad", [False, True])
+def test_average_pool_counts_its_taps_at_each_size(count_include_pad):
+    graph, numbers = ax.Graph(), np.random.default_rng(0)
+    x, fields = graph.add_input("x", "float32", [1, 2, "h", "w"]), {"count_include_pad": count_include_pad}
+    for placing in (
+        {"pads": (2, 0, 1, 1), "strides": (2, 1), "ceil_mode": True},
+        {"pads": (1, 1, 2, 0), "dilations": (2, 3), "strides": (3, 2), "ceil_mode": True},
+        {"auto_pad": "SAME_LOWER", "strides": (2, 3)},
+    ):
+        graph.add_output(graph.add(ax.ops.AveragePool(kernel_shape=(3, 2), **fields, **placing), x))
+    check_generated(graph, [{"x": numbers.random((1, 2, h, 40 - h), np.float32)} for h in range(12, 30)])

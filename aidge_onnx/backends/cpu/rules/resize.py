@@ -1,32 +1,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache, partial, reduce
+from functools import reduce
 from operator import add
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from aidge_onnx.backends.cpu.builder import Builder, Declined
 from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor
 from aidge_onnx.backends.cpu.rulebook import SINGLES, rule
 from aidge_onnx.backends.cpu.rules.indexing import indexed
-from aidge_onnx.core.dtypes import FLOAT32, INT64, Array
+from aidge_onnx.backends.cpu.rules.resize_tables import Table, open_table
+from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.sizes import alike, hint, terms_of
 from aidge_onnx.ops.axes import axes_of
-from aidge_onnx.ops.resize import Resize, Sampling, Upsample, samplings
+from aidge_onnx.ops.resize import Resize, Upsample, samplings
 
 _MOST_TAPS = 8
 _LONGEST_REPEATED = 1 << 20
 """Beyond this, the float32 coordinates are too coarse to fall evenly."""
 _REPEATING = {("asymmetric", "floor"), ("half_pixel", "round_prefer_floor"), ("half_pixel", "round_prefer_ceil")}
-
-
-class _Table(NamedTuple):
-    """Each is [output, tap]."""
-
-    indices: Tensor
-    weights: Tensor
 
 
 @rule(Resize, dtypes=SINGLES)
@@ -39,7 +31,7 @@ def resize(b: Builder, op: Resize, x: Tensor, *settings: Tensor | None) -> Tenso
         scales = _scales(op, x.shape, shape, given)
         if repeats := _repeats(op, x.shape, shape, scales):
             return _repeated(b.viewable(x), shape, repeats, order)
-        tables = {axis: _open_table(b, op, x.shape[axis], shape[axis], scale) for axis, scale in scales.items()}
+        tables = {axis: open_table(b, op, x.shape[axis], shape[axis], scale) for axis, scale in scales.items()}
 
     def column(table: Tensor, tap: int, axis: int) -> Tensor:
         return table.at(1, tap).reshaped(shape[axis], *[1] * (x.rank - axis - 1))
@@ -58,11 +50,11 @@ def resize(b: Builder, op: Resize, x: Tensor, *settings: Tensor | None) -> Tenso
     return x
 
 
-def _fixed_tables(op: Resize, shape: Sequence[int], given: Sequence[Array]) -> dict[int, _Table]:
+def _fixed_tables(op: Resize, shape: Sequence[int], given: Sequence[Array]) -> dict[int, Table]:
     found = samplings(op, shape, *given)  # type: ignore[arg-type]
     if any(table.outside.any() or table.indices.shape[1] > _MOST_TAPS for table in found.values()):
         raise Declined
-    return {axis: _Table(Tensor.of(table.indices), Tensor.of(table.weights)) for axis, table in found.items()}
+    return {axis: Table(Tensor.of(table.indices), Tensor.of(table.weights)) for axis, table in found.items()}
 
 
 def _scales(
@@ -92,23 +84,6 @@ def _repeats(op: Resize, old: Sequence[int], new: Sequence[int], scales: dict[in
 def _repeated(x: Tensor, shape: Sequence[int], repeats: Sequence[int], order: Sequence[int]) -> Tensor:
     spread = x.view([axis for i, times in enumerate(repeats) for axis in (Axis(x.shape[i], i), Axis(times))])
     return Tensor.deferred(shape, x.dtype, order, lambda: [[(lambda y: y.reshaped(*spread.shape), spread)]])
-
-
-def _open_table(b: Builder, op: Resize, size: int, output: int, scale: float | None) -> _Table:
-    shape, op = (output, {"nearest": 1, "linear": 2, "cubic": 4}[op.mode]), op.replace(axes=None)
-    indices, weights = (partial(_part_of_table, part, op, scale) for part in ("indices", "weights"))
-    return _Table(b.computed(INT64, shape, indices, size, output), b.computed(FLOAT32, shape, weights, size, output))
-
-
-def _part_of_table(part: str, op: Resize, scale: float | None, size: int, output: int) -> Any:
-    return getattr(_sampling(op, scale, size, output), part)
-
-
-@lru_cache(maxsize=16)
-def _sampling(op: Resize, scale: float | None, size: int, output: int) -> Sampling:
-    if scale is None:
-        return samplings(op, [size], sizes=np.array([output]))[0]
-    return samplings(op, [size], scales=np.array([scale]))[0]
 
 
 @rule(Upsample, dtypes=SINGLES)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
-from operator import or_
+from operator import ge, or_
 from typing import NamedTuple
 
 import numpy as np
@@ -17,12 +17,13 @@ import numpy as np
 from aidge_onnx.backends.cpu.builder import Builder
 from aidge_onnx.backends.cpu.loops.expressions import Reducer
 from aidge_onnx.backends.cpu.loops.reducing import reduce_last
-from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor, apply
+from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor, apply, number
 from aidge_onnx.backends.cpu.loops.weights import recipe_step
 from aidge_onnx.backends.cpu.native.code import Reg
 from aidge_onnx.backends.cpu.native.maths import at_least
 from aidge_onnx.backends.cpu.rules.window import channels_last, whole_spans
 from aidge_onnx.core.dtypes import BOOL, Array
+from aidge_onnx.core.sizes import Span, is_fixed
 
 _MOST_CONTRAST = 16
 """How much larger a tile's largest term may be than the largest that one of its outputs reads."""
@@ -108,13 +109,13 @@ def require_even_tiles(b: Builder, x: Tensor, w: Tensor, tilings: Sequence[Tilin
     tiles = b.stored(peaks([1] * len(tilings), [t.points for t in tilings]))
     windows = peaks([t.outputs for t in tilings], [t.taps for t in tilings])
     beyond = [  # the last tiles reach past the result
-        b.computed(BOOL, (t.tiles * t.span,), _beyond, t.size, t.tiles * t.span).reshaped(
-            t.tiles, t.outputs, t.dilation, *[1, 1, 1] * later
-        )
+        _beyond(b, t).reshaped(t.tiles, t.outputs, t.dilation, *[1, 1, 1] * later)
         for later, t in enumerate(reversed(tilings))
     ]
     b.stored(apply(even, windows, tiles, *beyond, dtype=BOOL))
 
 
-def _beyond(size: int, covered: int) -> Array:
-    return np.arange(covered) >= size
+def _beyond(b: Builder, t: Tiling) -> Tensor:
+    if is_fixed(t.size):
+        return Tensor.of(np.arange(t.tiles * t.span) >= t.size)
+    return b.stored(apply(ge, Tensor.counting(Span(0, t.tiles * t.span)), number(t.size), dtype=BOOL))
