@@ -51,7 +51,7 @@ class CpuArchive:
                 return [array(x.origin), *_plain((x.shape, x.dtype, x.recipe))]
             return value(x) if isinstance(x, Value) else None
 
-        return [
+        rows = [
             [
                 x.library.key,
                 x.tasks,
@@ -60,9 +60,14 @@ class CpuArchive:
             ]
             for x in launches
         ]
+        banded = (step for step in steps if isinstance(step, NativeStep) and any(x.bands for x in step.launches))
+        return rows, next((step.threads for step in banded), None)
 
     def restore(self, description: Any, values: Sequence[Value], arrays: Sequence[Array], threads: int) -> Step | None:
-        """None if a kernel has left the cache."""
+        """None if a kernel has left the cache, or if the program has bands for fewer threads."""
+        description, most_threads = description
+        if threads > (most_threads or threads):
+            return None
         if (libraries := cached_libraries([key for key, *_ in description], self._target)) is None:
             return None
 

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+from aidge_onnx.backends.cpu.bands.groups import Statistic, fuse
 from aidge_onnx.backends.cpu.loops.expressions import Expr, Load, loads, rewrite
 from aidge_onnx.backends.cpu.loops.nest import Nest
-from aidge_onnx.backends.cpu.loops.tasks import TiledNest, cut_into_tasks
 from aidge_onnx.backends.cpu.loops.tensor import Parts, Tensor, dense_strides
 from aidge_onnx.backends.cpu.native.target import Target
-from aidge_onnx.backends.cpu.steps import Launch, NativeStep
+from aidge_onnx.backends.cpu.steps import Launch, NativeStep, step_of
 from aidge_onnx.backends.layout import Layout
 from aidge_onnx.backends.lowering import Lowering
-from aidge_onnx.backends.steps import ViewStep
 from aidge_onnx.core.dtypes import Array, DType
 from aidge_onnx.core.limits import TENSOR_BYTES
 from aidge_onnx.core.node import Node, Value
@@ -54,6 +53,7 @@ class Builder:
         self._tensors: dict[Value, Tensor] = {}
         self._values: dict[Tensor, Value] = {}
         self._launches: list[Launch] = []
+        self._statistics: dict[Value, Statistic] = {}
         self._completed: list[tuple[Value, Tensor, Sequence[Node]]] = []
         """The values that were stored for this node, as they were before."""
 
@@ -117,17 +117,15 @@ class Builder:
         nodes = self.unstored.pop(value)
         self._completed.append((value, self._tensors[value], nodes))
         self._tensors[value] = x
-        name = "+".join(node.op_type for node in nodes)
         launches, self._launches = self._launches, []
-        if not launches:
-            self.lowering.steps.append(ViewStep(nodes, [x.memory.source], [value], self.backend, name))
-            return
-        nests = [tiled.nest for launch in launches for way in (launch, *launch.detour) for tiled in way.tiled_nests]
-        written = dict.fromkeys([value, *_sources(load for nest in nests for load in nest.targets)])
-        read = [source for source in _sources(load for nest in nests for load in nest.loads) if source not in written]
-        overwrites = [i for i, source in enumerate(read) if len(nests) == 1 and _may_overwrite(nests[0], source)]
-        common = nodes, read, list(written), self.backend, name, overwrites
-        self.lowering.steps.append(NativeStep(*common, launches=launches, threads=self.lowering.options.threads))
+        self.lowering.steps.append(step_of(nodes, value, launches, self.lowering, self.backend))
+
+    def finish(self) -> None:
+        """Only now is it known who reads what, and so which launches become one."""
+        fuse(self.lowering, self._statistics)
+        launches = [launch for step in self.lowering.steps if isinstance(step, NativeStep) for launch in step.launches]
+        for way in dict.fromkeys(way for launch in launches for way in (launch, *launch.detour)):
+            way.tile()
 
     # Memory
 
@@ -149,6 +147,15 @@ class Builder:
         order = order or x.order
         return self.write(x, _window(Layout.dense(value, order)) if value else self.scratch(x.shape, x.dtype, order))
 
+    def statistic(self, x: Tensor, of: Tensor, *, takes_products: bool = False) -> Tensor:
+        """`x` in memory. It has a number for each row of a tensor, so the work around it may go by bands of rows."""
+        x = self.stored(x)
+        spread = [x.shape[axis] == 1 for axis in of.order if of.shape[axis] != 1]
+        if spread == sorted(spread) and x.memory and isinstance(x.memory.source, Value):  # each row is in one piece
+            width = math.prod(whole for size, whole in zip(x.shape, of.shape, strict=True) if size == 1)
+            self._statistics[x.memory.source] = Statistic(width, takes_products)
+        return x
+
     def viewable(self, x: Tensor) -> Tensor:
         x, _ = self._current(x)
         return self.stored(x) if x.pending else x
@@ -164,7 +171,7 @@ class Builder:
     def store(self, stores: Stores) -> None:
         home, x = stores[0]
         if not x.pending:
-            self._launches.append(Launch([self._tiled(stores)], self.target))
+            self._launches.append(Launch([_nest(stores)], self.target))
             return
         # The pending result is read from a stand-in, so that the views of its parts apply to the epilogue too.
         stand_in = Load(x.pending.dtype, Value(self.lowering.graph, "pending"), (0,) * x.rank)
@@ -185,18 +192,19 @@ class Builder:
 
     def recur(self, turns: int, nests: Sequence[Stores]) -> None:
         """Do these stores in order, `turns` times over. Their tensors move on as `over_time` has it."""
-        self._launches.append(Launch([self._tiled(stores) for stores in nests], self.target, turns))
-
-    def _tiled(self, stores: Stores) -> TiledNest:
-        shape, targets = stores[0][0].shape, tuple(home.memory for home, _ in stores if home.memory)
-        if not all(home.shape == x.shape == shape and home.dtype == x.dtype for home, x in stores):
-            raise AssertionError("A store does not fit its home.")  # the comparison guards it
-        return cut_into_tasks(Nest(shape, targets, tuple(x.expr for _, x in stores)), self.target)
+        self._launches.append(Launch([_nest(stores) for stores in nests], self.target, turns))
 
     def _current(self, x: Tensor) -> tuple[Tensor, Value | None]:
         """The latest form of a value's tensor, and the value if it is not stored yet."""
         value = self._values.get(x)
         return (self._tensors[value], value if value in self.unstored else None) if value else (x, None)
+
+
+def _nest(stores: Stores) -> Nest:
+    shape, targets = stores[0][0].shape, tuple(home.memory for home, _ in stores if home.memory)
+    if not all(home.shape == x.shape == shape and home.dtype == x.dtype for home, x in stores):
+        raise AssertionError("A store does not fit its home.")  # the comparison guards it
+    return Nest(shape, targets, tuple(x.expr for _, x in stores))
 
 
 def _window(layout: Layout) -> Tensor:
@@ -213,15 +221,3 @@ def _substituted(x: Tensor, stand_in: Load, content: Tensor) -> Tensor:
     if x.shape != content.shape:
         raise AssertionError("A part does not fit its region.")
     return Tensor(x.shape, rewrite(x.expr, lambda load: load, done))
-
-
-def _sources(accesses: Iterable[Load]) -> list[Value]:
-    return list(dict.fromkeys(load.source for load in accesses if isinstance(load.source, Value)))
-
-
-def _may_overwrite(nest: Nest, source: Value) -> bool:
-    """Whether each element of `source` is read only for the one that would overwrite it."""
-    (target, *others), own = nest.targets, [load for load in nest.loads if load.source is source]
-    reduced = loads(nest.reduce.operands) if nest.reduce else []
-    in_step = all(alike((x.strides, x.offset, x.shift), (target.strides, target.offset, None)) for x in own)
-    return in_step and not others and all(load.source is not source for load in reduced)

@@ -37,6 +37,7 @@ class CpuCompiler:
                 for value in filter(builder.unstored.__contains__, node.reads()):
                     builder.stored(builder.tensor(value))
                 lowering.add_kernel(node)
+        builder.finish()
 
 
 def _compiles(node: Node, lowering: Lowering) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from typing import ClassVar, Self
@@ -13,17 +13,19 @@ import numpy as np
 
 from aidge_onnx.backends.binding import FIXED
 from aidge_onnx.backends.cpu.loops.emit import arguments, kernel_text, parameters
-from aidge_onnx.backends.cpu.loops.expressions import Load
+from aidge_onnx.backends.cpu.loops.expressions import Load, loads
+from aidge_onnx.backends.cpu.loops.nest import Nest
 from aidge_onnx.backends.cpu.loops.structure import structure
-from aidge_onnx.backends.cpu.loops.tasks import TiledNest
+from aidge_onnx.backends.cpu.loops.tasks import Bands, TiledNest, cut_into_bands, cut_into_tasks
 from aidge_onnx.backends.cpu.loops.weights import Resident, Weights
 from aidge_onnx.backends.cpu.native.jit import Library, assembly, libraries
 from aidge_onnx.backends.cpu.native.runner import FAILED
 from aidge_onnx.backends.cpu.native.target import Target
 from aidge_onnx.backends.cpu.native.team import run_program, team
-from aidge_onnx.backends.steps import Abandoned, Memory, Step
-from aidge_onnx.core.node import Value
-from aidge_onnx.core.sizes import constant_part, hint, is_fixed
+from aidge_onnx.backends.lowering import Lowering
+from aidge_onnx.backends.steps import Abandoned, Memory, Step, ViewStep
+from aidge_onnx.core.node import Node, Value
+from aidge_onnx.core.sizes import alike, constant_part, hint, is_fixed
 
 _CYCLES_WORTH_SHARING = 12_000
 _CYCLES_WORTH_WAKING = 150_000
@@ -33,15 +35,29 @@ _ABSOLUTE = FAILED + 1
 
 @dataclass(eq=False)
 class Launch:
-    """One call of a kernel: a nest, or a recurrence of several."""
+    """One call of a kernel: a nest, a recurrence of several, or several by bands of rows."""
 
-    tiled_nests: Sequence[TiledNest]
+    nests: Sequence[Nest]
     target: Target
     turns: int | None = None
     detour: tuple[Launch, ...] = ()
     """What runs if this one fails, in place of all that have this detour. It is compiled only then."""
+    bands: Bands | None = None
     library: Library = field(init=False)
     """Set by `load_code`."""
+    tiled_nests: Sequence[TiledNest] = field(init=False)
+    """Set by `tile`."""
+
+    @property
+    def every_nest(self) -> list[Nest]:
+        return [nest for way in (self, *self.detour) for nest in way.nests]
+
+    def tile(self) -> None:
+        """It records guards, so it is part of compiling."""
+        bands, target = self.bands, self.target
+        self.tiled_nests = [
+            cut_into_bands(x, bands, target) if bands else cut_into_tasks(x, target) for x in self.nests
+        ]
 
     @cached_property
     def arguments(self) -> list[Load]:
@@ -58,7 +74,7 @@ class Launch:
     @cached_property
     def cycles(self) -> int:
         """Of one task."""
-        return math.ceil(self.tiled_nests[0].cycles)
+        return math.ceil(sum(tiled.cycles for tiled in self.tiled_nests))
 
     @property
     def tasks_worth_sharing(self) -> int:
@@ -122,6 +138,31 @@ class NativeStep(Step):
                 failed = by_way_of(failed.detour).run()
 
         return run
+
+
+def step_of(nodes: Sequence[Node], value: Value, launches: Sequence[Launch], lowering: Lowering, backend: str) -> Step:
+    """The step after which `value` lies where its layout says."""
+    name = "+".join(node.op_type for node in nodes)
+    if not launches:
+        return ViewStep(nodes, [lowering.layouts.base(value)], [value], backend, name)
+    nests = [nest for launch in launches for nest in launch.every_nest]
+    written = dict.fromkeys([value, *sources(load for nest in nests for load in nest.targets)])
+    read = [source for source in sources(load for nest in nests for load in nest.loads) if source not in written]
+    overwrites = [i for i, source in enumerate(read) if len(nests) == 1 and may_overwrite(nests[0], source)]
+    common = nodes, read, list(written), backend, name, overwrites
+    return NativeStep(*common, launches=launches, threads=lowering.options.threads)
+
+
+def sources(accesses: Iterable[Load]) -> list[Value]:
+    return list(dict.fromkeys(load.source for load in accesses if isinstance(load.source, Value)))
+
+
+def may_overwrite(nest: Nest, source: Value) -> bool:
+    """Whether each element of `source` is read only for the one that would overwrite it."""
+    (target, *others), own = nest.targets, [load for load in nest.loads if load.source is source]
+    reduced = loads(nest.reduce.operands) if nest.reduce else []
+    in_step = all(alike((x.strides, x.offset, x.shift), (target.strides, target.offset, None)) for x in own)
+    return in_step and not others and all(load.source is not source for load in reduced)
 
 
 class _LaunchTable:

@@ -1,7 +1,8 @@
 """The code of tiled nests: the loops over tasks and tiles."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 from operator import mul
 from typing import Any
@@ -10,13 +11,13 @@ from aidge_onnx.backends.cpu.loops.cursor import Cursor, Stream, stream_of
 from aidge_onnx.backends.cpu.loops.emit_tile import Prefetcher, emit_tile, open_vectors
 from aidge_onnx.backends.cpu.loops.expressions import Load
 from aidge_onnx.backends.cpu.loops.nest import typical
-from aidge_onnx.backends.cpu.loops.tasks import TiledNest
+from aidge_onnx.backends.cpu.loops.tasks import TiledNest, reused_operand
 from aidge_onnx.backends.cpu.native.code import Code, Reg
 from aidge_onnx.backends.cpu.native.maths import at_most
 from aidge_onnx.backends.cpu.native.runner import FAILED
 from aidge_onnx.backends.cpu.native.target import Target
 from aidge_onnx.core.dtypes import INT64
-from aidge_onnx.core.sizes import Term, is_fixed, terms_of
+from aidge_onnx.core.sizes import Term, alike, is_fixed, terms_of
 
 _LINE_BYTES = 64
 _MOST_PREFETCHES = 4
@@ -37,7 +38,7 @@ def parameters(tiled_nests: Sequence[TiledNest], turns: int | None) -> list[Term
 
 
 def kernel_text(tiled_nests: Sequence[TiledNest], turns: int | None, target: Target) -> str:
-    """A kernel for a range of the tasks of one nest, or for all `turns` of a recurrence of several.
+    """A kernel for a range of the tasks of one nest or of the bands of several, or for all `turns` of a recurrence.
 
     Each argument is the index of a cell and an offset, whose sum with that cell is an address or a term.
     """
@@ -55,8 +56,11 @@ def kernel_text(tiled_nests: Sequence[TiledNest], turns: int | None, target: Tar
         for position, term in enumerate(parameters(tiled_nests, turns), len(firsts)):
             code.terms[term.number] = code.reg(f"load i64, ptr {argument(position)[0]}")
     cursor = Cursor(code, firsts, pointers)
-    if turns is None:
-        _emit_tasks(cursor, tiled_nests[0], Reg(code, "%first", INT64), Reg(code, "%end", INT64))
+    first, end, thread = (Reg(code, name, INT64) for name in ("%first", "%end", "%thread"))
+    if turns is None and len(tiled_nests) > 1:
+        _emit_bands(cursor, tiled_nests, first, end, thread)
+    elif turns is None:
+        _emit_tasks(cursor, tiled_nests[0], first, end)
     else:
         for turn in code.loop(0, turns):
             for tiled in tiled_nests:
@@ -65,19 +69,50 @@ def kernel_text(tiled_nests: Sequence[TiledNest], turns: int | None, target: Tar
     with code.when(code.failed.get()):
         code.do(f"store atomic i64 1, ptr {code.advance('%cells', FAILED, 8)} monotonic, align 8")
     code.do("ret void")
-    return code.function("void @entry(ptr %arguments, ptr %cells, i64 %first, i64 %end)")
+    return code.function("void @entry(ptr %arguments, ptr %cells, i64 %first, i64 %end, i64 %thread)")
 
 
 def _emit_tasks(cursor: Cursor, tiled: TiledNest, first: Reg | int, end: Reg | int) -> None:
-    code, tile = cursor.code, tiled.tile
-    for task in code.loop(first, end):
+    tile = tiled.tile
+    for task in cursor.code.loop(first, end):
         starts = _starts(tiled, task)
         prefetcher = _prefetcher(cursor, tiled, task)
         plane = cursor.moved({axis: i for axis, i in starts.items() if axis not in (tile.row_axis, tile.lane_axis)})
-        for top, rows, _ in _tiles(code, tiled, tile.row_axis, starts[tile.row_axis], tile.rows):
-            band = plane.moved({tile.row_axis: top})
-            for left, width, mask in _tiles(code, tiled, tile.lane_axis, starts[tile.lane_axis], tile.width):
-                emit_tile(band.moved({tile.lane_axis: left}), tiled.nest, tile, rows, width, mask, prefetcher)
+        for top, rows, _ in _tiles(cursor.code, tiled, tile.row_axis, starts):
+            strip = plane.moved({tile.row_axis: top})
+            for left, width, mask in _tiles(cursor.code, tiled, tile.lane_axis, starts):
+                emit_tile(strip.moved({tile.lane_axis: left}), tiled.nest, tile, rows, width, mask, prefetcher)
+
+
+def _emit_bands(cursor: Cursor, tiled_nests: Sequence[TiledNest], first: Reg, end: Reg, thread: Reg) -> None:
+    """A load that advances is of the thread's own band, which begins at the task's first row."""
+    code = cursor.code
+    cursors = [cursor.at_turn(thread, tiled.nest) for tiled in tiled_nests]
+    for task in code.loop(first, end):
+        starts = _starts(tiled_nests[0], task)
+        axis = max(starts)
+        for tiled, own in zip(tiled_nests, cursors, strict=True):
+            pointers = {
+                stream: code.advance(pointer, starts[axis], -stream.strides[axis] * stream.itemsize)
+                for stream, pointer in own.pointers.items()
+                if not alike(stream.advance, 0)
+            }
+            _emit_band(replace(own, pointers={**own.pointers, **pointers}), tiled, starts)
+
+
+def _emit_band(cursor: Cursor, tiled: TiledNest, starts: Mapping[int, Reg | int]) -> None:
+    """The operand that the rows of a product share stays in the first cache while they pass by."""
+    nest, tile = tiled.nest, tiled.tile
+    last = [tile.lane_axis, tile.row_axis] if reused_operand(nest, tile) else [tile.row_axis, tile.lane_axis]
+
+    def emit(cursor: Cursor, axes: Sequence[int], sizes: dict[int, int], mask: Reg | None) -> None:
+        if not axes:
+            emit_tile(cursor, nest, tile, sizes[tile.row_axis], sizes[tile.lane_axis], mask, None)
+            return
+        for start, size, own_mask in _tiles(cursor.code, tiled, axes[0], starts):
+            emit(cursor.moved({axes[0]: start}), axes[1:], sizes | {axes[0]: size}, mask or own_mask)
+
+    emit(cursor, [axis for axis in range(len(nest.shape)) if axis not in last] + last, {}, None)
 
 
 def _rounded_up(code: Code, dividend: Any, divisor: Any) -> Any:
@@ -101,17 +136,32 @@ def _starts(tiled: TiledNest, task: Reg | int) -> dict[int, Reg | int]:
 
 
 def _tiles(
-    code: Code, tiled: TiledNest, axis: int, start: Reg | int, step: int
+    code: Code, tiled: TiledNest, axis: int, starts: Mapping[int, Reg | int]
 ) -> Iterator[tuple[Reg | int, int, Reg | None]]:
-    """The start, size and mask of each tile of a chunk."""
-    size, tile = tiled.nest.shape[axis], tiled.tile
-    if is_fixed(size):
+    """The start, size and mask of each tile of a task, along one axis."""
+    size, tile, start, chunk = tiled.nest.shape[axis], tiled.tile, starts.get(axis, 0), tiled.chunks.get(axis, 0)
+    step = {tile.row_axis: tile.rows, tile.lane_axis: tile.width}.get(axis, 1)
+    if chunk == step == 1:
+        return iter([(start, 1, None)])
+    if is_fixed(size) and (isinstance(start, int) or chunk % step == 0):
         return ((index, length, None) for index, length in _fixed_tiles(code, tiled, axis, start, step))
     first = code.number(start)
-    end = at_most(first + tiled.chunks[axis], size)
+    end = at_most(first + chunk, size) if chunk else code.constant(size)
+    if is_fixed(size):
+        return _uneven_tiles(first, end, step, {chunk % step, size % chunk % step} - {0})
     if axis == tile.lane_axis and not tile.horizontal:
         return open_vectors(first, end, step, tile.lanes)
     return _halving_tiles(first, end, step)
+
+
+def _uneven_tiles(start: Reg, end: Reg, step: int, rests: set[int]) -> Iterator[tuple[Reg | int, int, None]]:
+    """A loop over the whole ones, then whichever of the rests is left."""
+    code, rest = start.code, (end - start).binary("urem", step)
+    for index in code.loop_if_any(start, end - rest, step):
+        yield index, step, None
+    for size in sorted(rests):
+        with code.when(rest.equals(size)):
+            yield end - size, size, None
 
 
 def _halving_tiles(start: Reg, end: Reg, step: int) -> Iterator[tuple[Reg | int, int, None]]:

@@ -5,12 +5,14 @@ The tasks do not depend on the number of threads, so neither do the results.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from aidge_onnx.backends.cpu.loops.expressions import Load, loads
 from aidge_onnx.backends.cpu.loops.nest import Nest, packed, simplified, typical
 from aidge_onnx.backends.cpu.loops.tile_cost import RegisterTile, best_tile
 from aidge_onnx.backends.cpu.native.target import Target
+from aidge_onnx.core.sizes import is_fixed
 
 _TASK_CYCLES = 1500
 _L1_BYTES = 1 << 15
@@ -26,9 +28,35 @@ class TiledNest:
     """Of one task."""
     tasks: int
     chunks: dict[int, int]
-    """How many positions a task covers along each axis. The tasks run through the axes in this order."""
+    """How many positions a task covers along each axis. The tasks run through the axes in this order.
+
+    A task covers the whole of an axis that is not listed.
+    """
     streamed: Load | None
     """Weights that are read from end to end and may have to come from main memory, so are fetched ahead."""
+
+
+class Bands(NamedTuple):
+    """How nests are cut whose first axes are `shared`: a task is `height` rows along the last of those, in them all."""
+
+    shared: int
+    height: int
+
+    @property
+    def axis(self) -> int:
+        return self.shared - 1
+
+
+def cut_into_bands(nest: Nest, bands: Bands, target: Target) -> TiledNest:
+    nest = simplified(nest, bands.shared)
+    *planes, rows = nest.shape[: bands.shared]
+    height = min(rows, bands.height) if is_fixed(rows) else bands.height
+    tile, cycles = best_tile(replace(nest, shape=(*(1 for _ in planes), height, *nest.shape[bands.shared :])), target)
+    if not tile.horizontal and tile.lane_axis >= bands.shared:
+        nest = packed(nest, tile.lane_axis, tile.vectors * tile.lanes)
+    chunks = dict(enumerate([*(1 for _ in planes), bands.height]))
+    cycles *= min(typical(rows) / height, 1)
+    return TiledNest(nest, tile, cycles, math.prod(planes) * -(-rows // bands.height), chunks, None)
 
 
 def cut_into_tasks(nest: Nest, target: Target) -> TiledNest:
@@ -40,7 +68,7 @@ def cut_into_tasks(nest: Nest, target: Target) -> TiledNest:
     tiles = max(1, round(_TASK_CYCLES * math.prod(shape) / (cycles * tile.rows * tile.width)))
     panels = -(-shape[lane] // tile.width)
     order, across, streamed = [*(i for i in range(len(nest.shape)) if i not in (row, lane)), row, lane], tiles, None
-    if reused := _reused(nest, tile):
+    if reused := reused_operand(nest, tile):
         across = _panels_per_block(nest, tile, reused, target)
         if across < panels:
             order.sort(key=lambda axis: (not reused.strides[axis], axis == lane))
@@ -59,7 +87,7 @@ def cut_into_tasks(nest: Nest, target: Target) -> TiledNest:
     return TiledNest(nest, tile, cycles / tasks(shape), tasks(nest.shape), chunks, streamed)
 
 
-def _reused(nest: Nest, tile: RegisterTile) -> Load | None:
+def reused_operand(nest: Nest, tile: RegisterTile) -> Load | None:
     """The operand of the reduction that every row reads again."""
     terms = loads(nest.reduce.operands) if nest.reduce else []
     return next((x for x in terms if x.strides[tile.lane_axis] and not x.strides[tile.row_axis]), None)

@@ -157,7 +157,7 @@ class Tensor:
         return self.view([Axis(size, i if i >= 0 and self.shape[i] > 1 else None) for size, i in sources])
 
     def can_reshape(self, shape: Sequence[int]) -> bool:
-        return not self.pending and all(_restride(self.shape, x.strides, shape) is not None for x in loads([self.expr]))
+        return not self.pending and all(restride(self.shape, x.strides, shape) is not None for x in loads([self.expr]))
 
     def reshaped(self, *shape: int) -> Tensor:
         """Splitting axes and adding or dropping axes of size 1 always works; merging depends on the strides."""
@@ -165,7 +165,7 @@ class Tensor:
             return self
         if math.prod(shape) != self.size or not self.can_reshape(shape):
             raise ValueError(f"{self.shape} cannot be viewed as {shape}")
-        return self._with_loads(shape, lambda x: x.moved(_restride(self.shape, x.strides, shape) or (), x.offset))
+        return self._with_loads(shape, lambda x: x.moved(restride(self.shape, x.strides, shape) or (), x.offset))
 
     def over_time(self) -> Tensor:
         """The slice of the first axis that belongs to the current turn of a recurrence."""
@@ -226,7 +226,7 @@ def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) if size != 1 else 0 for axis, size in enumerate(shape))
 
 
-def _restride(old: Sequence[int], strides: Sequence[int], new: Sequence[int]) -> tuple[int, ...] | None:
+def restride(old: Sequence[int], strides: Sequence[int], new: Sequence[int]) -> tuple[int, ...] | None:
     """The strides under which `new` walks the elements in the same order, if there are any."""
     runs: list[list[int]] = []  # of merged axes, outermost first: a size and the innermost stride
     for size, stride in zip(old, strides, strict=True):

@@ -1,8 +1,8 @@
 """The native loop that runs a list of kernels, and shares the tasks of large ones among threads.
 
 A program is a table of int64 rows: a kernel, its arguments, its number of tasks, and how many are worth sharing.
-A kernel is `entry(arguments, cells, first task, end task)`. The cells are a call's own: the failure flag, base
-addresses, and the table of sizes.
+A kernel is `entry(arguments, cells, first task, end task, thread)`. The cells are a call's own: the failure flag,
+base addresses, and the table of sizes.
 
 To share a kernel, the caller posts it on the team's board and fills each thread's counter with chunks. Whoever takes
 a chunk from a counter, its own first, runs it. The caller takes them too, so it never depends on a worker turning up.
@@ -38,7 +38,7 @@ def run_text(target: Target) -> str:
         row = code.advance("%rows", count - left.get(), 8 * ROW)
         shared = with_team & (_read(code, row, 2) >= _read(code, row, 3))
         with code.when(~shared):
-            _launch(code, row, "%cells", code.constant(0), _read(code, row, 2))
+            _launch(code, row, "%cells", code.constant(0), _read(code, row, 2), code.constant(0))
         with code.when(shared):
             _share(code, row)
         done = _read(code, "%cells", FAILED).equals(0)
@@ -93,13 +93,13 @@ def _help(code: Code, thread: Reg) -> None:
                 tasks, chunk = _read(code, row, 2), (owner + 1) * _CHUNKS - left
                 first, end = ((tasks * (chunk + i)) / (threads * _CHUNKS) for i in (0, 1))
                 with code.when(first < end):
-                    _launch(code, row, cells, first, end)
+                    _launch(code, row, cells, first, end, thread)
                 code.reg(f"atomicrmw add ptr {code.advance('%board', DONE, 8)}, i64 1 acq_rel")
 
 
-def _launch(code: Code, row: str, cells: str, first: Reg, end: Reg) -> None:
+def _launch(code: Code, row: str, cells: str, first: Reg, end: Reg, thread: Reg) -> None:
     kernel, arguments = (_pointer(code, _read(code, row, column)) for column in (0, 1))
-    code.do(f"call void {kernel}(ptr {arguments}, ptr {cells}, {first}, {end})")
+    code.do(f"call void {kernel}(ptr {arguments}, ptr {cells}, {first}, {end}, {thread})")
 
 
 def _spin(code: Code, spins: Variable) -> None:

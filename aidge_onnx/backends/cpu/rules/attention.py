@@ -14,6 +14,7 @@ from aidge_onnx.backends.cpu.rulebook import SINGLES, rule
 from aidge_onnx.backends.cpu.rules.indexing import take
 from aidge_onnx.backends.cpu.rules.matrix import operand, product, swapped
 from aidge_onnx.backends.cpu.rules.movement import reshape
+from aidge_onnx.backends.cpu.rules.normalization import exponentials
 from aidge_onnx.backends.cpu.rules.reduction import reduced
 from aidge_onnx.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64
 from aidge_onnx.core.sizes import Span, broadcast_shapes, same_shape
@@ -93,8 +94,7 @@ def attention(
     if op.softcap:
         scores = apply(lambda x: m.tanh(x / op.softcap) * op.softcap, scores)
     bias = _bias(b, op, (batch, heads, queries, keys), mask, past_key.shape[2] if past_key else 0)
-    scores = b.stored(scores + grouped(bias) if bias else scores)
-    weights = apply(m.exp, scores - b.stored(reduced(b, MAXIMUM, scores, [4])))
+    weights = exponentials(b, scores + grouped(bias) if bias else scores, [4])
     if bias:  # a query that sees no key gives zeros
         best = b.stored(reduced(b, MAXIMUM, grouped(bias), [4]))
         weights = apply(lambda weight, best: where(best.equals(-math.inf), 0, weight), weights, best)

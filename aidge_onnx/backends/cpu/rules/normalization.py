@@ -1,9 +1,11 @@
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from aidge_onnx import ops
 from aidge_onnx.backends.cpu.builder import Builder, Declined, constant
+from aidge_onnx.backends.cpu.loops.expressions import Reducer
 from aidge_onnx.backends.cpu.loops.reducing import MAXIMUM, SUM
 from aidge_onnx.backends.cpu.loops.tensor import Tensor, apply
 from aidge_onnx.backends.cpu.native import maths as m
@@ -14,11 +16,19 @@ from aidge_onnx.backends.cpu.rules.reduction import mean, reduced, squared
 from aidge_onnx.core.dtypes import FLOATS, Array
 from aidge_onnx.ops.axes import axis_of
 
+_LARGEST_NUMBER = Reducer(m.at_least, lambda dtype: -math.inf)
+"""It passes over NaN, which reaches every result of a Softmax by way of the sum."""
+
+
+def exponentials(b: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
+    """The terms of a Softmax, of which the largest is 1."""
+    x = b.stored(x)
+    return apply(m.exp_of_negative, x - b.statistic(reduced(b, _LARGEST_NUMBER, x, axes), x, takes_products=True))
+
 
 def softmax_over(b: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
-    x = b.stored(x)
-    weights = b.stored(apply(m.exp, x - b.stored(reduced(b, MAXIMUM, x, axes))))
-    return weights / b.stored(reduced(b, SUM, weights, axes))
+    weights = b.stored(exponentials(b, x, axes))
+    return weights * b.stored(apply(lambda total: 1 / total, reduced(b, SUM, weights, axes)))
 
 
 @rule(ops.Softmax, dtypes=SINGLES)
@@ -30,19 +40,20 @@ def softmax(b: Builder, op: ops.Softmax, x: Tensor) -> Tensor:
 def log_softmax(b: Builder, op: ops.LogSoftmax, x: Tensor) -> Tensor:
     """The largest element adds 1 to the sum. Leaving that to log1p keeps what the small ones add."""
     x, axes = b.stored(x), op.row_axes(x.rank)
-    shifted = x - b.stored(reduced(b, MAXIMUM, x, axes))
+    shifted = x - b.statistic(reduced(b, MAXIMUM, x, axes), x)
     ties = b.stored(reduced(b, SUM, apply(lambda x: where(x.equals(0), x.like(1), 0), shifted), axes) - 1)
     others = reduced(b, SUM, apply(lambda x: where(x.equals(0), 0, m.exp(x)), shifted), axes)
     return shifted - b.stored(apply(m.log1p, others + ties))
 
 
 def _inverse_deviation(b: Builder, centred: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
-    return b.stored(apply(lambda variance: 1 / m.sqrt(variance + epsilon), mean(b, squared(centred), axes)))
+    inverse = apply(lambda variance: 1 / m.sqrt(variance + epsilon), mean(b, squared(centred), axes))
+    return b.statistic(inverse, centred)
 
 
 def standardised(b: Builder, x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
     x = b.stored(x)
-    centred = x - b.stored(mean(b, x, axes))
+    centred = x - b.statistic(mean(b, x, axes), x)
     return centred * _inverse_deviation(b, centred, axes, epsilon)
 
 

@@ -1,0 +1,132 @@
+"""Choosing the launches that become one, and merging their steps."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from aidge_onnx.backends.cpu.bands.memory import chosen_bands, is_product, localised
+from aidge_onnx.backends.cpu.bands.rows import Entangled, aligned, quotient
+from aidge_onnx.backends.cpu.loops.expressions import loads
+from aidge_onnx.backends.cpu.loops.weights import Weights
+from aidge_onnx.backends.cpu.steps import Launch, NativeStep, sources, step_of
+from aidge_onnx.backends.lowering import Lowering
+from aidge_onnx.backends.steps import Step, ViewStep
+from aidge_onnx.core.node import Node, Value
+from aidge_onnx.core.sizes import alike
+
+_MOST_NESTS = 12
+
+
+class Statistic(NamedTuple):
+    """What is known of a value that holds one number for each row of a tensor."""
+
+    width: int
+    """Of those rows."""
+    takes_products: bool
+    """The group may reach back to a matrix product, and on to another, as that of a Softmax does."""
+
+
+def fuse(lowering: Lowering, statistics: Mapping[Value, Statistic]) -> None:
+    """Around each statistic, as many launches as can be become one."""
+    if not statistics:
+        return
+    flow, replaced, hidden = _Flow(lowering), dict[Launch, Launch | None](), set[Value]()
+    for value, statistic in statistics.items():
+        for group in reversed(list(flow.groups(value, statistic))):
+            if fused := _fused(group, value.tensor.size, statistic.width, lowering.options.threads):
+                replaced |= dict.fromkeys(group) | {group[-1]: fused}
+                hidden.update(_inner(group))
+                flow.taken.update(group)
+                break
+    lowering.steps[:] = _merged(lowering, replaced, hidden)
+
+
+def _inner(group: list[Launch]) -> list[Value]:
+    """The values that never leave the group."""
+    return sources(target for launch in group[:-1] for target in launch.nests[0].targets)
+
+
+def _fused(group: list[Launch], rows: int, width: int, threads: int) -> Launch | None:
+    with suppress(Entangled):
+        lengths = {value: quotient(value.tensor.size, rows) for value in _inner(group)}
+        nests, shape = aligned([launch.nests[0] for launch in group], lengths, rows)
+        if bands := chosen_bands(nests, shape, width, group[0].target):
+            return Launch(localised(nests, lengths, bands, threads), group[0].target, bands=bands)
+    return None
+
+
+class _Flow:
+    """Who touches each buffer."""
+
+    def __init__(self, lowering: Lowering) -> None:
+        self.taken: set[Launch] = set()
+        self._positions: dict[Launch, int] = {}
+        self._users: defaultdict[Value, set[Launch]] = defaultdict(set)
+        self._shown = set(map(lowering.layouts.base, lowering.graph.outputs))
+        """The buffers that something else than a launch reads or writes."""
+        for step in lowering.steps:
+            if isinstance(step, NativeStep):
+                for launch in step.launches:
+                    self._positions[launch] = len(self._positions)
+                    for nest in launch.every_nest:
+                        for value in sources((*nest.targets, *nest.loads)):
+                            self._users[value].add(launch)
+            elif not isinstance(step, ViewStep):
+                self._shown.update(lowering.layouts.base(value) for value in (*step.inputs, *step.outputs) if value)
+
+    def groups(self, value: Value, statistic: Statistic) -> Iterator[list[Launch]]:
+        """Ever larger ones: those that touch the statistic, then what leads to their rows, then what follows."""
+        size, passed = value.tensor.size * statistic.width, {value}
+        group, more = list[Launch](), [value]
+        while more:
+            passed.add(more[0])
+            if larger := self._closed({*group, *self._users[more[0]]}, statistic.takes_products):
+                yield (group := larger)
+            nests = [nest for launch in group for nest in launch.nests]
+            ends = [x for nest in nests if not is_product(nest) for x in nest.loads]
+            ends += [x for nest in nests[-1:] if not is_product(nest) for x in nest.targets]
+            passed.update(_inner(group))
+            more = [x for x in sources(ends) if x not in passed and x not in self._shown and alike(x.tensor.size, size)]
+
+    def _closed(self, launches: set[Launch], takes_products: bool) -> list[Launch] | None:
+        """In order, with all others that touch what these pass to each other."""
+        while 1 < len(launches) <= _MOST_NESTS and all(self._may_join(launch, takes_products) for launch in launches):
+            group = sorted(launches, key=self._positions.__getitem__)
+            if not self._shown.isdisjoint(inner := _inner(group)):
+                break
+            launches = launches.union(*(self._users[value] for value in inner))
+            if len(launches) == len(group):
+                return group
+        return None
+
+    def _may_join(self, launch: Launch, takes_products: bool) -> bool:
+        """A product with weights has a better order of its own."""
+        if launch in self.taken or launch.detour or launch.turns is not None:
+            return False
+        (nest,) = launch.nests
+        factors = loads(nest.reduce.operands) if nest.reduce and is_product(nest) else []
+        return not factors or (takes_products and not any(isinstance(x.source, Weights) for x in factors))
+
+
+def _merged(lowering: Lowering, replaced: Mapping[Launch, Launch | None], hidden: set[Value]) -> Iterable[Step]:
+    """A step whose result is hidden gives its nodes to its readers, and what is left of its work to the next step."""
+    steps: list[Step] = []
+    waiting: list[Launch] = []
+    fused: dict[Value, list[Node]] = {}
+    for step in lowering.steps:
+        own = step.launches if isinstance(step, NativeStep) else []
+        value, left = next(iter(step.outputs), None), [x for launch in own if (x := replaced.get(launch, launch))]
+        earlier = [node for each in step.nodes for read in each.reads() for node in fused.get(read, ())]
+        nodes = list(dict.fromkeys([*earlier, *step.nodes]))
+        if value and lowering.layouts.base(value) in hidden:
+            fused |= {output: nodes for output in step.outputs if output}
+            waiting += left
+        elif value and own and (waiting or earlier or left != own):
+            steps.append(step_of(nodes, value, waiting + left, lowering, step.backend))
+            waiting = []
+        else:
+            steps.append(step)
+    return steps
