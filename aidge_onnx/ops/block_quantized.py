@@ -50,7 +50,7 @@ class MatMulNBits(Composite):
     block_size: int
     bits: Bits = 4
     accuracy_level: int = 0
-    """The least precision that `a` may be rounded to. It is never rounded here."""
+    """The least precision that `a` may be rounded to. At 4, `cpu` rounds each of its blocks to 8 bits."""
     weight_prepacked: Literal[0] = 0
 
     def validate(self) -> None:

@@ -59,7 +59,7 @@ CASES = [
     case("interpolated integers", "Resize", (X * 30).astype(np.int32), None, F([1, 1, 1.7, 1.7]), mode="linear"),
     case(
         *("accuracy_level", "MatMulNBits", noise(3, 64), *packed_weights()),
-        **{"constants": (1, 2), "K": 64, "N": 4, "block_size": 32, "accuracy_level": 4, **MICROSOFT},
+        **{"constants": (1,), "K": 64, "N": 4, "block_size": 32, "accuracy_level": 4, **MICROSOFT},
     ),
     case("through float64", "ReduceSum", np.array([[2**62, 1], [3, 4]]), np.array([1])),
     case("logarithm", "ReduceLogSumExp", np.array([[5, 4, 4, 4, 4, 4], [1, 2, 9, 8, 8, 8]], np.int32), np.array([1])),

@@ -50,6 +50,7 @@ _L1_ELEMENTS = 4096
 _L1_WAYS = 7
 """More rows than this evict each other if their stride is a multiple of `_EVICTING_STRIDE`."""
 _LONGEST_UNROLL = 7
+_MOST_UNPACKING_ROWS = 8
 _LARGE_MATRIX = 1 << 16
 _PANEL_VECTORS = (2, 3), (3, 4)
 """With few registers and with many. The first that leaves little of its last panel empty is taken."""
@@ -115,6 +116,9 @@ class _Profile:
 def best_tile(nest: Nest, target: Target) -> tuple[RegisterTile, float]:
     """The tile, and the cycles that the whole nest is expected to take with it."""
 
+    if found := _unpacking_tile(nest, target):
+        return found
+
     def access(load: Load) -> _Access:
         shifts = loads([load.shift]) if load.shift else []
         shifting = frozenset(axis for shift in shifts for axis, stride in enumerate(shift.strides) if stride)
@@ -141,6 +145,21 @@ def best_tile(nest: Nest, target: Target) -> tuple[RegisterTile, float]:
             _panels(nest, target.vector_bytes // widest, target.registers),
         )
     )
+
+
+def _unpacking_tile(nest: Nest, target: Target) -> tuple[RegisterTile, float] | None:
+    """Packed weights are unpacked once for each tile, so it is one vector wide and has many rows."""
+    if not (nest.reduce and (unpacked := nest.reduce.reducer.unpacked)):
+        return None
+    axes, shape = range(len(nest.shape)), [*map(typical, nest.shape)]
+    weights = [load for load in loads(nest.reduce.operands) if nest.is_packable(load)]
+    if (lane_axis := next((axis for axis in axes for load in weights if load.strides[axis]), None)) is None:
+        return None
+    row_axis = max((axis for axis in axes if axis != lane_axis), key=shape.__getitem__)
+    rows = min(shape[row_axis], _MOST_UNPACKING_ROWS, target.registers - unpacked - 2)
+    steps = math.prod(shape) * math.prod(nest.reduced) / target.lanes
+    cycles = steps * unpacked * _PER_OPERATION * (1 + 2 / rows)
+    return RegisterTile(lane_axis, target.lanes, target.lanes, row_axis, rows), cycles
 
 
 def _panels(nest: Nest, lanes: int, registers: int) -> tuple[int, int] | None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from aidge_onnx import ops
-from aidge_onnx.check.verdict.appeal.dispute import Dispute, Elements, only
+from aidge_onnx.check.verdict.appeal.dispute import Dispute, Elements, only, settles
 from aidge_onnx.check.verdict.appeal.known.entries import known
 from aidge_onnx.check.verdict.appeal.witnesses import respelled
-from aidge_onnx.check.verdict.difference import magnitude
-from aidge_onnx.core.dtypes import FLOAT64, INT8, INT32, INTEGERS, UINT8, Array
+from aidge_onnx.check.verdict.difference import is_float, magnitude
+from aidge_onnx.core.dtypes import FLOAT32, FLOAT64, INT8, INT32, INTEGERS, UINT8, Array
 
 _OPERANDS: dict[type, dict[int, int]] = {
     ops.MatMulInteger: {0: 2, 1: 3},
@@ -57,11 +57,24 @@ def _unsigned(x: Array) -> Array:
     return np.asarray(x.astype(INT32) + 128, UINT8)
 
 
-@known("with accuracy_level 4, onnxruntime rounds the first input to 8 bits", ops.MatMulNBits)
+@known("with accuracy_level 4, either side may round the first input to 8 bits", ops.MatMulNBits)
 def _rounded_activations(dispute: Dispute) -> Elements:
     if dispute.attribute("accuracy_level") != 4:
         return None
-    return dispute.confirmed(respelled(dispute.evaluation, accuracy_level=None))
+    if settles(exact := dispute.confirmed(respelled(dispute.evaluation, accuracy_level=None))):
+        return exact
+    wide = {i: x.astype(FLOAT32) for i in range(1, 6) if is_float(x := dispute.input(i))}
+    wide[0] = _in_8_bits(dispute.input(0).astype(FLOAT32), dispute.attribute("block_size"))
+    rounded = respelled(dispute.evaluation, wide, accuracy_level=None).outputs[dispute.name]
+    return dispute.near(rounded.astype(dispute.theirs.dtype))
+
+
+def _in_8_bits(x: Array, block_size: int) -> Array:
+    """Each block of its rows, in steps of 1/127 of its largest magnitude."""
+    starts = np.arange(0, x.shape[-1], block_size)
+    peaks = np.maximum.reduceat(np.abs(x), starts, -1).repeat(block_size, -1)[..., : x.shape[-1]]
+    with np.errstate(all="ignore"):
+        return np.where(peaks == 0, 0, np.rint(x * (127 / peaks)) * (peaks / 127))
 
 
 @known(
