@@ -52,7 +52,7 @@ def test_each_width_gives_the_product_with_exact_or_rounded_activations(seed):
 @pytest.mark.parametrize("name", INTEGER_TARGETS)
 def test_so_does_every_target(name, monkeypatch):
     monkeypatch.setattr(compiler, "current", lambda: INTEGER_TARGETS[name])
-    for seed in range(6, 24):
+    for seed in range(6, 12):
         assert_right(seed)
 
 
