@@ -2,6 +2,8 @@
 
 # Names are imported on first use, so that the command line starts without NumPy, ONNX, LLVM or onnxruntime.
 import importlib
+import sys
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from aidge_onnx.core.types import TensorType as TensorType
     from aidge_onnx.errors import AidgeError as AidgeError
     from aidge_onnx.errors import UnsupportedError as UnsupportedError
+    from aidge_onnx.export_c.exporting import export_c as export_c
     from aidge_onnx.inference.graph import infer_types as infer_types
     from aidge_onnx.onnx_io.export import export_onnx as export_onnx
     from aidge_onnx.onnx_io.load import load_onnx as load_onnx
@@ -59,6 +62,7 @@ _MODULES = {
     "core.node": ["Node", "Value"],
     "core.operator": ["Operator", "operator"],
     "core.types": ["TensorType"],
+    "export_c.exporting": ["export_c"],
     "inference.graph": ["infer_types"],
     "onnx_io.export": ["export_onnx"],
     "onnx_io.load": ["load_onnx"],
@@ -91,3 +95,13 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+class _Package(ModuleType):
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Importing the package `export_c` would hide the function of that name."""
+        if not (name in _HOMES and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package

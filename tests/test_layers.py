@@ -9,8 +9,9 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "aidge_onnx"
 LAYERS = [
-    *("cli", "onnx_backend", "aidge", "convert", "bench", "check", "quantization", "inputs", "building", "onnx_io"),
-    *("transforms", "runtime", "compile", "inference", "backends", "protos", "ops", "core", "system", "errors"),
+    *("cli", "onnx_backend", "export_c", "aidge", "convert", "bench", "check", "quantization", "inputs", "building"),
+    *("onnx_io", "transforms", "runtime", "compile", "inference", "backends", "protos", "ops", "core", "system"),
+    "errors",
 ]
 CHECK_LAYERS = ["survey", "batch", "reduce", "case", "compare", "report", "passes", "subjects", "verdict", "oracle"]
 FAMILY_FOLDERS = {"ops", "history", "reference", "gradients", "rules", "equivalents"}

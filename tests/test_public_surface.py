@@ -23,6 +23,7 @@ PARAMETERS = {
     "compare": "model inputs backend against rtol atol provider ort_optimize base_dir save_inputs "
     "runtime precision python patience dump",
     "convert_onnx": "source output opset ir_version freeze_weights cut_from cut_to shapes simplify rename",
+    "export_c": "graph folder name shapes max_ram",
     "export_onnx": "graph path opset ir_version external_data",
     "from_aidge": "view",
     "infer_types": "graph",

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from aidge_onnx import ops
 from aidge_onnx.aidge import rules  # noqa: F401 (it fills RULES)
@@ -12,23 +11,15 @@ from aidge_onnx.aidge.library import DTYPES
 from aidge_onnx.aidge.lowering import NO_SUCH_OPERATOR, Lowering, has_form
 from aidge_onnx.backends.lowering import Options
 from aidge_onnx.backends.registry import REFERENCE
-from aidge_onnx.compile.outline import live_nodes
-from aidge_onnx.compile.program import compile
 from aidge_onnx.compile.specialise import Stretch
-from aidge_onnx.compile.support import find_unsupported
-from aidge_onnx.core.builtin import Identity
 from aidge_onnx.core.dtypes import FLOAT16, FLOAT32
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
-from aidge_onnx.core.types import Dim, TensorType
 from aidge_onnx.errors import InputError, UnsupportedError, printable
 from aidge_onnx.inference.graph import Inference
-from aidge_onnx.ops.cast import Cast, Convert
+from aidge_onnx.ops.cast import Cast
 from aidge_onnx.protos.changes import Inexpressible
-from aidge_onnx.transforms.shapes.setting import set_shapes
-from aidge_onnx.transforms.surgery import freeze_weights
-
-Shapes = Mapping[str, Sequence[Dim] | Dim]
+from aidge_onnx.transforms.fixing import Shapes, specialise_whole, with_fixed_inputs
 
 
 @dataclass(frozen=True)
@@ -54,19 +45,7 @@ def fix(graph: Graph, shapes: Shapes | None = None) -> Fixed:
 
 
 def _with_fixed_inputs(graph: Graph, shapes: Shapes | None) -> Graph:
-    if not isinstance(graph, Graph):
-        raise InputError(f"Expected a Graph, such as load_onnx gives, but got {type(graph).__name__}.")
-    shapes = dict(shapes or {})
-    empty: dict[str, Any] = {name: shape for name, shape in shapes.items() if _is_empty_form(graph, name, shape)}
-    shapes = {name: shape for name, shape in shapes.items() if name not in empty}
-    graph = set_shapes(graph, shapes) if shapes else graph.clone()
-    for name, shape in empty.items():
-        graph.value(name).type = TensorType(graph.value(name).tensor.dtype, tuple(map(int, shape)))
-    freeze_weights(graph)
-    for node in graph.all_nodes():
-        node.backend = None
-        if isinstance(node.op, Convert):
-            node.op = Cast(node.op.to) if node.op.to else Identity()
+    graph = with_fixed_inputs(graph, shapes)
     if open_inputs := [value for value in graph.inputs if value.dtype is not None and not value.is_static]:
         example = ", ".join(f"{value.name!r}: (...)" for value in open_inputs)
         raise InputError(
@@ -74,14 +53,6 @@ def _with_fixed_inputs(graph: Graph, shapes: Shapes | None) -> Graph:
             f"Give their sizes with shapes={{{example}}}."
         )
     return graph
-
-
-def _is_empty_form(graph: Graph, name: str, shape: Any) -> bool:
-    """Whether this shape fits an input and has a size of 0, which `set_shapes` does not take."""
-    own = next((value.shape for value in graph.required_inputs if value.name == name), None)
-    if not (own and isinstance(shape, tuple | list) and len(shape) == len(own) and 0 in shape):
-        return False
-    return all(new == old or (not isinstance(old, int) and new >= 0) for old, new in zip(own, shape, strict=True))
 
 
 class _Fixing:
@@ -121,32 +92,15 @@ class _Fixing:
 
     def _specialise(self) -> Stretch:
         """All of the graph that has types before the data is there. If that is not the whole, there is a blocker."""
-        source, options = self.source, Options(REFERENCE, training=True)  # which fuses no nodes
-        unknown = find_unsupported(source, options)
-        for item in unknown:
+        whole = specialise_whole(self.source, Options(REFERENCE, training=True))  # which fuses no nodes
+        for item in whole.unsupported:
             self._block(item.node, item.reason)
-        untyped = {node for value in source.inputs if not value.is_static for node, _ in value.uses}
-        self._cut_off(untyped | {item.node for item in unknown})
-        while True:
-            nodes = live_nodes(source)
-            stretch = compile(source, {value: value.type for value in source.inputs}, options).stretch
-            if stretch.end == len(nodes):
-                return stretch
-            self._cut_off({nodes[stretch.end]})
-
-    def _cut_off(self, nodes: set[Node]) -> None:
-        """Leave out these nodes and all behind them. Without types, only their operators can be looked at."""
-        source, named = self.source, {what for what, _ in self.blockers}
-        outputs = list(source.outputs)
-        for node in live_nodes(source):
-            if node in nodes or any(value.producer in nodes for value in node.reads()):
-                nodes.add(node)
-                outputs += node.reads()
-                if not (has_form(node) or node.describe() in named):
-                    self._block(node, NO_SUCH_OPERATOR)
-        if nodes:
-            source.outputs = [value for value in outputs if value.graph is source and value.producer not in nodes]
-            self.is_whole = False
+        named = {what for what, _ in self.blockers}
+        for node in whole.cut_off:
+            if not (has_form(node) or node.describe() in named):
+                self._block(node, NO_SUCH_OPERATOR)
+        self.is_whole = not whole.cut_off
+        return whole.stretch
 
     def _lower(self, node: Node, is_last: bool) -> None:
         """`is_last` says that it ends the work of a node of the user's graph, whose name it then takes."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from aidge_onnx.aidge.fixing import Fixed, Shapes, fix
+from aidge_onnx.aidge.fixing import Fixed, fix
 from aidge_onnx.aidge.library import AidgeNode, GraphView, aidge, blank_tensor, from_dtype, quietly, to_tensor
 from aidge_onnx.aidge.names import Names
 from aidge_onnx.aidge.spellings import operands_of, spelling_of, write
@@ -11,6 +11,7 @@ from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.types import placeholder
 from aidge_onnx.errors import UnsupportedError, printable
+from aidge_onnx.transforms.fixing import Shapes
 
 Port = tuple[AidgeNode, int]
 

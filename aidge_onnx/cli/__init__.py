@@ -18,11 +18,12 @@ DISAGREE, NOT_DONE, INTERRUPTED = 1, 2, 130
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]
+        modules = pkgutil.iter_modules(__path__)
+        return [module.name.replace("_", "-") for module in modules if not module.name.startswith("_")]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in (known := self.list_commands(ctx)):
-            command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+            command: click.Command = importlib.import_module(f"{__name__}.{cmd_name.replace('-', '_')}").command
             return command
         if not ctx.resilient_parsing:
             hint = did_you_mean(cmd_name, known) or f" Begin with one of {', '.join(known)}."

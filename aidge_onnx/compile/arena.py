@@ -31,10 +31,11 @@ class Buffer:
     offset: int = 0
     need: int = 0
     """The bytes that a call needs. If that is a size that changes, `size` is 0 until the arena is `resized`."""
+    alignment: int = ALIGNMENT
 
     @property
     def padded(self) -> int:
-        return -(-self.size // ALIGNMENT) * ALIGNMENT
+        return -(-self.size // self.alignment) * self.alignment
 
 
 @dataclass
@@ -70,9 +71,13 @@ def resized(allocation: Allocation, sizes: Mapping[Buffer, int]) -> Allocation:
 
 
 def _placed(buffers: dict[Value, Buffer], pack: Callable[[list[Buffer]], object]) -> Allocation:
-    distinct = list(dict.fromkeys(buffers.values()))
-    (pack if len(distinct) <= _MOST_TO_PACK else _recycle)(distinct)
-    return Allocation(buffers, max((buffer.offset + buffer.size for buffer in distinct), default=0))
+    return Allocation(buffers, place(list(dict.fromkeys(buffers.values())), pack))
+
+
+def place(buffers: list[Buffer], pack: Callable[[list[Buffer]], object] | None = None) -> int:
+    """Give offsets to buffers that are listed in order of birth. Returns the peak."""
+    ((pack or _pack) if len(buffers) <= _MOST_TO_PACK else _recycle)(buffers)
+    return max((buffer.offset + buffer.size for buffer in buffers), default=0)
 
 
 def bytes_alive(buffers: Sequence[Buffer], steps: int) -> Array:

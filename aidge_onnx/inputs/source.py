@@ -85,6 +85,15 @@ class InputSource:
                 note("An output is NaN throughout, so another range is tried.")
                 yield replace(self, ranges=(*self.ranges, *(f"{name}={numbers}" for name in free))).one(graph, note)
 
+    def stated_shapes(self, graph: Graph) -> dict[str, Any]:
+        """Those that the files have or that `shapes` gives, as `set_shapes` takes them. None is guessed."""
+        if self.files:
+            sample = self.split(graph)[0]._feeds(graph, silent)
+            tensors = [value for value in graph.required_inputs if value.dtype is not None]
+            return {value.name: sample[value.name].shape for value in tensors if not value.is_static}
+        shapes, sizes = self._shapes(graph)
+        return {**sizes, **{value.name: tuple(shape) for value, shape in shapes.items()}}
+
     def _feeds(self, graph: Graph, note: Note) -> dict[str, Data]:
         feeds: dict[str, Data] = {}
         if self.scaling != Scaling() and not any(is_picture(Path(file)) for file in self.files):

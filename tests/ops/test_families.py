@@ -11,7 +11,7 @@ from aidge_onnx.core.operator import Operator
 CLASSES = {name: getattr(ops, name) for name in ops.__all__}
 FOLDERS = [
     *("protos/history", "backends/reference", "backends/gradients", "backends/cpu/rules"),
-    "transforms/opsets/equivalents",
+    *("transforms/opsets/equivalents", "export_c/rules"),
 ]
 REGISTERS = {"history", "register_forward", "register_backward", "rule", "formula", "rewrite", "definition"}
 WITHOUT_FAMILY = {"builtin", "general"}

@@ -1,0 +1,1 @@
+"""From a graph to plain C: which kernel for which node, where each tensor lies, and the files."""

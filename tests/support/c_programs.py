@@ -1,0 +1,72 @@
+"""Building exported C with every warning as an error, and running it on arrays."""
+
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+from aidge_onnx.export_c.exporting import write
+
+STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
+SANITIZED = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+
+# Each array is allocated at its exact size, and what the network must not rely on is filled with NaN.
+_MAIN = """
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include "{name}.h"
+
+int main(void) {{
+    static const size_t bytes[] = {{{NAME}_ARENA_BYTES, {sizes}}};
+    enum {{ COUNT = sizeof bytes / sizeof *bytes }};
+    void *p[COUNT];
+    int status;
+    for (int i = 0; i < COUNT; i++) memset(p[i] = malloc(bytes[i] + !bytes[i]), 255, bytes[i]);
+    for (int i = 1; i < 1 + {inputs}; i++) if (fread(p[i], 1, bytes[i], stdin) != bytes[i]) return 1;
+    status = {name}_run({arguments});
+    fwrite(&status, sizeof status, 1, stdout);
+    for (int i = 1 + {inputs}; i < COUNT; i++) fwrite(p[i], 1, bytes[i], stdout);
+    for (int i = 0; i < COUNT; i++) free(p[i]);
+    return 0;
+}}
+"""
+
+
+class Failed(Exception):
+    """With the status that `run` returned."""
+
+
+def find(compiler):
+    return shutil.which(compiler) or pytest.skip(f"{compiler} is not installed")
+
+
+def compile_c(folder, *arguments, compiler="gcc"):
+    done = subprocess.run([find(compiler), *STRICT, *arguments], cwd=folder, capture_output=True, text=True)
+    assert (done.returncode, done.stderr[:3000]) == (0, "")
+
+
+def build(network, folder, flags=SANITIZED, compiler="gcc"):
+    """A function from the inputs to the outputs, both by name."""
+    write(network, folder)
+    ports = [*network.inputs, *network.outputs]
+    fields = {"name": network.name, "NAME": network.name.upper(), "inputs": len(network.inputs)}
+    fields["sizes"] = ", ".join(str(port.nbytes) for port in ports)
+    fields["arguments"] = ", ".join(f"p[{i}]" for i in range(1 + len(ports)))
+    (folder / "driver.c").write_text(_MAIN.format(**fields))
+    compile_c(folder, *flags, "driver.c", f"{network.name}.c", "-lm", "-o", "driver", compiler=compiler)
+
+    def run(feeds):
+        given = b"".join(np.asarray(feeds[port.name], port.dtype).tobytes() for port in network.inputs)
+        done = subprocess.run([folder / "driver"], input=given, capture_output=True, timeout=300)
+        assert (done.returncode, done.stderr.decode()[:3000]) == (0, "")
+        if status := int(np.frombuffer(done.stdout, np.intc, 1)[0]):
+            raise Failed(status)
+        starts = np.cumsum([4, *(port.nbytes for port in network.outputs)])
+        return {
+            port.name: np.frombuffer(done.stdout[start : start + port.nbytes], port.dtype).reshape(port.shape)
+            for port, start in zip(network.outputs, starts, strict=False)
+        }
+
+    return run
