@@ -1,7 +1,7 @@
 import numpy as np
 
 from aidge_onnx import ops
-from aidge_onnx.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INTEGERS, SIGNED, DType
+from aidge_onnx.core.dtypes import BOOL, FLOAT32, FLOAT64, INTEGERS, SIGNED, DType
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.export_c.builder import ANY, SINGLE, Builder, rule
 from aidge_onnx.export_c.calls import Out, walk
@@ -135,19 +135,3 @@ def where(b: Builder, op: ops.Where, condition: Tensor, chosen: Tensor, other: T
 @rule(ops.Dropout, dtypes=ANY, wish="as its result")
 def dropout(b: Builder, op: ops.Dropout, x: Tensor, *settings: Tensor | None) -> tuple[Tensor, Tensor]:
     return x, b.constant(1, dtype=x.dtype if op.float_mask else BOOL).broadcast(x.shape)
-
-
-@rule(ops.Cast, ops.CastLike, dtypes=ANY, wish="as its result")
-def cast(b: Builder, op: Operator, x: Tensor, like: Tensor | None = None) -> Tensor:
-    y = b.result(x)
-    return x if x.dtype == y.dtype else convert(b, x, y)
-
-
-def convert(b: Builder, x: Tensor, y: Tensor) -> Tensor:
-    if x.dtype == FLOAT16:
-        wide = b.each("widen_half", y if y.dtype == FLOAT32 else Tensor.new(FLOAT32, y.shape, y.order), x)
-        return y if wide is y else convert(b, wide, y)
-    if y.dtype == FLOAT16:
-        return b.each(f"halve_{x.word}", y, x)
-    truncates = x.dtype.kind == "f" and y.dtype in INTEGERS
-    return b.each(f"{'truncate' if truncates else 'cast'}_{x.word}_{y.word}", y, x)

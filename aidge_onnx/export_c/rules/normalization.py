@@ -7,7 +7,7 @@ from aidge_onnx import ops
 from aidge_onnx.core.dtypes import FLOAT32, INT64
 from aidge_onnx.export_c.builder import Builder, rule
 from aidge_onnx.export_c.calls import Out
-from aidge_onnx.export_c.rules.elementwise import convert
+from aidge_onnx.export_c.rules.cast import convert
 from aidge_onnx.export_c.rules.reduction import find_extreme, mean, reduce, row_walks
 from aidge_onnx.export_c.syntax import Refused
 from aidge_onnx.export_c.tensors import Tensor
