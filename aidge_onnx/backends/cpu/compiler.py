@@ -17,6 +17,8 @@ _MOST_FUSED = 32
 
 
 class CpuCompiler:
+    takes_integer_graph = True
+
     def claims(self, node: Node) -> bool:
         rule = RULES.get(type(node.op))
         return rule is not None and may_execute() and rule.takes(node, current())

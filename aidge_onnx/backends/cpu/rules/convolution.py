@@ -34,12 +34,12 @@ def conv(b: Builder, op: Conv, x: Tensor, w: Tensor, bias: Tensor | None = None)
 
 def convolve(b: Builder, x: Tensor, w: Tensor, window: Window, groups: int) -> Tensor:
     shape = x.shape[0], w.shape[0], *window.output
-    source, order = _layouts(b, x, shape, groups, window)
+    source, order = layouts(b, x, shape, groups, window)
     x = framed(b, x, window, source)
     return Tensor.deferred(shape, x.dtype, order, partial(direct_convolution, x, w, window, groups))
 
 
-def _layouts(
+def layouts(
     b: Builder, x: Tensor, shape: Sequence[int], groups: int, window: Window
 ) -> tuple[Sequence[int] | None, Sequence[int]]:
     """Those of the input, or None if any will do, and of the output: whichever fills the lanes better."""
@@ -96,7 +96,7 @@ def conv_transpose(b: Builder, op: ConvTranspose, x: Tensor, w: Tensor, bias: Te
     ]
     widest = [own[0] for own in phases]
     plain = Window(window.kernel, (1,) * len(widest), (), (), (), tuple(p.outputs.length for p in widest))
-    source, order = _layouts(b, x, shape, groups, plain)
+    source, order = layouts(b, x, shape, groups, plain)
     x, w = staged(b, x, spatial, source), operand(b, w)
     if any(map(any, spatial)):  # the padding stands for terms that do not exist, so it must not meet an infinity
         w = checked_finite(b, w)

@@ -3,8 +3,9 @@
 import numpy as np
 
 from aidge_onnx.backends.cpu.builder import Builder, Declined, constant
+from aidge_onnx.backends.cpu.loops.expressions import Reducer
 from aidge_onnx.backends.cpu.loops.nest import typical, typical_strides
-from aidge_onnx.backends.cpu.loops.reducing import dot_last
+from aidge_onnx.backends.cpu.loops.reducing import SUM, reduce_last
 from aidge_onnx.backends.cpu.loops.tensor import Tensor, apply
 from aidge_onnx.backends.cpu.loops.weights import recipe_step
 from aidge_onnx.backends.cpu.native.maths import finite
@@ -49,15 +50,15 @@ def _readable(b: Builder, right: Tensor, rows: int) -> Tensor:
     return b.write(right, b.spaced(right.shape, right.dtype))
 
 
-def product(b: Builder, left: Tensor, right: Tensor) -> Tensor:
+def product(b: Builder, left: Tensor, right: Tensor, reducer: Reducer = SUM) -> Tensor:
     """As `numpy.matmul`."""
     left, right = operand(b, left), operand(b, right)
     if not (left.rank and right.rank) or left.shape[-1] != right.shape[-min(right.rank, 2)]:
         raise Declined
     if right.rank == 1:
-        return dot_last(1, left, right)
+        return reduce_last(1, reducer, left, right)
     if left.rank == 1:
-        return dot_last(1, left, swapped(right))
+        return reduce_last(1, reducer, left, swapped(right))
     (*batch, rows, depth), columns = left.shape, right.shape[-1]
     if (
         left.weights and not right.weights and typical(rows) > typical(columns)
@@ -68,7 +69,7 @@ def product(b: Builder, left: Tensor, right: Tensor) -> Tensor:
         order = None
         right = _readable(b, right, rows)
     left, right = left.reshaped(*batch, rows, 1, depth), swapped(right).reshaped(*right.shape[:-2], 1, columns, depth)
-    return dot_last(1, left, right, order)
+    return reduce_last(1, reducer, left, right, order=order)
 
 
 @rule(MatMul, dtypes=FLOATS | {INT32, INT64})

@@ -1,35 +1,38 @@
-"""Quantized operators. Their sums are exact: in float32 where the weights keep them below 2**24, else in int32."""
+"""The quantized operators as ONNX has them, whose scales and zero points may be data."""
 
 from __future__ import annotations
+
+from operator import mul, truediv
 
 import numpy as np
 
 from aidge_onnx import ops
 from aidge_onnx.backends.cpu.builder import Builder, Declined, constant
-from aidge_onnx.backends.cpu.loops.reducing import MAXIMUM, MINIMUM
+from aidge_onnx.backends.cpu.loops.reducing import MAXIMUM
 from aidge_onnx.backends.cpu.loops.tensor import Tensor, apply, filled
-from aidge_onnx.backends.cpu.loops.weights import recipe_step
 from aidge_onnx.backends.cpu.native import maths as m
-from aidge_onnx.backends.cpu.native.casts import whole_to_integer
+from aidge_onnx.backends.cpu.native.casts import cast
 from aidge_onnx.backends.cpu.native.code import Reg, where
 from aidge_onnx.backends.cpu.rulebook import rule
-from aidge_onnx.backends.cpu.rules.convolution import convolve
-from aidge_onnx.backends.cpu.rules.matrix import product
+from aidge_onnx.backends.cpu.rules.integer_sums import integer_convolution, integer_product
 from aidge_onnx.backends.cpu.rules.normalization import per_channel
 from aidge_onnx.backends.cpu.rules.reduction import reduced
-from aidge_onnx.core.dtypes import FLOAT32, INT8, INT16, INT32, INT64, INTEGERS, UINT8, Array, DType
+from aidge_onnx.backends.cpu.rules.words import Factor, folded
+from aidge_onnx.core.dtypes import FLOAT32, INT8, INT32, INT64, UINT8, DType
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.ops.axes import axis_of
 from aidge_onnx.ops.convolution import Convolution, conv_window
+from aidge_onnx.ops.fixed_point import CODES
 
-_BYTES = frozenset({INT8, UINT8})
-_CODES = frozenset(dtype for dtype in INTEGERS if dtype.itemsize <= 2)
+BYTES = frozenset({INT8, UINT8})
 
 
-def _spread(b: Builder, parameter: Tensor | None, x: Tensor | None = None, axis: int = 0) -> Tensor:
-    """A scale or a zero point in float32: one number, or one for each index of `axis` of `x`."""
+def _spread(
+    b: Builder, parameter: Tensor | None, x: Tensor | None = None, axis: int = 0, dtype: DType = FLOAT32
+) -> Tensor:
+    """A scale or a zero point: one number, or one for each index of `axis` of `x`."""
     if parameter is None:
-        return filled(0, FLOAT32)
+        return filled(0, dtype)
     if parameter.size == 1 and parameter.rank <= 1:
         shape: tuple[int, ...] = ()
     elif x and parameter.shape == (x.shape[axis := axis_of(axis, x.rank)],):
@@ -37,102 +40,105 @@ def _spread(b: Builder, parameter: Tensor | None, x: Tensor | None = None, axis:
     else:
         raise Declined
     if parameter.weights:
-        return Tensor.of(constant(parameter).astype(FLOAT32).reshape(shape))
-    return b.stored(b.stored(parameter).cast(FLOAT32)).reshaped(*shape)
+        return Tensor.of(constant(parameter).astype(dtype).reshape(shape))
+    return b.stored(b.stored(parameter).cast(dtype)).reshaped(*shape)
 
 
-def _requantized(b: Builder, steps: Tensor, zero: Tensor, to: DType) -> Tensor:
-    if to not in _CODES or not b.target.rounds:
+def rounded(steps: Tensor, zero: Tensor, to: DType, limits: tuple[int, int] | None = None) -> Tensor:
+    """The codes of numbers that are in units of the scale, with ties to even. NaN gives the least."""
+    if to not in CODES:
         raise Declined
-    limits = np.iinfo(to)
+    low, high = (filled(limit, steps.dtype) for limit in limits or (np.iinfo(to).min, np.iinfo(to).max))
+    real_zero = Tensor.of(constant(zero).astype(steps.dtype)) if zero.weights else zero.cast(steps.dtype)
+    low, high = (folded(lambda limit, zero: limit - zero, limit, real_zero) for limit in (low, high))
 
-    def code(steps: Reg, zero: Reg) -> Reg:
-        whole = m.rint(steps) + zero
-        return whole_to_integer(m.at_most(where(whole > limits.min, whole, limits.min), limits.max), to)
+    def code(steps: Reg, low: Reg, high: Reg, zero: Reg) -> Reg:
+        inside = where((raised := where(steps > low, steps, low)) < high, raised, high)
+        shifted = inside + 1.5 * 2.0 ** np.finfo(steps.dtype).nmant  # its last bits are now the whole number
+        return cast(cast(shifted.convert("bitcast", INT32 if steps.dtype == FLOAT32 else INT64), INT32) + zero, to)
 
-    return apply(code, steps, zero, dtype=to)
+    return apply(code, steps, low, high, zero, dtype=to)
 
 
 @rule(ops.QuantizeLinear, dtypes=frozenset({FLOAT32}), elementwise=True)
 def quantize(b: Builder, op: ops.QuantizeLinear, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
     if op.block_size or (scale.dtype if op.precision is None else op.precision) != FLOAT32:
         raise Declined
-    return _requantized(b, x / _spread(b, scale, x, op.axis), _spread(b, zero, x, op.axis), b.result.dtype)
+    if b.result.dtype not in CODES:
+        raise Declined
+    return rounded(x / _spread(b, scale, x, op.axis), _spread(b, zero, x, op.axis, INT32), b.result.dtype)
 
 
-@rule(ops.DequantizeLinear, dtypes=_CODES, elementwise=True)
+@rule(ops.DequantizeLinear, dtypes=CODES, elementwise=True)
 def dequantize(b: Builder, op: ops.DequantizeLinear, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
     if op.block_size:
         raise Declined
     return (x.cast(FLOAT32) - _spread(b, zero, x, op.axis)) * _spread(b, scale, x, op.axis)
 
 
+def dynamically_quantized(b: Builder, x: Tensor) -> tuple[Factor, Tensor]:
+    """The codes that just cover the range of `x` and 0, and their scale."""
+    x = b.stored(x)
+    signs = Tensor.of(np.array([0, -(2**31)], INT32)).reshaped(2, *[1] * x.rank)
+    # As integers, the bits of floats that are not negative keep their order, with NaN as the greatest.
+    bits = apply(lambda sign, x: x.convert("bitcast", INT32) ^ sign, signs, x)
+    peaks = b.stored(reduced(b, MAXIMUM, bits, range(1, bits.rank), False))
+    high, depth = (apply(_reach, peaks.at(0, side), dtype=FLOAT32) for side in (0, 1))
+    scale = apply(lambda span: where(span.equals(0), 1, span / 255), high + depth)
+    homes = b.scratch((), FLOAT32), b.scratch((), INT32)
+    b.store([(homes[0], scale), (homes[1], rounded(depth / scale, filled(0, INT32), UINT8).cast(INT32))])
+    scale, zero = homes
+    return Factor(rounded(x / scale, zero, UINT8), zero), scale
+
+
+def _reach(bits: Reg) -> Reg:
+    return m.at_least(bits, 0).convert("bitcast", FLOAT32)
+
+
 @rule(ops.DynamicQuantizeLinear, dtypes=frozenset({FLOAT32}))
 def dynamic_quantize(b: Builder, op: ops.DynamicQuantizeLinear, x: Tensor) -> tuple[Tensor, ...]:
-    x = b.stored(x)
-    low = b.stored(apply(lambda low: m.at_most(low, 0), reduced(b, MINIMUM, x, range(x.rank), False)))
-    high = apply(lambda high: m.at_least(high, 0), reduced(b, MAXIMUM, x, range(x.rank), False))
-    scale = b.stored(apply(lambda high, low: where(high.equals(low), 1, (high - low) / 255), high, low))
-    zero = b.stored(_requantized(b, low / scale * -1, filled(0, FLOAT32), UINT8))
-    return _requantized(b, x / scale, zero.cast(FLOAT32), UINT8), scale, zero
-
-
-@recipe_step
-def _centred(codes: Array, zeros: tuple[float, ...], axis: int, dtype: DType) -> Array:
-    return np.asarray(codes.astype(dtype) - np.array(zeros, dtype).reshape(-1, *[1] * (codes.ndim - axis - 1)))
+    (codes, zero), scale = dynamically_quantized(b, x)
+    return codes, scale, b.stored(zero.cast(UINT8))
 
 
 def _factors(
     b: Builder, x: Tensor, x_zero: Tensor | None, w: Tensor, w_zero: Tensor | None, axis: int
-) -> tuple[Tensor, Tensor]:
-    """Both without their zero points. Each index of `axis` of `w` makes sums of its own."""
-    zeros, dtype = _spread(b, w_zero, w, axis), INT32
-    if w.weights and zeros.weights and w.dtype in _BYTES:
-        recipe = tuple(constant(zeros).ravel().tolist()), axis
-        magnitudes = np.abs(_centred(constant(w), *recipe, INT16))
-        if 255 * magnitudes.sum(tuple(i for i in range(w.rank) if i != axis), INT64).max() <= 2**24:
-            dtype = FLOAT32
-        w = Tensor.of(w.weights.then(_centred, *recipe, dtype, shape=w.shape, dtype=dtype))
-    else:
-        w = b.stored(w.cast(dtype) - zeros.cast(dtype))
-    return x.cast(dtype) - _spread(b, x_zero).cast(dtype), w
+) -> tuple[Factor, Factor]:
+    """Each index of `axis` of `w` makes sums of its own."""
+    if w.dtype not in BYTES or w.rank < 2:
+        raise Declined
+    return Factor(x, _spread(b, x_zero, dtype=INT32)), Factor(w, _spread(b, w_zero, w, axis, INT32))
 
 
-@rule(ops.MatMulInteger, dtypes=_BYTES)
+@rule(ops.MatMulInteger, dtypes=BYTES)
 def matmul_integer(
     b: Builder, op: Operator, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None
 ) -> Tensor:
-    if w.rank < 2:
-        raise Declined
-    return _as_int32(product(b, *_factors(b, x, x_zero, w, w_zero, w.rank - 1)))
+    return integer_product(b, *_factors(b, x, x_zero, w, w_zero, -1))
 
 
-@rule(ops.ConvInteger, dtypes=_BYTES)
+@rule(ops.ConvInteger, dtypes=BYTES)
 def conv_integer(
     b: Builder, op: Convolution, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None
 ) -> Tensor:
     window = conv_window(op, x.shape, w.shape)
-    return _as_int32(convolve(b, *_factors(b, x, x_zero, w, w_zero, 0), window, op.group))
-
-
-def _as_int32(sums: Tensor) -> Tensor:
-    return sums if sums.dtype == INT32 else apply(lambda x: whole_to_integer(x, INT32), sums, dtype=INT32)
+    return integer_convolution(b, *_factors(b, x, x_zero, w, w_zero, 0), window, op.group)
 
 
 def _rescaled(
     b: Builder, sums: Tensor, x_scale: Tensor, w_scale: Tensor, axis: int, y_scale: Tensor, y_zero: Tensor
 ) -> Tensor:
-    scale = b.stored(_spread(b, x_scale) * _spread(b, w_scale, sums, axis) / _spread(b, y_scale))
-    return _requantized(b, sums.cast(FLOAT32) * scale, _spread(b, y_zero), y_zero.dtype)
+    scale = folded(truediv, folded(mul, _spread(b, x_scale), _spread(b, w_scale, sums, axis)), _spread(b, y_scale))
+    return rounded(sums.cast(FLOAT32) * b.stored(scale), _spread(b, y_zero, dtype=INT32), y_zero.dtype)
 
 
-@rule(ops.QLinearMatMul, dtypes=_BYTES)
+@rule(ops.QLinearMatMul, dtypes=BYTES)
 def qlinear_matmul(b: Builder, op: ops.QLinearMatMul, *inputs: Tensor) -> Tensor:
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero = inputs
     return _rescaled(b, matmul_integer(b, op, x, w, x_zero, w_zero), x_scale, w_scale, -1, y_scale, y_zero)
 
 
-@rule(ops.QLinearConv, dtypes=_BYTES)
+@rule(ops.QLinearConv, dtypes=BYTES)
 def qlinear_conv(b: Builder, op: ops.QLinearConv, *inputs: Tensor) -> Tensor:
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, *bias = inputs
     if any(bias) and bias[0].dtype != INT32:

@@ -1,0 +1,101 @@
+"""Sums of products of 8-bit codes, in int32, which is exact or wraps as ONNX's integer products do.
+
+The codes are multiplied as they are, and the epilogue makes up for the zero points:
+sum (x - a)(w - c) = sum x w - a (sum w - count c) - c sum x.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from operator import neg
+
+import numpy as np
+
+from aidge_onnx.backends.cpu.builder import Builder, Declined, constant
+from aidge_onnx.backends.cpu.loops.reducing import SUM
+from aidge_onnx.backends.cpu.loops.tensor import Tensor, filled, number
+from aidge_onnx.backends.cpu.rules.convolution import layouts
+from aidge_onnx.backends.cpu.rules.matrix import product
+from aidge_onnx.backends.cpu.rules.reduction import reduced
+from aidge_onnx.backends.cpu.rules.window import direct_convolution, framed, staged
+from aidge_onnx.backends.cpu.rules.words import Factor, Packing, folded, is_zero, ones, words
+from aidge_onnx.core.dtypes import INT16, INT32
+from aidge_onnx.core.sizes import is_fixed
+from aidge_onnx.ops.window import Window
+
+
+def integer_product(b: Builder, x: Factor, w: Factor, bias: Tensor | None = None) -> Tensor:
+    """As `numpy.matmul`. `w` may have a zero point for each column."""
+    if not x.codes.rank or w.codes.rank < 2 or x.codes.shape[-1] != w.codes.shape[-2]:
+        raise Declined
+    packing, count = Packing.of(b.target), x.codes.shape[-1]
+    x, w = x.recoded(b, packing.first), w.recoded(b, packing.second)
+    left = b.stored(words(b, x.codes, x.codes.rank - 1, packing.depth))
+    right = b.stored(words(b, w.codes, w.codes.rank - 2, packing.depth))
+    times, length = partial(product, b, reducer=packing.reducer), left.shape[-1]
+
+    def column_sums() -> Tensor:
+        if w.codes.weights:
+            return Tensor.of(np.sum(constant(w.codes), -2, INT32, keepdims=left.rank > 1))
+        return times(ones(packing.first, packing.depth).broadcast((1, length)[-left.rank :]), right)
+
+    def row_sums() -> Tensor:
+        return times(left, ones(packing.second, packing.depth).broadcast((length, 1)))
+
+    corrections = _corrections(b, x.zero, w.zero, count, bias, row_sums, column_sums)
+    return sum(corrections, times(left, right))
+
+
+def integer_convolution(
+    b: Builder, x: Factor, w: Factor, window: Window, groups: int, bias: Tensor | None = None
+) -> Tensor:
+    """`w` may have a zero point for each filter, and `bias` is shaped to broadcast over the result."""
+    packing, (filters, inputs, *kernel) = Packing.of(b.target), w.codes.shape
+    if inputs == 1 or (groups > 1 and (inputs % packing.depth or not is_zero(w.recoded(b, packing.second).zero))):
+        packing = Packing(x.codes.dtype, INT16, 1)
+    x, w = x.recoded(b, packing.first), w.recoded(b, packing.second)
+    w = w._replace(codes=b.stored(w.codes))
+    shape, spare = (x.codes.shape[0], filters, *window.output), -inputs % packing.depth
+    frame = partial(framed, b, window=window, fill=x.zero.cast(packing.first), channels=spare)
+    source, order = layouts(b, x.codes, shape, groups, window)
+    if packing.depth == 1:
+        pixels = frame(x.codes, order=source)
+    else:
+        pixels = staged(b, words(b, frame(x.codes, order=None), 1, packing.depth), [(0, 0)] * len(kernel), source)
+    taps, by_filter = b.stored(words(b, w.codes, 1, packing.depth)), (filters, *[1] * len(kernel))
+
+    def times(taps: Tensor) -> Tensor:
+        parts = partial(direct_convolution, pixels, taps, window, groups, packing.reducer)
+        return Tensor.deferred((shape[0], taps.shape[0], *shape[2:]), INT32, order, parts)
+
+    def filter_sums() -> Tensor:
+        if w.codes.weights:
+            return Tensor.of(constant(w.codes).reshape(filters, -1).sum(1, INT32).reshape(by_filter))
+        return b.stored(reduced(b, SUM, w.codes.cast(INT32), range(1, w.codes.rank))).reshaped(*by_filter)
+
+    def window_sums() -> Tensor:
+        return times(ones(packing.second, packing.depth).broadcast((1, *taps.shape[1:])))
+
+    w_zero = w.zero.reshaped(*by_filter) if w.zero.rank else w.zero
+    count = (inputs + spare) * math.prod(kernel)  # the spare channels hold the zero point, and so add nothing
+    return sum(_corrections(b, x.zero, w_zero, count, bias, window_sums, filter_sums), times(taps))
+
+
+def _corrections(
+    b: Builder,
+    x_zero: Tensor,
+    w_zero: Tensor,
+    count: int,
+    bias: Tensor | None,
+    x_sums: Callable[[], Tensor],
+    w_sums: Callable[[], Tensor],
+) -> list[Tensor]:
+    """What is added to the sums of products of the codes."""
+    if not is_zero(x_zero):
+        terms = filled(count, INT32) if is_fixed(count) else b.stored(number(count).cast(INT32))
+        centred = folded(lambda sums, terms, c: sums - terms * c, b.stored(w_sums()), terms, w_zero)
+        bias = folded(lambda sums, a, bias: bias - a * sums, centred, x_zero, bias or filled(0, INT32))
+    by_row = [] if is_zero(w_zero) else [b.stored(x_sums()) * folded(neg, w_zero)]
+    return [*by_row, bias] if bias else by_row
