@@ -61,6 +61,17 @@ def make_integer(stretch: Stretch, options: Options) -> None:
         for node in filter(rewriter.is_free, starts):
             rewriter.rewrite(node)
         stretch.graph.prune()
+        _forget_unused_floats(stretch)
+
+
+def _forget_unused_floats(stretch: Stretch) -> None:
+    """Weights that were dequantized for nothing would take four times the memory of their codes."""
+    unused = {value: Value(stretch.graph, value.name, value.type) for value in stretch.sources if not value.is_used}
+    stretch.sources.clear()
+    for node, values in stretch.operands.items():
+        if isinstance(node.op, ops.DequantizeLinear) and values[-1] in unused:
+            stretch.from_weights.pop(node, None)
+        values[:] = [value and unused.get(value, value) for value in values]
 
 
 class _Rewriter:
@@ -175,6 +186,8 @@ class _Rewriter:
         coded = [self._codes(value) or _Operand(None) for value in fixed_point.coded_inputs(op, node.inputs)]
         rest = [_Operand(value) for value in node.inputs[len(coded) :]]
         if issubclass(form, FixedPointProduct):
+            if self.options.compiler_for(node) and any(x.encoding and x.encoding.dtype.itemsize > 1 for x in coded):
+                return None  # processors sum 16-bit codes exactly only in float64, at half the speed
             bias = added or operands(node.inputs, 3)[2]
             return _product(form, op, [*coded, *([self._codes(bias) or _Operand(bias)] if bias else [])], result, node)
         return _group(form, op, [*coded, *rest], result, node) if all(map(_is_plain, coded)) else None

@@ -15,7 +15,7 @@ class QuantizedGraph:
     def __init__(self, seed):
         self.choices, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.graph, self.makers = ax.Graph(), {}
-        self.in_powers, self.is_wide = self.chance(0.2), self.chance(0.1)
+        self.in_powers = self.chance(0.2)
         self.graph.add_output(self.pick(self.conv_integer, self.matmul_integer, self.picture, self.sentence)())
 
     def stream(self, length):
@@ -103,8 +103,8 @@ class QuantizedGraph:
 
     def rounded(self, y):
         if not hasattr(self, "encoding") or self.chance(0.7):
-            dtype = np.dtype("int16") if self.is_wide else self.dtype()
-            self.encoding = self.scales(8 / 256**dtype.itemsize), self.codes(dtype) // 2
+            dtype = self.dtype()
+            self.encoding = self.scales(1 / 32), self.codes(dtype) // 2
         codes = self.add(ops.QuantizeLinear(), y, *self.encoding)
         return self.add(ops.DequantizeLinear(), codes, *self.encoding)
 

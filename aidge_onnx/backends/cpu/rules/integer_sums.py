@@ -11,8 +11,6 @@ from collections.abc import Callable
 from functools import partial
 from operator import neg
 
-import numpy as np
-
 from aidge_onnx.backends.cpu.builder import Builder, Declined, constant
 from aidge_onnx.backends.cpu.loops.reducing import SUM
 from aidge_onnx.backends.cpu.loops.tensor import Tensor, filled, number
@@ -38,7 +36,8 @@ def integer_product(b: Builder, x: Factor, w: Factor, bias: Tensor | None = None
 
     def column_sums() -> Tensor:
         if w.codes.weights:
-            return Tensor.of(np.sum(constant(w.codes), -2, INT32, keepdims=left.rank > 1))
+            sums = constant(w.codes).sum(-2, INT32)
+            return Tensor.of(sums[..., None, :] if left.rank > 1 else sums)
         return times(ones(packing.first, packing.depth).broadcast((1, length)[-left.rank :]), right)
 
     def row_sums() -> Tensor:
