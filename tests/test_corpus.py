@@ -14,6 +14,7 @@ def expected(name):
     return run_ort(*corpus_model(name))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", corpus_names())
 def test_real_model(name, backend):
     for actual, wanted in zip(run(*corpus_model(name), backend), expected(name), strict=True):

@@ -23,6 +23,7 @@ def python(*arguments):
     return subprocess.run([sys.executable, *arguments], cwd=root, capture_output=True, text=True)
 
 
+@pytest.mark.thorough
 @linux_only
 def test_mutants_give_a_result_or_an_error():
     done = python("-m", "benchmarks.fuzz", "600")

@@ -88,6 +88,7 @@ def test_an_extreme_element_hides_nothing_and_an_exact_node_is_not_blamed(extrem
     assert [node.label for node in faults] == ["last" if last == "Tanh" else "add"]
 
 
+@pytest.mark.thorough
 def test_half_a_percent_shows_after_a_hundred_unmatched_layers():
     turn = np.linalg.qr(W)[0]
 

@@ -135,6 +135,7 @@ def load(name):
     return source if isinstance(source, onnx.ModelProto) else onnx.load(source), feeds
 
 
+@pytest.mark.thorough
 def test_a_channels_last_dump_of_a_detector():
     (proto, feeds), (wrong, _) = load("nanodet_m"), load("nanodet_m")
     node = [node for node in wrong.graph.node if node.op_type == "LeakyRelu"][20]

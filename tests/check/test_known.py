@@ -147,6 +147,7 @@ def test_a_right_kernel_gets_the_known_difference(words, problem, output, backen
         assert node.verdict == "known difference" and words in node.reason
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("replaced", ["mine", "reference"])
 @pytest.mark.parametrize(("words", "problem", "output"), CASES)
 def test_one_wrong_element_is_a_fault_wherever_it_lies(words, problem, output, replaced):

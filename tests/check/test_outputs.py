@@ -53,6 +53,7 @@ def test_a_model_that_magnifies_rounding_is_called_unstable():
     assert report.ok and report.outputs[0].relative > 0.1 and "The model is unstable" in str(report)
 
 
+@pytest.mark.thorough
 def test_small_errors_that_all_lean_one_way_are_a_fault(monkeypatch):
     monkeypatch.setattr(ax.ops.Mul, "accuracy", ax.Accuracy("elementwise", ulps=100))
     spoil(ax.ops.Mul, "mine", scaled(1 + 90 * 2.0**-23))

@@ -30,6 +30,7 @@ ODD_NODES = {
 }
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("operator", [*SAMPLE, ("com.microsoft", "FusedGemm")], ids=lambda operator: operator[1])
 def test_faults_are_pinned_and_right_kernels_pass(operator):
     outcomes = [outcome for setting in SETTINGS for outcome in trials(operator, setting, seed=0, on_cpu=0)]

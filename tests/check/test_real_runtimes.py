@@ -25,6 +25,7 @@ def is_right(y, expected):
     return np.allclose(y.astype(np.float64), expected.astype(np.float64), 1e-5, 0, equal_nan=True)
 
 
+@pytest.mark.thorough
 def test_its_verdicts_follow_the_stored_values(runtime):
     verdicts = {}
     samples = [(model, *data) for model in sorted(CASES.glob("*/model.onnx")) for data in data_sets(model.parent)]

@@ -90,6 +90,7 @@ def test_a_runtime_is_graded_case_by_case(tmp_path):
     assert python(cases["Relu-trap-crash"] / "reproduce.py").returncode == 3
 
 
+@pytest.mark.thorough
 def test_a_backend_gets_no_credit_for_the_reference_and_loses_one_case_to_a_crash_or_a_hang(tmp_path):
     document, grades = survey(tmp_path, BACKEND, "--backend", "mine", "--op", "Abs", "--patience", "1")
     assert named(grades, "wrong") == {"NaN", "relu with NaN", "int16"}
@@ -101,6 +102,7 @@ def test_a_backend_gets_no_credit_for_the_reference_and_loses_one_case_to_a_cras
     assert (shown.returncode, "expected 0" in shown.stdout) == (1, True), shown.stderr
 
 
+@pytest.mark.thorough
 def test_our_kernels_pass_every_trap(backend, capsys):
     operators = [word for name in ("Relu", "LeakyRelu", "Slice", "Cast") for word in ("--op", name)]
     status, text = invoke(["survey", "--backend", backend, *operators]), capsys.readouterr().out

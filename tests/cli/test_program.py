@@ -135,6 +135,7 @@ def test_odd_names_on_a_plain_terminal(command, encoding, start, tmp_path):
     assert process.returncode == 0 and b"[/b]" in text and b"\x1b" not in text
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_a_time_limit(command, start, tmp_path):
     model = "" if command == "survey" else "relu.onnx"
@@ -149,6 +150,7 @@ def test_a_command_that_ends_in_time_shows_the_same(capsys):
     assert shown[0] == shown[1] and "Peak" in shown[0][1]
 
 
+@pytest.mark.thorough
 @posix
 @pytest.mark.parametrize(
     ("name", "line", "sign"),

@@ -8,6 +8,7 @@ import pytest
 import aidge_onnx as ax
 
 
+@pytest.mark.thorough
 def test_a_fine_tuned_classifier_loses_under_a_point_as_int8():
     pytest.importorskip("sklearn")
     example = SimpleNamespace(**runpy.run_path(Path(__file__).parents[2] / "benchmarks" / "digits.py"))

@@ -165,6 +165,7 @@ def test_a_model_without_an_integer_layer_is_refused():
         ax.quantize(graph_of("y = Sin(x)"), ROWS)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["mnist_cntk", "nanodet_m"])
 def test_onnxruntime_is_within_a_step_on_a_real_model(name):
     path, feeds = corpus_model(name)

@@ -51,6 +51,7 @@ def test_winograd_agrees_with_the_plain_sum(shape, filters, kernel, attributes, 
     assert tilings
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("stray", [np.nan, np.inf, -1e20, 9999])
 @pytest.mark.parametrize(
     ("shape", "kernel", "attributes", "place"),

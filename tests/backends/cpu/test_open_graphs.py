@@ -33,12 +33,13 @@ def check_stream(graph, stream):
             assert_same([outcome(scheduler, fence(feeds)) for feeds in stream + stream[:3]], results + results[:3])
 
 
-@pytest.mark.parametrize("number", range(5))
+@pytest.mark.parametrize("number", [0, 1, *(pytest.param(n, marks=pytest.mark.thorough) for n in range(2, 5))])
 def test_random_graph_over_a_stream_of_sizes(number, target):
     drawn = OpenGraph(seed=zlib.crc32(target.encode()) + number)
     check_stream(drawn.graph, list(drawn.stream(8)))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("kernel", "dilation", "pad"), [((3, 3), 1, 1), ((3, 3), 2, 0), ((1, 5), 1, 2), ((5,), 3, 9)])
 def test_winograd_over_a_stream_of_sizes(kernel, dilation, pad):
     graph, numbers, rank = ax.Graph(), np.random.default_rng(0), len(kernel)

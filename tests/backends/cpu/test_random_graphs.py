@@ -18,7 +18,7 @@ from tests.support.random_graphs import RandomGraph
 pytestmark = needs_guard_pages
 
 
-@pytest.mark.parametrize("number", range(24))
+@pytest.mark.parametrize("number", [*range(6), *(pytest.param(n, marks=pytest.mark.thorough) for n in range(6, 24))])
 def test_random_graph(number, target, monkeypatch):
     drawn = RandomGraph(seed=zlib.crc32(target.encode()) + number)
     expected = ax.Scheduler(drawn.graph, "reference").forward(drawn.feeds)
