@@ -190,9 +190,12 @@ class Builder:
             launches = [replace(launch, detour=detour) for launch in launches]
         self._launches += launches
 
-    def recur(self, turns: int, nests: Sequence[Stores]) -> None:
-        """Do these stores in order, `turns` times over. Their tensors move on as `over_time` has it."""
-        self._launches.append(Launch([_nest(stores) for stores in nests], self.target, turns))
+    @contextmanager
+    def recurring(self, turns: int) -> Iterator[None]:
+        """What is stored meanwhile is stored `turns` times over. Its tensors move on as `over_time` has it."""
+        earlier, self._launches = self._launches, []
+        yield
+        self._launches = [*earlier, Launch([nest for x in self._launches for nest in x.nests], self.target, turns)]
 
     def _current(self, x: Tensor) -> tuple[Tensor, Value | None]:
         """The latest form of a value's tensor, and the value if it is not stored yet."""

@@ -18,7 +18,7 @@ from aidge_onnx.backends.cpu.native.code import Reg, where
 from aidge_onnx.backends.cpu.rulebook import RULES, rule
 from aidge_onnx.backends.cpu.rules.convolution import convolve
 from aidge_onnx.backends.cpu.rules.elementwise import leaky
-from aidge_onnx.backends.cpu.rules.integer_sums import integer_convolution, integer_product
+from aidge_onnx.backends.cpu.rules.integer_sums import fits_int32, integer_convolution, integer_product
 from aidge_onnx.backends.cpu.rules.matrix import product, swapped
 from aidge_onnx.backends.cpu.rules.quantize import BYTES, rounded
 from aidge_onnx.backends.cpu.rules.words import Factor
@@ -29,7 +29,6 @@ from aidge_onnx.ops import fixed_point
 from aidge_onnx.ops.convolution import conv_window
 from aidge_onnx.ops.fixed_point import CODES, WIDEST_SHIFT, Encoding, FixedPoint, FixedPointProduct, QuantizedLeakyReLU
 
-_LARGEST_PRODUCT = 255 * 255
 _ARITHMETIC: dict[type[Operator], Callable[[Reg, Reg], Reg]] = {ops.Add: add, ops.Sub: sub, ops.Mul: mul}
 
 
@@ -71,9 +70,9 @@ def _factor(x: Tensor, encoding: Encoding) -> Factor:
     return Factor(x, Tensor.of(zeros) if len(set(encoding.zeros)) > 1 else filled(encoding.zeros[0], INT32))
 
 
-def _fits_int32(x: Tensor, w: Tensor, count: int) -> bool:
-    """Whether sums of `count` products do. The others are made in float64, which is exact too."""
-    return {x.dtype, w.dtype} <= BYTES and count * _LARGEST_PRODUCT < 2**31
+def _sums_in_int32(x: Tensor, w: Tensor, count: int) -> bool:
+    """Other sums are made in float64, which is exact too."""
+    return {x.dtype, w.dtype} <= BYTES and fits_int32(count)
 
 
 def _integer_bias(op: FixedPointProduct, bias: Tensor | None, count: int) -> Tensor | None:
@@ -81,7 +80,7 @@ def _integer_bias(op: FixedPointProduct, bias: Tensor | None, count: int) -> Ten
     if not (bias and bias.weights and op.bias_is_in_sums):
         return None
     largest = int(np.abs(constant(bias).astype(INT64)).max())
-    return Tensor.of(constant(bias).astype(INT32)) if count * _LARGEST_PRODUCT + largest < 2**31 else None
+    return Tensor.of(constant(bias).astype(INT32)) if fits_int32(count, largest) else None
 
 
 def _requantized(b: Builder, op: FixedPointProduct, sums: Tensor, bias: Tensor | None, axis: int) -> Tensor:
@@ -109,7 +108,7 @@ def conv(b: Builder, op: FixedPointProduct, x: Tensor, w: Tensor, bias: Tensor |
     if bias and bias.shape != w.shape[:1]:
         raise Declined
     factors = _factor(x, op.encoding(0)), _factor(w, op.encoding(1))
-    if not _fits_int32(x, w, count):
+    if not _sums_in_int32(x, w, count):
         pixels, taps = (factor.centred(b, FLOAT64) for factor in factors)
         return _requantized(b, op, convolve(b, pixels, b.stored(taps), window, groups), bias, 1)
     added = _integer_bias(op, bias, count)
@@ -126,7 +125,7 @@ def matmul(b: Builder, op: FixedPointProduct, x: Tensor, w: Tensor, bias: Tensor
         right = Factor(swapped(b.viewable(w)), right.zero.reshaped(*right.zero.shape[:1]))
     if not x.rank or (bias and broadcast_shapes(bias.shape, b.result.dims) != b.result.dims):
         raise Declined
-    if w.rank > 1 and _fits_int32(x, w, count := left.codes.shape[-1]):
+    if w.rank > 1 and _sums_in_int32(x, w, count := left.codes.shape[-1]):
         added = _integer_bias(op, bias, count)
         sums, bias = integer_product(b, left, right, added), None if added else bias
     else:

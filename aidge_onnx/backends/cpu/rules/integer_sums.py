@@ -24,6 +24,11 @@ from aidge_onnx.core.sizes import is_fixed
 from aidge_onnx.ops.window import Window
 
 
+def fits_int32(count: int, addend: int = 0) -> bool:
+    """Whether every sum of so many products does."""
+    return count * 255 * 255 + addend < 2**31
+
+
 def integer_product(b: Builder, x: Factor, w: Factor, bias: Tensor | None = None) -> Tensor:
     """As `numpy.matmul`. `w` may have a zero point for each column."""
     if not x.codes.rank or w.codes.rank < 2 or x.codes.shape[-1] != w.codes.shape[-2]:

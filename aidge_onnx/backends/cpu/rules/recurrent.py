@@ -2,16 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from aidge_onnx.backends.cpu.builder import Builder, Declined, Stores
-from aidge_onnx.backends.cpu.loops.tensor import Pending, Tensor, apply, filled
+from aidge_onnx.backends.cpu.builder import Builder, Declined, Stores, constant
+from aidge_onnx.backends.cpu.loops.tensor import Tensor, apply, filled
 from aidge_onnx.backends.cpu.native import maths as m
 from aidge_onnx.backends.cpu.native.code import Reg
 from aidge_onnx.backends.cpu.rulebook import SINGLES, rule
 from aidge_onnx.backends.cpu.rules.elementwise import hard_sigmoid, leaky, relu
+from aidge_onnx.backends.cpu.rules.integer_sums import fits_int32, integer_product
 from aidge_onnx.backends.cpu.rules.matrix import product, swapped
-from aidge_onnx.core.dtypes import FLOAT32
+from aidge_onnx.backends.cpu.rules.quantize import BYTES, dynamically_quantized
+from aidge_onnx.backends.cpu.rules.words import Factor
+from aidge_onnx.core.dtypes import FLOAT32, INT32
 from aidge_onnx.core.sizes import Span
+from aidge_onnx.ops.quantize import DynamicQuantizeLSTM
 from aidge_onnx.ops.recurrent import GRU, LSTM, RNN, Activation, Recurrent
 
 Function = Callable[[Tensor], Tensor]
@@ -24,6 +29,25 @@ _ACTIVATIONS: dict[str, Callable[..., Reg]] = {
 }
 
 
+class _Matrices(NamedTuple):
+    """W or R as [direction, input, gates], and if they are codes, their scales and zero points by direction."""
+
+    numbers: Tensor
+    scales: Tensor | None = None
+    zeros: Tensor | None = None
+
+    def times(self, b: Builder, x: Tensor, direction: int, columns: range) -> Tensor:
+        def own(by_direction: Tensor) -> Tensor:
+            y = by_direction.at(0, direction)
+            return y.sliced({y.rank - 1: columns}) if y.rank else y
+
+        if not (self.scales and self.zeros):
+            return product(b, x, own(self.numbers))
+        codes, scale = dynamically_quantized(b, x)
+        sums = integer_product(b, codes, Factor(own(self.numbers), own(self.zeros)))
+        return sums.cast(FLOAT32) * (scale * own(self.scales))
+
+
 @dataclass
 class _Step:
     """One turn in one direction. Gates lie side by side along the last axis."""
@@ -31,55 +55,52 @@ class _Step:
     b: Builder
     functions: Sequence[Function]
     projected: Tensor
-    r: Tensor
+    r: _Matrices
+    direction: int
     r_bias: Tensor
     before: Tensor
     after: Tensor
-    cell: Tensor | None
+    cell: Tensor
+
+    def _columns(self, first: int, count: int) -> range:
+        hidden = self.after.shape[1]
+        return range(first * hidden, (first + count) * hidden)
 
     def gates(self, x: Tensor, first: int, count: int = 1) -> Tensor:
-        hidden = self.after.shape[1]
-        return x.sliced({x.rank - 1: range(first * hidden, (first + count) * hidden)})
+        return x.sliced({x.rank - 1: self._columns(first, count)})
 
     def recalled(self, state: Tensor, first: int, count: int) -> Tensor:
-        sums = product(self.b, state, self.gates(swapped(self.r), first, count)).expr
-        assert isinstance(sums, Pending)
-        (((_, content),),) = sums.parts()
-        return content + self.gates(self.r_bias, first, count)
+        sums = self.r.times(self.b, state, self.direction, self._columns(first, count))
+        return sums + self.gates(self.r_bias, first, count)
 
-    def holding(self, x: Tensor) -> tuple[Tensor, Stores]:
-        home = self.b.scratch(x.shape, FLOAT32)
-        return home, [(home, x)]
+    def holding(self, x: Tensor) -> Tensor:
+        return self.b.stored(x, range(x.rank))
 
 
-def _rnn(op: Recurrent, step: _Step) -> list[Stores]:
-    return [[(step.after, step.functions[0](step.projected + step.recalled(step.before, 0, 1)))]]
+def _rnn(op: Recurrent, step: _Step) -> Stores:
+    return [(step.after, step.functions[0](step.projected + step.recalled(step.before, 0, 1)))]
 
 
-def _gru(op: Recurrent, step: _Step) -> list[Stores]:
+def _gru(op: Recurrent, step: _Step) -> Stores:
     assert isinstance(op, GRU)
     (f, g), candidate = step.functions, step.gates(step.projected, 2)
     if op.linear_before_reset:
-        recalled, first = step.holding(step.recalled(step.before, 0, 3))
+        recalled = step.holding(step.recalled(step.before, 0, 3))
         update, reset = (f(step.gates(step.projected, i) + step.gates(recalled, i)) for i in (0, 1))
-        nests, candidate = [first], candidate + reset * step.gates(recalled, 2)
+        candidate += reset * step.gates(recalled, 2)
     else:
-        opened, first = step.holding(f(step.gates(step.projected, 0, 2) + step.recalled(step.before, 0, 2)))
-        remaining, second = step.holding(step.gates(opened, 1) * step.before)
-        nests, update, candidate = [first, second], step.gates(opened, 0), candidate + step.recalled(remaining, 2, 1)
-    return [
-        *nests,
-        [(step.after, apply(lambda z, new, old: (1 - z) * new + z * old, update, g(candidate), step.before))],
-    ]
+        opened = step.holding(f(step.gates(step.projected, 0, 2) + step.recalled(step.before, 0, 2)))
+        update = step.gates(opened, 0)
+        candidate += step.recalled(step.holding(step.gates(opened, 1) * step.before), 2, 1)
+    return [(step.after, apply(lambda z, new, old: (1 - z) * new + z * old, update, g(candidate), step.before))]
 
 
-def _lstm(op: Recurrent, step: _Step) -> list[Stores]:
-    assert step.cell
+def _lstm(op: Recurrent, step: _Step) -> Stores:
     f, g, h = step.functions
-    sums, first = step.holding(step.projected + step.recalled(step.before, 0, 4))
+    sums = step.holding(step.projected + step.recalled(step.before, 0, 4))
     admit, show, keep = (f(step.gates(sums, i)) for i in range(3))
     cell = keep * step.cell + admit * g(step.gates(sums, 3))
-    return [first, [(step.after, show * h(cell)), (step.cell, cell)]]
+    return [(step.after, show * h(cell)), (step.cell, cell)]
 
 
 def _function(activation: Activation) -> Function:
@@ -92,19 +113,39 @@ def _function(activation: Activation) -> Function:
 def recurrent(
     b: Builder, op: Recurrent, x: Tensor, w: Tensor, r: Tensor, *optional: Tensor | None
 ) -> tuple[Tensor, ...]:
-    bias, lengths, first_hidden, first_cell, peepholes = (*optional, *[None] * 5)[:5]
-    (steps, batch, inputs), hidden, directions = x.shape, op.hidden_size or r.shape[-1], op.directions
-    width, state = op.gates * hidden, (directions, batch, hidden)
-    expected = (w, (directions, width, inputs)), (r, (directions, width, hidden)), (bias, (directions, 2 * width))
-    if any(given and given.shape != shape for given, shape in (*expected, (first_hidden, state), (first_cell, state))):
+    if not (w.weights and r.weights and w.rank == r.rank == 3):
         raise Declined
-    if (
-        op.layout
-        or op.clip
-        or peepholes
-        or getattr(op, "input_forget", False)
-        or not (hidden and w.weights and r.weights)
-    ):
+    return _unrolled(b, op, x, _Matrices(swapped(w)), _Matrices(swapped(r)), optional)
+
+
+@rule(DynamicQuantizeLSTM, dtypes=frozenset({FLOAT32}))
+def quantized_lstm(b: Builder, op: LSTM, x: Tensor, w: Tensor, r: Tensor, *rest: Tensor | None) -> tuple[Tensor, ...]:
+    def matrices(codes: Tensor, scales: Tensor | None, zeros: Tensor | None) -> _Matrices:
+        if not (codes.weights and codes.dtype in BYTES and codes.rank == 3 and scales and zeros):
+            raise Declined
+        if not {scales.shape, zeros.shape} <= {codes.shape[:1], codes.shape[::2]} or not fits_int32(codes.shape[1]):
+            raise Declined
+        return _Matrices(codes, Tensor.of(constant(scales).astype(FLOAT32)), Tensor.of(constant(zeros).astype(INT32)))
+
+    if len(rest) != 9:
+        raise Declined
+    return _unrolled(b, op, x, matrices(w, *rest[5:7]), matrices(r, *rest[7:]), rest[:5])
+
+
+def _unrolled(
+    b: Builder, op: Recurrent, x: Tensor, w: _Matrices, r: _Matrices, optional: Sequence[Tensor | None]
+) -> tuple[Tensor, ...]:
+    bias, lengths, first_hidden, first_cell, peepholes = (*optional, *[None] * 5)[:5]
+    (steps, batch, inputs), hidden, directions = x.shape, op.hidden_size or r.numbers.shape[1], op.directions
+    width, state = op.gates * hidden, (directions, batch, hidden)
+    expected: list[tuple[Tensor | None, tuple[int, ...]]] = [
+        (w.numbers, (directions, inputs, width)),
+        (r.numbers, (directions, hidden, width)),
+    ]
+    expected += [(bias, (directions, 2 * width)), (first_hidden, state), (first_cell, state)]
+    if any(given and given.shape != shape for given, shape in expected):
+        raise Declined
+    if op.layout or op.clip or peepholes or getattr(op, "input_forget", False) or not hidden:
         raise Declined
     if lengths and (lengths.shape != (batch,) or any(length != steps for length in b.numbers(lengths).tolist())):
         raise Declined
@@ -124,10 +165,11 @@ def recurrent(
         own = states.at(1, d).sliced({0: Span.of(times, steps + 2)})
         b.store([(own.at(0, 0), first_hidden.at(0, d))])
         w_bias, r_bias = (bias.at(0, d).sliced({0: range(i * width, (i + 1) * width)}) for i in (0, 1))
-        projected = b.stored(product(b, x, swapped(w.at(0, d))) + w_bias).sliced({0: Span.of(times, steps)})
+        projected = b.stored(w.times(b, x, d, range(width)) + w_bias).sliced({0: Span.of(times, steps)})
         before, after = (own.sliced({0: Span(i, i + steps)}).over_time() for i in (0, 1))
-        step = _Step(b, functions[d], projected.over_time(), r.at(0, d), r_bias, before, after, cells.at(0, d))
-        b.recur(steps, {RNN: _rnn, GRU: _gru, LSTM: _lstm}[type(op)](op, step))
+        step = _Step(b, functions[d], projected.over_time(), r, d, r_bias, before, after, cells.at(0, d))
+        with b.recurring(steps):
+            b.store({RNN: _rnn, GRU: _gru}.get(type(op), _lstm)(op, step))
         if b.wants_more:
             b.store([(last.at(0, d), own.at(0, steps))])
     return states.sliced({0: Span(1, steps + 1)}), last, cells

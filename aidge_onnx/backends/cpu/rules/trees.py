@@ -76,7 +76,8 @@ def _leaves(b: Builder, forest: Forest, x: Tensor) -> Tensor:
     def link(position: Reg, holds: Reg) -> Reg:
         return position * 2 + cast(holds, INT64)
 
-    b.recur(max(depth, 1), [[(here, _lookup(following, apply(link, here, holds)))]])
+    with b.recurring(max(depth, 1)):
+        b.store([(here, _lookup(following, apply(link, here, holds)))])
     return here - branches
 
 
