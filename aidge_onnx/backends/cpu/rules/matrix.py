@@ -10,6 +10,7 @@ from aidge_onnx.backends.cpu.loops.tensor import Tensor, apply
 from aidge_onnx.backends.cpu.loops.weights import recipe_step
 from aidge_onnx.backends.cpu.native.maths import finite
 from aidge_onnx.backends.cpu.rulebook import rule
+from aidge_onnx.backends.cpu.rules.repetition import repetition_of
 from aidge_onnx.core.dtypes import FLOAT32, FLOATS, HALVES, INT32, INT64, Array
 from aidge_onnx.ops.matrix import Gemm, MatMul
 
@@ -74,7 +75,15 @@ def product(b: Builder, left: Tensor, right: Tensor, reducer: Reducer = SUM) -> 
 
 @rule(MatMul, dtypes=FLOATS | {INT32, INT64})
 def matmul(b: Builder, op: MatMul, left: Tensor, right: Tensor) -> Tensor:
-    return product(b, left, right)
+    heads, repetition = right.rank - 3, repetition_of(right)
+    if not (repetition and repetition.axis == heads == left.rank - 3 and left.shape[heads] == right.shape[heads]):
+        return product(b, left, right)
+    # The heads that share their keys or values get an axis of their own.
+    *groups, depth, columns = repetition.distinct.shape
+    left = operand(b, left).reshaped(*left.shape[:heads], groups[-1], repetition.times, *left.shape[-2:])
+    y = product(b, left, repetition.distinct.reshaped(*groups, 1, depth, columns))
+    parts = [[(lambda whole: whole.reshaped(*y.shape), y)]]
+    return Tensor.deferred(b.result.dims, y.dtype, range(right.rank), lambda: parts)
 
 
 @rule(Gemm, dtypes=FLOATS)

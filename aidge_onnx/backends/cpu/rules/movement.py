@@ -19,6 +19,7 @@ from aidge_onnx.backends.cpu.builder import Builder, Declined, constant, single
 from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor, apply, filled
 from aidge_onnx.backends.cpu.native.code import where
 from aidge_onnx.backends.cpu.rulebook import MOVABLE, rule
+from aidge_onnx.backends.cpu.rules.repetition import repetition_of
 from aidge_onnx.backends.registry import FORWARD, REFERENCE
 from aidge_onnx.core.dtypes import BOOL, INT64, NUMBERS, Array, DType
 from aidge_onnx.core.sizes import Span, alike, hint, hints
@@ -79,12 +80,18 @@ def identity(b: Builder, op: ops.Identity, x: Tensor) -> Tensor:
 def same_elements(
     b: Builder, op: ops.Reshape | ops.Flatten | ops.Squeeze | ops.Unsqueeze, x: Tensor, *settings: Tensor | None
 ) -> Tensor:
-    return reshape(b, x, _view_shape(b))
+    shape = _view_shape(b)
+    if (repetition := repetition_of(x)) and not x.can_reshape(shape) and (merged := repetition.reshaped(shape)):
+        return merged.tensor
+    return reshape(b, x, shape)
 
 
 @rule(ops.Transpose, dtypes=MOVABLE)
 def transpose(b: Builder, op: ops.Transpose, x: Tensor) -> Tensor:
-    return b.viewable(x).transposed(reversed(range(x.rank)) if op.perm is None else op.perm)
+    order = range(x.rank)[::-1] if op.perm is None else op.perm
+    if x.pending and (repetition := repetition_of(x)):
+        return repetition.transposed(order).tensor
+    return b.viewable(x).transposed(order)
 
 
 @rule(ops.Expand, dtypes=MOVABLE)

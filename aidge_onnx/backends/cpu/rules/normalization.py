@@ -20,14 +20,15 @@ _LARGEST_NUMBER = Reducer(m.at_least, lambda dtype: -math.inf)
 """It passes over NaN, which reaches every result of a Softmax by way of the sum."""
 
 
-def exponentials(b: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
-    """The terms of a Softmax, of which the largest is 1."""
-    x = b.stored(x)
-    return apply(m.exp_of_negative, x - b.statistic(reduced(b, _LARGEST_NUMBER, x, axes), x, takes_products=True))
+def peak_of(b: Builder, x: Tensor, axes: Sequence[int], floor: Tensor | None = None) -> Tensor:
+    """What a Softmax takes off its scores, which are in memory, so that none is above 0."""
+    peak = reduced(b, _LARGEST_NUMBER, x, axes)
+    return b.statistic(apply(m.at_least, peak, floor) if floor else peak, x, takes_products=True)
 
 
 def softmax_over(b: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
-    weights = b.stored(exponentials(b, x, axes))
+    x = b.stored(x)
+    weights = b.stored(apply(m.exp_of_negative, x - peak_of(b, x, axes)))
     return weights * b.stored(apply(lambda total: 1 / total, reduced(b, SUM, weights, axes)))
 
 
