@@ -111,3 +111,12 @@ def test_a_restored_program_counts_profiles_takes_detours_and_meets_other_shapes
     scheduler = ax.Scheduler(graph)
     scheduler.forward(image())
     assert [step.op_type for step in scheduler.profile(image(), 1).steps] == ["Conv+LeakyRelu"]
+
+
+@needs_guard_pages
+def test_a_program_with_bands_is_restored_for_no_more_threads_than_it_has_room_for(compiled):
+    graph = ax.sequential([ops.Softmax()], dtype="float32", shape=[500, 300])
+    feeds = {"input": np.random.default_rng(0).random((500, 300), np.float32)}
+    results = [run_fenced(graph, feeds, at_end=True, threads=threads) for threads in (2, 1, 4, 3)]
+    assert_same(results[1:], results[:-1])
+    assert [options.threads for _, _, options, _ in compiled] == [2, 4]

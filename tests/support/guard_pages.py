@@ -70,3 +70,22 @@ def run_fenced(graph, feeds, at_end, threads=1):
         first, second = (scheduler.forward(fence(feeds)) for _ in range(2))
     assert_same(second, first)
     return first
+
+
+def outcome(scheduler, feeds):
+    try:
+        return scheduler.forward(feeds)
+    except ax.AidgeError:
+        return None
+
+
+def check_stream(graph, stream):
+    reference, plain = ax.Scheduler(graph, "reference"), ax.Scheduler(graph, threads=1)
+    results = [outcome(plain, feeds) for feeds in stream]
+    for feeds, result in zip(stream, results, strict=True):
+        assert_same(result, outcome(reference, feeds), rtol=1e-4, atol=5e-5)
+    for at_end in False, True:
+        with fencing(at_end) as fence:
+            scheduler = ax.Scheduler(graph, threads=1 + 2 * at_end)
+            # Neither the place in memory, nor the threads, nor what came in between changes a bit.
+            assert_same([outcome(scheduler, fence(feeds)) for feeds in stream + stream[:3]], results + results[:3])

@@ -14,7 +14,7 @@ from aidge_onnx.check.oracle.session import OrtCannotLoad, OrtCannotRun
 from aidge_onnx.check.verdict.difference import Bound, is_float, magnitude
 from aidge_onnx.check.verdict.tolerance.formulas import rounding
 from aidge_onnx.check.verdict.tolerance.probing import FEW, Changes, pushed, shaken, sum_of_magnitudes
-from aidge_onnx.check.verdict.tolerance.sensitivity import spread_inside
+from aidge_onnx.check.verdict.tolerance.sensitivity import spread_inside, within_smaller_term
 from aidge_onnx.check.verdict.tolerance.terms import FLOAT32_EPSILON, epsilon
 from aidge_onnx.ops.reduction import ArgReduction
 
@@ -30,6 +30,7 @@ def bounds_after(evaluation: Evaluation, bounds: Mapping[str, Bound], probes: in
     if probes > FEW and holds_graphs(evaluation.node):
         parts.append(spread_inside(evaluation, probes))
     if uncertain := {name: bounds[name] for name in evaluation.inputs if name in bounds and np.any(bounds[name])}:
+        parts[0] = {name: within_smaller_term(evaluation, own) for name, own in parts[0].items()}
         parts.append(_carried(evaluation, uncertain, probes))
     return {name: sum((part[name] for part in parts[1:] if name in part), own) for name, own in parts[0].items()}
 

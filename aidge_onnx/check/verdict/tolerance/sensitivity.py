@@ -67,7 +67,7 @@ class NoisyTrace(Trace):
         results = super()._run(node)
         if self._noise and node not in self.unchecked:
             evaluation = Evaluation(self.original, node, self.inputs(node), results)
-            bounds = {name: _within_smaller_term(evaluation, bound) for name, bound in self._noise(evaluation).items()}
+            bounds = {name: within_smaller_term(evaluation, bound) for name, bound in self._noise(evaluation).items()}
             floats = {name: y for name, y in results.items() if is_float(y) and np.any(bounds.get(name, 0))}
             return results | {name: self._moved(node.op.accuracy, y, bounds[name]) for name, y in floats.items()}
         return results
@@ -81,7 +81,7 @@ class NoisyTrace(Trace):
         return np.where(np.isfinite(moved), moved, y)  # a mask of the largest float must not overflow
 
 
-def _within_smaller_term(evaluation: Evaluation, bound: Bound) -> Bound:
+def within_smaller_term(evaluation: Evaluation, bound: Bound) -> Bound:
     """A mask swallows the score that is added to it in every kernel alike, and noise must not tell such sums apart."""
     if isinstance(evaluation.op, ops.Add | ops.Sub) and is_float(a := evaluation.input(0)) and a.itemsize >= 4:
         return np.asarray(np.minimum(bound, np.minimum(magnitude(a), magnitude(evaluation.input(1)))))
