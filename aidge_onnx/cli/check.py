@@ -79,7 +79,7 @@ def _make_way(reports: list[str], read: list[str]) -> None:
 @runtime_options
 @plugin_option
 @click.option("--against", metavar="OTHER.onnx", help="Compare with another file instead, by the names of tensors.")
-@click.option("--dump", metavar="PATH", help="Judge tensors that were saved elsewhere: a folder, or an .npz.")
+@click.option("--dump", metavar="PATH", help="Judge tensors that were saved elsewhere: a folder, an .npz or a log.")
 @provider_option
 @click.option("--ort-optimize", is_flag=True, help="Also look for where onnxruntime's optimiser changes a result.")
 @rtol_option

@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from aidge_onnx.cli import DISAGREE, NOT_DONE
 from aidge_onnx.cli._options import input_options, json_option, model_argument, plugin_option
-from aidge_onnx.cli._output import print_json, print_table
+from aidge_onnx.cli._output import note, print_json, print_table
 from aidge_onnx.cli._stopping import time_limited
-from aidge_onnx.errors import printable
+from aidge_onnx.errors import UnsupportedError, printable
 
 if TYPE_CHECKING:
+    from aidge_onnx.check.report.report import Report
     from aidge_onnx.export_c.network import Network, Port
     from aidge_onnx.inputs.source import InputSource
 
@@ -29,12 +31,26 @@ _END = 24
     "--max-ram", type=click.IntRange(0), metavar="BYTES", help="Fail if the arena, inputs and outputs take more."
 )
 @input_options
+@click.option("--verify/--no-verify", default=True, help="Whether to build it here and compare it with onnxruntime.")
+@click.option("--must-verify", is_flag=True, help="Exit with 2 if it could not be verified, as without a compiler.")
 @json_option
 @plugin_option
-def command(model: str, output: str, name: str, max_ram: int | None, inputs: InputSource, as_json: bool) -> int:
+def command(
+    model: str,
+    output: str,
+    name: str,
+    max_ram: int | None,
+    inputs: InputSource,
+    verify: bool,
+    must_verify: bool,
+    as_json: bool,
+) -> int:
     """Write a model as plain C99 for a microcontroller.
 
     It prints the RAM, the flash and the multiply-adds of each layer. --shape or --inputs fixes open dimensions.
+    Then it builds the C with this machine's compiler, runs it, and compares each layer with onnxruntime.
+
+    Exit status: 0 written, 1 written but the numbers disagree, 2 it could not be done.
 
     \b
     Examples:
@@ -44,13 +60,34 @@ def command(model: str, output: str, name: str, max_ram: int | None, inputs: Inp
     from aidge_onnx.export_c.exporting import export_c
     from aidge_onnx.onnx_io.load import load_onnx
 
+    if must_verify and not verify:
+        raise click.UsageError("--must-verify and --no-verify contradict each other.")
     graph = load_onnx(model)
+    inputs = inputs.split(graph)[0]
     network = export_c(graph, output, name, inputs.stated_shapes(graph), max_ram=max_ram)
-    if as_json:
-        print_json(_document(network))
-    else:
+    if not as_json:
         _print(network, output)
-    return 0
+    proof = _proof(model, network, inputs) if verify else "--no-verify was given."
+    report, why_not = (None, proof) if isinstance(proof, str) else (proof, None)
+    if as_json:
+        print_json({**_document(network), "check": report and report.to_json(), "not_verified": why_not})
+    else:
+        click.echo(f"\n{report.to_text()}" if report else printable(f"It was not verified: {why_not}"))
+    if report and report.faults:
+        return DISAGREE
+    return NOT_DONE if must_verify and not (report and report.ok) else 0
+
+
+def _proof(model: str, network: Network, inputs: InputSource) -> Report | str:
+    """Or why there is none. C that does not build or run is an error."""
+    from aidge_onnx.check.oracle.session import OrtCannotLoad, OrtCannotRun
+    from aidge_onnx.export_c.proof.proving import prove
+    from aidge_onnx.export_c.proof.targets import MissingTool, host
+
+    try:
+        return prove(model, network, host(), inputs, note)
+    except (MissingTool, OrtCannotLoad, OrtCannotRun, UnsupportedError) as reason:
+        return str(reason)
 
 
 def _print(network: Network, folder: str) -> None:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.errors import InputError, LimitError
+from aidge_onnx.export_c.example.files import example_files
 from aidge_onnx.export_c.lowering import Lowering
 from aidge_onnx.export_c.network import Network
 from aidge_onnx.export_c.writer import Writer
@@ -41,7 +43,8 @@ def translate(graph: Graph, name: str = "net", shapes: Shapes | None = None) -> 
     if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,62}", name)) or name.lower() in _TAKEN:
         raise InputError(f"The name must be a C identifier that no standard header has, such as 'net', not {name!r}.")
     reserved = [f"{name}_{end}" for end in ("run", "trace", "tensor")]
-    return Writer(name, Lowering(with_fixed_inputs(graph, shapes), reserved).run()).network()
+    network = Writer(name, Lowering(with_fixed_inputs(graph, shapes), reserved).run()).network()
+    return replace(network, files={**network.files, **example_files(network)})
 
 
 def require_ram(network: Network, max_ram: int | None) -> None:

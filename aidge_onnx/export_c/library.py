@@ -81,7 +81,7 @@ class Library:
 
 @cache
 def library() -> Library:
-    return Library(path.read_text(encoding="ascii") for path in sorted(FOLDER.glob("*.c")))
+    return Library(path.read_text(encoding="ascii") for path in sorted(FOLDER.rglob("*.c")))
 
 
 def _pieces(source: str) -> Iterator[str]:

@@ -1,13 +1,15 @@
-"""The calls of the kernels that do most of the work: how their weights lie, and what scratch they need.
+"""The calls of the kernels in kernels/products, which do most of the work: how their weights lie, and their scratch.
 
-They get constant weights, and packed tensors with the channels last. For int8, the weights have no zero point and all
-sums fit int32. Weights come as [out channel, ky, kx, in channel of the group], or as [column, depth].
+They get constant weights, and packed tensors with the channels last. Weights come as [out channel, ky, kx, in channel
+of the group], or as [column, depth].
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.export_c.builder import Builder
@@ -16,10 +18,19 @@ from aidge_onnx.export_c.tensors import Tensor
 
 Fields = Mapping[str, int]
 """Of a struct in the library."""
+_WORD = 4
+_POINTWISE = {
+    **dict.fromkeys(["kernel_height", "kernel_width", "stride_y", "stride_x", "dilation_y", "dilation_x"], 1),
+    **dict.fromkeys(["pad_top", "pad_left"], 0),
+}
 
 
 @dataclass(frozen=True)
-class Requantizing:
+class IntegerLayer:
+    """Its inputs and results are both int8 or both uint8, and all its sums fit int32."""
+
+    weights: Array
+    """As int8, without a zero point."""
     x_zero: int
     bias: Array
     factors: Sequence[tuple[int, int]]
@@ -30,39 +41,72 @@ class Requantizing:
 def conv_f32(
     b: Builder, window: Fields, w: Array, bias: Array, bounds: tuple[float, float], x: Tensor, y: Tensor
 ) -> None:
+    if _is_pointwise(window):  # one long row has the fewest pixels left over by its tiles
+        window = _row(y.size // len(w), window["in_channels"], len(w))
     params = Struct("conv_f32_params", {"window": window, "low": bounds[0], "high": bounds[1]})
-    b.call("conv_f32", params, b.constant(w, "weights"), b.constant(bias, "bias"), x, Out(y))
+    b.call("conv_f32", params, b.constant(_tiled(w, 4, 1), "weights"), b.constant(bias, "bias"), x, Out(y))
 
 
 def depthwise_f32(
     b: Builder, window: Fields, w: Array, bias: Array, bounds: tuple[float, float], x: Tensor, y: Tensor
 ) -> None:
     params = Struct("conv_f32_params", {"window": window, "low": bounds[0], "high": bounds[1]})
-    b.call("depthwise_f32", params, b.constant(w.transpose(1, 2, 3, 0), "weights"), b.constant(bias, "bias"), x, Out(y))
+    constants = b.constant(np.moveaxis(w, 0, -1), "weights"), b.constant(bias, "bias")
+    b.call("depthwise_f32", params, *constants, x, Out(y), b.scratch(2 * _WORD * w[0].size))
 
 
 def dense_f32(b: Builder, rows: int, w: Array, bias: Array, bounds: tuple[float, float], x: Tensor, y: Tensor) -> None:
     fields = {"rows": rows, "depth": w.shape[1], "columns": len(w), "low": bounds[0], "high": bounds[1]}
-    b.call(
-        "dense_f32", Struct("dense_f32_params", fields), b.constant(w, "weights"), b.constant(bias, "bias"), x, Out(y)
-    )
+    constants = b.constant(_tiled(w, 4, 1), "weights"), b.constant(bias, "bias")
+    b.call("dense_f32", Struct("dense_f32_params", fields), *constants, x, Out(y))
 
 
-def conv_s8(b: Builder, window: Fields, w: Array, q: Requantizing, x: Tensor, y: Tensor) -> None:
-    _call_s8(b, "conv_s8", "conv_s8_params", {"window": window}, w, q, x, y)
+def conv_integer(b: Builder, window: Fields, layer: IntegerLayer, x: Tensor, y: Tensor) -> None:
+    w, bias = _tiled(layer.weights, 2, 4), _filled(layer.bias, 2)
+    blocks, sums = 4 * _WORD * w.shape[1], 2 * _WORD * bias.size
+    settings = _settings(b, "conv_s8_params", {"window": window}, layer, w, bias)
+    b.call(f"conv_{x.word}", *settings, x, Out(y), b.scratch(blocks + sums))
 
 
-def depthwise_s8(b: Builder, window: Fields, w: Array, q: Requantizing, x: Tensor, y: Tensor) -> None:
-    _call_s8(b, "depthwise_s8", "conv_s8_params", {"window": window}, w.transpose(1, 2, 3, 0), q, x, y)
+def depthwise_integer(b: Builder, window: Fields, layer: IntegerLayer, x: Tensor, y: Tensor) -> None:
+    taps, sums = 2 * _WORD * layer.weights[0].size, _WORD * layer.bias.size
+    settings = _settings(b, "conv_s8_params", {"window": window}, layer, np.moveaxis(layer.weights, 0, -1), layer.bias)
+    b.call(f"depthwise_{x.word}", *settings, x, Out(y), b.scratch(taps + sums))
 
 
-def dense_s8(b: Builder, rows: int, w: Array, q: Requantizing, x: Tensor, y: Tensor) -> None:
-    _call_s8(b, "dense_s8", "dense_s8_params", {"rows": rows, "depth": w.shape[1], "columns": len(w)}, w, q, x, y)
+def dense_integer(b: Builder, rows: int, layer: IntegerLayer, x: Tensor, y: Tensor) -> None:
+    columns, depth = layer.weights.shape
+    if rows > 1:  # a convolution widens each weight once for two rows
+        conv_integer(b, _row(rows, depth, columns), layer, x, y)
+        return
+    w, bias = _tiled(layer.weights, 4, 4), _filled(layer.bias, 4)
+    settings = _settings(b, "dense_s8_params", {"depth": depth, "columns": columns}, layer, w, bias)
+    b.call(f"dense_{x.word}", *settings, x, Out(y))
 
 
-def _call_s8(
-    b: Builder, kernel: str, struct: str, sizes: Mapping[str, object], w: Array, q: Requantizing, x: Tensor, y: Tensor
-) -> None:
-    params = Struct(struct, {**sizes, "x_zero": q.x_zero, "per_channel": len(q.factors) > 1, "y": q.coding})
-    constants = b.constant(w, "weights"), b.constant(q.bias, "bias"), Table("factor", q.factors, "factors")
-    b.call(kernel, params, *constants, x, Out(y))
+def _settings(
+    b: Builder, struct: str, sizes: Mapping[str, object], layer: IntegerLayer, w: Array, bias: Array
+) -> tuple[Struct, Tensor, Tensor, Table]:
+    params = Struct(struct, {**sizes, "x_zero": layer.x_zero, "per_channel": len(layer.factors) > 1, "y": layer.coding})
+    return params, b.constant(w, "weights"), b.constant(bias, "bias"), Table("factor", layer.factors, "factors")
+
+
+def _tiled(w: Array, filters: int, depth: int) -> Array:
+    """Tiles of so many filters by so many of their weights, in the order in which a kernel reads them."""
+    whole = _filled(w.reshape(len(w), -1), filters, depth)
+    return whole.reshape(len(whole) // filters, filters, -1, depth).swapaxes(1, 2)
+
+
+def _filled(x: Array, *multiples: int) -> Array:
+    return np.pad(x, [(0, -size % multiple) for size, multiple in zip(x.shape, multiples, strict=True)])
+
+
+def _is_pointwise(window: Fields) -> bool:
+    keeps_size = all(window[f"in_{axis}"] == window[f"out_{axis}"] for axis in ("height", "width"))
+    return keeps_size and all(window[name] == number for name, number in _POINTWISE.items())
+
+
+def _row(pixels: int, in_channels: int, out_channels: int) -> Fields:
+    """The window of a pointwise convolution of one row."""
+    sizes = {"batch": 1, "in_height": 1, "in_width": pixels, "in_channels": in_channels}
+    return {**sizes, "out_height": 1, "out_width": pixels, "out_channels": out_channels, **_POINTWISE}

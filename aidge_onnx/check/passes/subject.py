@@ -15,6 +15,7 @@ from aidge_onnx.check.passes.backend.model import check_backend
 from aidge_onnx.check.passes.findings import BothOutputs, Findings
 from aidge_onnx.check.passes.first_run import FirstRun
 from aidge_onnx.check.passes.runtime.fusion import check_runtime
+from aidge_onnx.check.passes.runtime.showing import check_showing
 from aidge_onnx.check.subjects.model import Model, as_file
 from aidge_onnx.check.subjects.runtime_process import PATIENCE, RuntimeProcess, open_runtime
 from aidge_onnx.check.verdict.judge import Judge
@@ -85,4 +86,5 @@ class Subject:
             return check_backend(original, scheduler, first_run, judge)
         assert self.process
         with as_file(model, original) as file:
-            return check_runtime(original, file, self.process, first_run, judge, self.patience)
+            arguments = original, file, self.process, first_run, judge, self.patience
+            return (self.process.runtime.shows_layers and check_showing(*arguments)) or check_runtime(*arguments)

@@ -71,9 +71,18 @@ class RuntimeProcess:
         return standalone.adapter_text(self.runtime.function) if self.runtime.function else self.runtime.adapter_text
 
     def run(
-        self, model: ModelProto | Path, feeds: Mapping[str, Data], like: Mapping[str, Data], seconds: float, alone: bool
+        self,
+        model: ModelProto | Path,
+        feeds: Mapping[str, Data],
+        like: Mapping[str, Data],
+        seconds: float,
+        alone: bool,
+        with_others: bool = False,
     ) -> dict[str, Data]:
-        """Its outputs under the names of those in `like`. `alone` says that the model is a part of another."""
+        """Its outputs under the names of those in `like`, and `with_others` whatever else it gives.
+
+        `alone` says that the model is a part of another.
+        """
         self.start()
         if isinstance(model, ModelProto):
             onnx.save(model, path := self._folder / "part.onnx")
@@ -95,7 +104,8 @@ class RuntimeProcess:
             )
         if missing := [name for name in like if not isinstance(outputs, dict) or name not in outputs]:
             raise Failure(f"the runtime gives no output {missing[0]!r}")
-        return {name: _read_as(outputs[name], expected, self.runtime.loose_types) for name, expected in like.items()}
+        asked = {name: _read_as(outputs[name], expected, self.runtime.loose_types) for name, expected in like.items()}
+        return {**outputs, **asked} if with_others else asked
 
     def start(self) -> None:
         if self._process:

@@ -15,6 +15,7 @@ from aidge_onnx.errors import InputError, did_you_mean
 
 F = TypeVar("F", bound=Callable[..., Any])
 _ADAPTERS = "aidge_onnx.check.subjects.adapters"
+_C = "aidge_onnx.export_c.proof.runtime"
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Runtime:
     """Its interface has no scalars or vectors and few dtypes, so its results are read as the model declares them."""
     needs_this_package: bool = False
     """Its adapter imports it."""
+    shows_layers: bool = False
+    """Beside the outputs, it gives the results of its layers under their names in the model."""
 
     @property
     def adapter_text(self) -> str:
@@ -47,6 +50,8 @@ RUNTIMES = {
         Runtime("openvino", f"{_ADAPTERS}.on_openvino", install="openvino"),
         Runtime("opencv", f"{_ADAPTERS}.on_opencv", install="opencv-python-headless", loose_types=True),
         Runtime("aidge", "aidge_onnx.aidge.runtime", install="'aidge-onnx-bridge[aidge]'", needs_this_package=True),
+        Runtime("c", _C, options={"target": "host"}, needs_this_package=True, shows_layers=True),
+        Runtime("cortex-m4", _C, options={"target": "cortex-m4"}, needs_this_package=True, shows_layers=True),
     )
 }
 

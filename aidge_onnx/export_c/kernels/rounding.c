@@ -15,8 +15,15 @@ static int32_t encode(int64_t value, int32_t shift, const coding *y) {
     return code < y->low ? y->low : code > y->high ? y->high : (int32_t)code;
 }
 
-static int32_t requantize(int32_t sum, factor f, const coding *y) {
-    return encode((int64_t)sum * f.multiplier, f.shift, y);
+/* As `encode`. A factor below 1/4 needs only the product's upper word, which spares a small processor most of the work. */
+static inline int32_t requantize(int32_t sum, factor f, const coding *y) {
+    const int64_t product = (int64_t)sum * f.multiplier;
+    if (f.shift <= 32) return encode(product, f.shift, y);
+    const int32_t upper = (int32_t)(product >> 32), halves = upper >> (f.shift - 33);
+    int32_t code = (halves + 1) >> 1;
+    if ((uint32_t)product == 0 && (halves & 1) && halves * ((int32_t)1 << (f.shift - 33)) == upper) code &= ~1; /* a tie */
+    code += y->zero;
+    return code < y->low ? y->low : code > y->high ? y->high : code;
 }
 
 /* For a sum that may exceed 32 bits, and a shift of any size. Its low bits are dropped, but for whether one was set. */

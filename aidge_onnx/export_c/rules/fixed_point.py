@@ -195,10 +195,13 @@ class _Sums:
             raise Refused("its bias is too large for the scale of its sums")
         return cls(op, sums)
 
-    def simple(self, x: Tensor, w: Array | None) -> products.Requantizing | None:
+    def simple(self, x: Tensor, w: Array | None) -> products.IntegerLayer | None:
         """If the tuned kernels take it. The channels come first in `w`."""
         op = self.op
-        if w is None or not x.dtype == w.dtype == op.result.dtype == INT8 or any(op.encoding(1).zeros):
+        if w is None or x.dtype != op.result.dtype or x.dtype.itemsize != 1:
+            return None
+        w = (w.T.astype(INT32) - op.encoding(1).zeros).T
+        if w.min() < -128 or w.max() > 127:
             return None
         if self.bias.size not in (1, len(w)) or self.bias.shape[-1:] not in ((), (self.bias.size,)):
             return None
@@ -207,7 +210,7 @@ class _Sums:
         if (bias % 1).any() or reach.max() >= 2**31:
             return None
         factors = [factor(ratio) for ratio in op.multipliers.tolist()]
-        return products.Requantizing(op.encoding(0).zeros[0], bias.astype(INT32), factors, _coding(op))
+        return products.IntegerLayer(w.astype(INT8), op.encoding(0).zeros[0], bias.astype(INT32), factors, _coding(op))
 
     def general(self, b: Builder, depth: int, channels: int = 1) -> tuple[Struct, Table, Tensor]:
         """The parameters, and the channels and their biases in one shape, with at least this many."""
@@ -233,7 +236,7 @@ def conv(b: Builder, op: FixedPointProduct, x: Tensor, w: Tensor, bias: Tensor |
     b.count(y.size * depth)
     simple = sums.simple(x, w.array if w.is_constant else None)
     if simple and (groups == 1 or groups == x.shape[1] == y.shape[1]):
-        (products.conv_s8 if groups == 1 else products.depthwise_s8)(b, fields, w.array, simple, x, y)
+        (products.conv_integer if groups == 1 else products.depthwise_integer)(b, fields, simple, x, y)
     else:
         settings = Struct("window", fields, "window"), groups, *sums.general(b, depth, y.shape[1])
         b.call(f"grouped_conv_{x.word}_{w.word}_{y.word}", *settings, b.packed(w, role="weights"), x, Out(y))
@@ -243,10 +246,9 @@ def conv(b: Builder, op: FixedPointProduct, x: Tensor, w: Tensor, bias: Tensor |
 @rule(fixed_point.FixedPointMatMul, dtypes=CODES)
 def matmul(b: Builder, op: FixedPointProduct, a: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor:
     factors, sums = Factors.of(b, op.inner, a, w), _Sums.of(op, bias)
-    columns = factors.columns(b)
-    if (simple := sums.simple(a, columns)) and columns is not None:
+    if simple := sums.simple(a, factors.columns(b)):
         rows, x, y = factors.rows(b)
-        products.dense_s8(b, rows, columns, simple, x, y)
+        products.dense_integer(b, rows, simple, x, y)
         return y
     y, (params, channels, biases) = b.result(), sums.general(b, factors.depth)
     settings = *factors.walks(y, biases), params, channels, biases

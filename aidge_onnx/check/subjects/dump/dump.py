@@ -12,7 +12,7 @@ import numpy as np
 
 from aidge_onnx.check.oracle.original import Original
 from aidge_onnx.check.oracle.trace import Trace
-from aidge_onnx.check.subjects.dump.files import DumpSource, Entry, read_dump
+from aidge_onnx.check.subjects.dump.files import DumpSource, Entry, Shown, read_dump
 from aidge_onnx.check.subjects.dump.modules import Modules
 from aidge_onnx.check.subjects.dump.names import Names
 from aidge_onnx.check.subjects.dump.placing import ALIKE, Claim, Placing, fit, two_places
@@ -33,6 +33,8 @@ class Dump:
     def __init__(self, model: Original, source: DumpSource, given: Mapping[str, Data] | None) -> None:
         self.model, self.graph, self.names, self.modules = model, model.graph, Names(model.graph), Modules(model)
         self.description = f"the dump {os.fspath(source)!r}" if isinstance(source, str | os.PathLike) else "the dump"
+        if isinstance(source, Shown):
+            self.description = self.noun = source.description
         entries, self._other_files = read_dump(source)
         weights = model.weights[self.graph]
         self._weights = [entry.key for entry in entries if entry.key in weights]
@@ -96,7 +98,7 @@ class Dump:
 
     def _claim(self, entry: Entry) -> Claim:
         (places, how), of_module = self.names.find(entry.key), self.modules.results(entry.key)
-        if of_module:  # the module `relu` need not have made the tensor `relu`
+        if of_module and not entry.is_exact:  # the module `relu` need not have made the tensor `relu`
             claim = Claim(list(dict.fromkeys([*places, *of_module])), "as PyTorch's modules", is_module=True)
             return Claim(places, how) if list(claim.places) == places and len(places) == 1 else claim
         if not places:

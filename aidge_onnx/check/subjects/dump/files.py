@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from aidge_onnx.check.subjects.dump.log import is_log, read_log
 from aidge_onnx.check.subjects.dump.printed import Digits, read_numbers
 from aidge_onnx.core.dtypes import STRING, UINT8, Array
 from aidge_onnx.errors import InputError
@@ -17,6 +18,7 @@ from aidge_onnx.inputs.files import read_file
 
 DumpSource: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 _ARRAYS, _RAW, _TEXT = (".npz", ".npy", ".pb"), (".bin", ".raw", ".dat"), (".txt", ".csv")
+_LOG = ".log"
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,14 +33,26 @@ class Entry:
     """Of a text."""
     damage: str = ""
     """Why a text could not be read, which matters only if it is named like a tensor."""
+    is_exact: bool = False
+    """A program that we wrote gave it, so it has the model's order of axes, and no module's name."""
 
     @property
     def is_flat(self) -> bool:
         return self.is_raw or self.digits is not None or self.data.ndim == 1
 
 
+class Shown(dict[str, Array]):
+    """The tensors that a program showed, under their names in the model, and with its order of axes."""
+
+    def __init__(self, tensors: Mapping[str, Array], description: str) -> None:
+        super().__init__(tensors)
+        self.description = description
+
+
 def read_dump(source: DumpSource) -> tuple[list[Entry], list[str]]:
     """Its tensors, and the names of what else it holds."""
+    if isinstance(source, Shown):
+        return _exact(source), []
     if isinstance(source, Mapping):
         return [entry for key, data in source.items() for entry in _in_memory(str(key), data)], []
     if not isinstance(source, str | os.PathLike):
@@ -51,7 +65,7 @@ def read_dump(source: DumpSource) -> tuple[list[Entry], list[str]]:
             relative = file.relative_to(path)
             if any(part.startswith(".") for part in relative.parts) or not file.is_file():
                 continue
-            if file.suffix.lower() in (*_ARRAYS, *_RAW, *_TEXT):
+            if file.suffix.lower() in (*_ARRAYS, *_RAW, *_TEXT) or (file.suffix.lower() == _LOG and _is_log(file)):
                 entries += _read(file, relative.with_suffix("").as_posix())
             else:
                 others.append(relative.as_posix())
@@ -63,6 +77,8 @@ def read_dump(source: DumpSource) -> tuple[list[Entry], list[str]]:
 def _read(file: Path, stem: str) -> list[Entry]:
     if file.suffix.lower() in _RAW:
         return [Entry(stem, np.fromfile(file, UINT8), is_raw=True)]
+    if file.suffix.lower() == _LOG or (file.suffix.lower() not in _ARRAYS and _is_log(file)):
+        return _exact(read_log(file.read_bytes(), repr(str(file))))
     if file.suffix.lower() in _TEXT:
         try:
             numbers, digits = read_numbers(file.read_bytes())
@@ -71,6 +87,14 @@ def _read(file: Path, stem: str) -> list[Entry]:
         return [Entry(stem, numbers, digits=digits)]
     arrays = read_file(file, None, "the dump")
     return [entry for key, data in arrays.items() for entry in _in_memory(stem if key is None else str(key), data)]
+
+
+def _is_log(file: Path) -> bool:
+    return is_log(file.read_bytes())
+
+
+def _exact(tensors: Mapping[str, Array]) -> list[Entry]:
+    return [Entry(key, data, is_exact=True) for key, data in tensors.items()]
 
 
 def _in_memory(key: str, data: Any) -> Iterator[Entry]:

@@ -200,9 +200,9 @@ def _laid_out(reading: Reading, shape: tuple[int, ...]) -> Iterator[Reading]:
     data, seen = reading.data, []
     axes = list(range(len(shape)))
     orders = {"": axes}
-    if len(shape) > 2:
+    if len(shape) > 2 and not reading.entry.is_exact:
         orders[CHANNELS_LAST] = [0, *axes[2:], 1]
-    if len(shape) > 3 and not reading.entry.is_flat:
+    if len(shape) > 3 and not (reading.entry.is_flat or reading.entry.is_exact):
         orders[CHANNELS_FIRST] = [0, axes[-1], *axes[1:-1]]
     for way, order in orders.items():
         long = [axis for axis in order if shape[axis] != 1]

@@ -1,0 +1,1 @@
+"""Building an export, running it, and holding what it shows against onnxruntime."""
