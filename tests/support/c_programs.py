@@ -6,7 +6,8 @@ import subprocess
 import numpy as np
 import pytest
 
-from aidge_onnx.export_c.exporting import write
+import aidge_onnx as ax
+from aidge_onnx.export_c.exporting import translate, write
 
 STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
 SANITIZED = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
@@ -70,3 +71,27 @@ def build(network, folder, flags=SANITIZED, compiler="gcc"):
         }
 
     return run
+
+
+def side_by_side(graphs):
+    """One graph that does the work of all, so that one compilation serves. Names get their graph's number in front."""
+    whole = ax.Graph()
+    for number, graph in enumerate(graphs):
+        whole.model.functions.update(graph.model.functions)
+        copies = {v: whole.add_weight(f"{number}:{v.name}", v.constant) for v in graph.values if v.constant is not None}
+        copies |= {v: whole.new_value(f"{number}:{v.name}", v.type) for v in graph.required_inputs}
+        whole.inputs = [*whole.inputs, *(copies[value] for value in graph.required_inputs)]
+        for node in graph.nodes:
+            if node.results[0] not in copies:
+                names = [value and f"{number}:{value.name}" for value in node.outputs]
+                copy = whole.add_node(node.op, [value and copies[value] for value in node.inputs], names)
+                copies |= zip(node.results, copy.results, strict=True)
+        whole.outputs = [*whole.outputs, *(copies[value] for value in graph.outputs)]
+    return whole
+
+
+def run_all(cases, folder, flags=SANITIZED, compiler="gcc"):
+    """The outputs, as a list, for each pair of a graph and its inputs."""
+    run = build(translate(side_by_side([graph for graph, _ in cases])), folder, flags, compiler)
+    results = run({f"{number}:{name}": x for number, (_, feeds) in enumerate(cases) for name, x in feeds.items()})
+    return [[results[f"{number}:{value.name}"] for value in graph.outputs] for number, (graph, _) in enumerate(cases)]
