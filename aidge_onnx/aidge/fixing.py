@@ -11,6 +11,7 @@ from aidge_onnx.aidge.library import DTYPES
 from aidge_onnx.aidge.lowering import NO_SUCH_OPERATOR, Lowering, has_form
 from aidge_onnx.backends.lowering import Options
 from aidge_onnx.backends.registry import REFERENCE
+from aidge_onnx.compile.program import compile
 from aidge_onnx.compile.specialise import Stretch
 from aidge_onnx.core.dtypes import FLOAT16, FLOAT32
 from aidge_onnx.core.graph import Graph
@@ -92,7 +93,9 @@ class _Fixing:
 
     def _specialise(self) -> Stretch:
         """All of the graph that has types before the data is there. If that is not the whole, there is a blocker."""
-        whole = specialise_whole(self.source, Options(REFERENCE, training=True))  # which fuses no nodes
+        options = Options(REFERENCE, training=True)  # which fuses no nodes
+        types = {value: value.type for value in self.source.inputs}
+        whole = specialise_whole(self.source, lambda graph: compile(graph, types, options).stretch)
         for item in whole.unsupported:
             self._block(item.node, item.reason)
         named = {what for what, _ in self.blockers}

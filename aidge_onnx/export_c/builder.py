@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from aidge_onnx.core.dtypes import FLOAT32, UINT8, Array, DType, dtype_name
+from aidge_onnx.core.dtypes import FLOAT16, FLOAT32, UINT8, Array, DType, dtype_name
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.export_c.calls import Argument, Block, Call, Out, walk
@@ -32,6 +32,10 @@ class Rule:
     wish: Wish
     """In which order it would have its inputs lie."""
 
+    def results(self, b: Builder, op: Operator, inputs: Sequence[Tensor | None]) -> Sequence[Tensor | None]:
+        results = self.function(b, op, *inputs)
+        return [results] if isinstance(results, Tensor) else results
+
 
 RULES: dict[type[Operator], Rule] = {}
 
@@ -49,6 +53,8 @@ class Builder:
         self.block, self._orders = block, orders
         self.nodes = [node] if node else []
         """A rule adds those that it fuses. It then gives the results of the last."""
+        self.widens = False
+        """Results of float16 are made as float32."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -59,11 +65,10 @@ class Builder:
         outputs = self.nodes[-1].outputs
         return position < len(outputs) and (value := outputs[position]) is not None and value.is_used
 
-    def result(self, *like: Tensor, order: Order | None = None, position: int = 0) -> Tensor:
-        """A new tensor for a result: in `order`, or as its readers wish, or as the largest of `like` lies."""
-        value = self.nodes[-1].outputs[position]
-        assert value is not None
-        dtype, shape = value.tensor.dtype, value.tensor.dims
+    def result(self, *like: Tensor, order: Order | None = None) -> Tensor:
+        """A new tensor for the first result: in `order`, or as its readers wish, or as the largest of `like` lies."""
+        value, shape = self.nodes[-1].results[0], self.shape
+        dtype = FLOAT32 if self.widens and value.dtype == FLOAT16 else value.tensor.dtype
         peers = [each for each in like if each.rank == len(shape) and not each.is_constant]
         largest = max(peers, key=lambda each: each.size, default=None)
         return Tensor.new(dtype, shape, order or self._orders.get(value) or (largest.order if largest else None))

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from aidge_onnx import ops
-from aidge_onnx.backends.lowering import Options
-from aidge_onnx.backends.registry import REFERENCE
 from aidge_onnx.check.subjects.dump.names import file_names
-from aidge_onnx.core.dtypes import dtype_name
+from aidge_onnx.compile.nested import Nested
+from aidge_onnx.compile.unrolling import MOST_UNROLLED, unrolled
+from aidge_onnx.core.dtypes import FLOAT16, FLOAT32, dtype_name
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, NodeError, Value
 from aidge_onnx.errors import MALFORMED, UnsupportedError, first_few, printable
@@ -18,13 +18,15 @@ from aidge_onnx.export_c.builder import RULES, Builder
 from aidge_onnx.export_c.calls import Block
 from aidge_onnx.export_c.encodings import encoding_of
 from aidge_onnx.export_c.network import Port
+from aidge_onnx.export_c.padding import absorb_pads
+from aidge_onnx.export_c.rules.cast import widened
 from aidge_onnx.export_c.syntax import C_TYPES, Refused, c_type, identifiers
 from aidge_onnx.export_c.tensors import Order, Storage, Tensor, channels_last
 from aidge_onnx.protos.functions import called_function, has_standard_body
 from aidge_onnx.transforms.fixing import specialise_whole
 
 _NO_KERNEL = "it has no C kernel"
-_CONTROL_FLOW = "the C has no loops, and no branches that data decides"
+_CONTROL_FLOW = f"its control flow depends on data, or would be more than {MOST_UNROLLED:,} nodes when written out"
 
 
 class Lowering:
@@ -43,18 +45,17 @@ class Lowering:
         source = self._source
         for value in source.inputs:
             self._check_input(value)
-        whole = specialise_whole(source, Options(REFERENCE))
+        whole = specialise_whole(source, lambda graph: unrolled(graph, lambda op: type(op) in RULES))
         for item in whole.unsupported:
             self._refuse(item.node, item.reason)
         for node in whole.cut_off:
-            if node.op.bodies and not isinstance(node.op, ops.If):
-                self._refuse(node, _CONTROL_FLOW)
-            elif not _may_have_code(node) and node not in {item.node for item in whole.unsupported}:
+            if not _may_have_code(node) and node not in {item.node for item in whole.unsupported}:
                 self._refuse(node, _NO_KERNEL)
         stretch = self._stretch = whole.stretch
         self._copies = dict(zip(stretch.inputs, stretch.graph.inputs, strict=True))
         self._copies |= zip(stretch.outputs, stretch.graph.outputs, strict=True)
         self._take_inputs()
+        absorb_pads(stretch.graph)
         self._orders = _wished_orders(stretch.graph)
         fused: set[Node] = set()
         for node in stretch.graph.nodes:
@@ -139,7 +140,8 @@ class Lowering:
         self._tensors |= made
         for value, x in made.items():
             shown = self._stretch.origins.get(value)
-            if shown and x.size and not x.is_constant and x.storage not in self._traced and value.is_used:
+            is_news = x.size and not x.is_constant and x.storage not in self._traced
+            if shown and shown.graph is self._source and value.is_used and is_news:
                 block.traced.append((self._port(shown, x, value), x))
         self._traced.update(x.storage for _, x in block.traced)
         self.blocks.append(block)
@@ -147,7 +149,7 @@ class Lowering:
 
     def _results(self, node: Node, b: Builder) -> Sequence[Tensor | None]:
         op, rule = node.op, RULES.get(type(node.op))
-        if node.origin and node.origin.op.bodies and not all(value.is_static for value in node.results):
+        if isinstance(op, Nested) and op.inner:
             raise Refused(_CONTROL_FLOW)
         if op.is_random(node.inputs):
             raise Refused("its results are random")
@@ -162,10 +164,12 @@ class Lowering:
             c_type(value.tensor.dtype)
         if not any(value.tensor.size for value in node.results):
             return list(map(_stand_in, node.outputs))
-        if (first := next(iter(inputs), None)) and first.dtype not in rule.dtypes:
-            raise Refused(f"it has no kernel for {dtype_name(first.dtype)}")
-        results = rule.function(b, op, *inputs)
-        return [results] if isinstance(results, Tensor) else results
+        first = next(iter(inputs), None)
+        if first is None or first.dtype in rule.dtypes:
+            return rule.results(b, op, inputs)
+        if first.dtype == FLOAT16 and FLOAT32 in rule.dtypes:
+            return widened(b, rule, op, inputs)
+        raise Refused(f"it has no kernel for {dtype_name(first.dtype)}")
 
 
 def _stand_in(value: Value | None) -> Tensor | None:
@@ -182,7 +186,7 @@ def _writes(block: Block, storage: Storage) -> bool:
 def _may_have_code(node: Node) -> bool:
     """As far as its operator tells. Arithmetic on shapes leaves no code."""
     op = node.op
-    vanishes = op.type_inputs or isinstance(op, ops.If | ops.Range | ops.ConstantOfShape)
+    vanishes = op.type_inputs or isinstance(op, ops.If | ops.Loop | ops.Scan | ops.Range | ops.ConstantOfShape)
     is_integer = isinstance(op, ops.QLinearConv | ops.QLinearMatMul)
     return bool(type(op) in RULES or vanishes or is_integer or called_function(node) or has_standard_body(op))
 

@@ -206,11 +206,11 @@ class Writer:
 
     def _array(self, storage: Storage, layer: str) -> str:
         assert storage.data is not None
-        if storage not in self._constants:
+        if (key := (storage.dtype, storage.data.tobytes())) not in self._constants:  # spelling them takes long
             type, numbers = c_type(storage.dtype).name, elements(storage.data)
             name = f"{layer}_{storage.role}"
-            self._constants[storage] = self._define(type, name, f"[{storage.size}]", numbers, storage.nbytes)
-        return self._constants[storage]
+            self._constants[key] = self._define(type, name, f"[{storage.size}]", numbers, storage.nbytes)
+        return self._constants[key]
 
     def _define(self, type: str, stem: str, brackets: str, items: Sequence[str], nbytes: int) -> str:
         if (key := (type, brackets, ",".join(items))) not in self._constants:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from aidge_onnx.backends.lowering import Options
+from aidge_onnx.backends.registry import REFERENCE
 from aidge_onnx.compile.outline import live_nodes
-from aidge_onnx.compile.program import compile
 from aidge_onnx.compile.specialise import Stretch
 from aidge_onnx.compile.support import Unsupported, find_unsupported
 from aidge_onnx.core.builtin import Identity
@@ -57,14 +57,14 @@ class Whole:
     """The nodes that have no types before the data is there, so that only their operators can be looked at."""
 
 
-def specialise_whole(graph: Graph, options: Options) -> Whole:
+def specialise_whole(graph: Graph, specialise: Callable[[Graph], Stretch]) -> Whole:
     """As much as has types in advance. If that is not all, the graph's outputs are moved to where it ends."""
-    unsupported = find_unsupported(graph, options)
+    unsupported = find_unsupported(graph, Options(REFERENCE))
     untyped = {node for value in graph.inputs if not value.is_static for node, _ in value.uses}
     cut_off = _cut_off(graph, untyped | {item.node for item in unsupported})
     while True:
         nodes = live_nodes(graph)
-        stretch = compile(graph, {value: value.type for value in graph.inputs}, options).stretch
+        stretch = specialise(graph)
         if stretch.end == len(nodes):
             return Whole(stretch, unsupported, cut_off)
         cut_off += _cut_off(graph, {nodes[stretch.end]})

@@ -79,6 +79,8 @@ def side_by_side(graphs):
     for number, graph in enumerate(graphs):
         whole.model.functions.update(graph.model.functions)
         copies = {v: whole.add_weight(f"{number}:{v.name}", v.constant) for v in graph.values if v.constant is not None}
+        for value, copy in copies.items():
+            copy.numbers = value.numbers
         copies |= {v: whole.new_value(f"{number}:{v.name}", v.type) for v in graph.required_inputs}
         whole.inputs = [*whole.inputs, *(copies[value] for value in graph.required_inputs)]
         for node in graph.nodes:

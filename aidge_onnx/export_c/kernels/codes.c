@@ -73,3 +73,6 @@ static void mul_X_W_Y(const axis *axes, const mul_params *p, const X_t *a, const
         y[at.y] = (Y_t)requantize_wide((int64_t)(a[at.a] - p->a_zero) * (b[at.b] - p->b_zero), p->factor, &p->y);
     }
 }
+
+/* That of DynamicQuantizeLinear. */
+static float dynamicscale_f32(float low, float high) { return high == low ? 1 : (high - low) / 255; }

@@ -12,6 +12,12 @@ static float pow_f32(float a, float b) { return powf(a, b); }
 
 static float fmod_f32(float a, float b) { return fmodf(a, b); }
 
+/* With the sign of the divisor. */
+static float mod_f32(float a, float b) {
+    const float rest = fmodf(a, b);
+    return rest == 0 ? copysignf(0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
 static float muladd_f32(float x, float factor, float term) { return x * factor + term; }
 
 static float neg_f32(float x) { return -x; }

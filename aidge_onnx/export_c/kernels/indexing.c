@@ -35,3 +35,28 @@ static int scatter_F_X_I(const axis *axes, const axis *coordinates, const X_t *u
     }
     return 0;
 }
+
+/* NaN counts as the greatest. */
+static int exceeds_X(X_t a, X_t b) { return a > b || (unequal_X(a, a) && !unequal_X(b, b)); }
+
+/* Whether element i of the row ranks before element j. Of two equal ones, the first does. */
+static int ranks_before_X(const axis *row, int32_t largest, const X_t *x, int32_t i, int32_t j) {
+    const X_t a = x[(largest ? i : j) * row->a], b = x[(largest ? j : i) * row->a];
+    return exceeds_X(a, b) || (!exceeds_X(b, a) && i < j);
+}
+
+/* The first k of each row, in order. They are kept by insertion in `indices`, which lie as y does. */
+static void top_k_X(const axis *kept, const axis *row, int32_t k, int32_t largest, const X_t *x, X_t *y, int64_t *indices) {
+    place at;
+    FOR_EACH(at, kept) {
+        int64_t *best = indices + at.y;
+        for (int32_t i = 0; i < row->size; i++) {
+            int32_t rank = i < k ? i : k;
+            for (; rank > 0 && ranks_before_X(row, largest, x + at.a, i, (int32_t)best[(rank - 1) * row->y]); rank--) {
+                if (rank < k) best[rank * row->y] = best[(rank - 1) * row->y];
+            }
+            if (rank < k) best[rank * row->y] = i;
+        }
+        for (int32_t rank = 0; rank < k; rank++) y[at.y + rank * row->y] = x[at.a + best[rank * row->y] * row->a];
+    }
+}

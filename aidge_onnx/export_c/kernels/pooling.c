@@ -36,10 +36,10 @@ typedef struct {
     coding y;
 } mean_params;
 
-/* The mean has 16 bits after the point until it is rounded. */
+/* The mean has 24 bits after the point until it is rounded. */
 static int32_t encode_mean(const mean_params *p, int64_t sum, int32_t count) {
-    const factor finer = {p->factor.multiplier, p->factor.shift + 16};
-    return requantize_wide(divide_to_odd(sum * 65536, count), finer, &p->y);
+    const factor finer = {p->factor.multiplier, p->factor.shift + 24};
+    return requantize_wide(divide_to_odd(sum * (1 << 24), count), finer, &p->y);
 }
 
 /* `counts` has the divisors of `period` pixels of the result, and then repeats. */

@@ -33,10 +33,10 @@ static void grouped_conv_f32(const grouped_f32_params *p, const float *w, const 
 
 /* Each element of y is a sum of products along `depth`. */
 static void matmul_X(const axis *axes, const axis *depth, const X_t *a, const X_t *b, X_t *y) {
-    place at;
+    place at, in;
     FOR_EACH(at, axes) {
         X_t sum = 0;
-        for (int32_t k = 0; k < depth->size; k++) sum = add_X(sum, mul_X(a[at.a + k * depth->a], b[at.b + k * depth->b]));
+        FOR_EACH(in, depth) sum = add_X(sum, mul_X(a[at.a + in.a], b[at.b + in.b]));
         y[at.y] = sum;
     }
 }
@@ -58,6 +58,27 @@ static int32_t encode_product(const product_params *p, int64_t sum, int64_t bias
     return requantize_wide(sum * ((int64_t)1 << p->fraction) + bias, f, &p->y);
 }
 
+/* The sum of products of one filter, [ky][kx][depth], and the window of x. */
+static int64_t window_sum_X_W(
+    const window *g, const pixel *corner, int32_t depth, const W_t *w, int32_t w_zero, const X_t *x, int32_t x_zero
+) {
+    int64_t sum = 0;
+    for (int32_t ky = 0; ky < g->kernel_height; ky++) {
+        for (int32_t kx = 0; kx < g->kernel_width; kx++, w += depth) {
+            const int32_t tap = tap_offset(g, corner, ky, kx);
+            if (tap < 0) continue;
+            for (int32_t k = 0; k < depth; k++) sum += (int64_t)(x[tap + k] - x_zero) * (w[k] - w_zero);
+        }
+    }
+    return sum;
+}
+
+static int64_t row_sum_X_W(const axis *depth, const X_t *a, int32_t a_zero, const W_t *b, int32_t b_zero) {
+    int64_t sum = 0;
+    for (int32_t k = 0; k < depth->size; k++) sum += (int64_t)(a[k * depth->a] - a_zero) * (b[k * depth->b] - b_zero);
+    return sum;
+}
+
 /* With sums of 64 bits. The weights are [out channel][ky][kx][in channel of the group]. */
 static void grouped_conv_X_W_Y(
     const window *g, int32_t groups, const product_params *p, const channel *channels, const int64_t *bias,
@@ -66,18 +87,10 @@ static void grouped_conv_X_W_Y(
     const int32_t depth = g->in_channels / groups, per_group = g->out_channels / groups;
     pixel corner;
     for (int32_t n = 0; locate_window(g, n, &corner); n++) {
-        const W_t *weights = w;
         for (int32_t c = 0; c < g->out_channels; c++) {
-            const X_t *in = x + c / per_group * depth;
-            const int32_t x_zero = p->x_zero, w_zero = channels[c].w_zero;
-            int64_t sum = 0;
-            for (int32_t ky = 0; ky < g->kernel_height; ky++) {
-                for (int32_t kx = 0; kx < g->kernel_width; kx++, weights += depth) {
-                    const int32_t tap = tap_offset(g, &corner, ky, kx);
-                    if (tap < 0) continue;
-                    for (int32_t k = 0; k < depth; k++) sum += (int64_t)(in[tap + k] - x_zero) * (weights[k] - w_zero);
-                }
-            }
+            const W_t *filter = w + c * g->kernel_height * g->kernel_width * depth;
+            const X_t *group = x + c / per_group * depth;
+            const int64_t sum = window_sum_X_W(g, &corner, depth, filter, channels[c].w_zero, group, p->x_zero);
             *y++ = (Y_t)encode_product(p, sum, bias[c], channels[c].factor);
         }
     }
@@ -90,11 +103,29 @@ static void matmul_X_W_Y(
 ) {
     place at;
     FOR_EACH(at, axes) {
-        const int32_t a_zero = p->x_zero, b_zero = channels[at.c].w_zero;
-        int64_t sum = 0;
-        for (int32_t k = 0; k < depth->size; k++) {
-            sum += (int64_t)(a[at.a + k * depth->a] - a_zero) * (b[at.b + k * depth->b] - b_zero);
-        }
+        const int64_t sum = row_sum_X_W(depth, a + at.a, p->x_zero, b + at.b, channels[at.c].w_zero);
         y[at.y] = (Y_t)encode_product(p, sum, bias[at.c], channels[at.c].factor);
     }
+}
+
+/* ConvInteger. The weights are [out channel][ky][kx][in channel of the group]. */
+static void conv_sums_X_W(
+    const window *g, int32_t groups, const W_t *w, const W_t *w_zeros, const X_t *x, const X_t *x_zero, int32_t *y
+) {
+    const int32_t depth = g->in_channels / groups, per_group = g->out_channels / groups;
+    pixel corner;
+    for (int32_t n = 0; locate_window(g, n, &corner); n++) {
+        for (int32_t c = 0; c < g->out_channels; c++) {
+            const W_t *filter = w + c * g->kernel_height * g->kernel_width * depth;
+            *y++ = (int32_t)window_sum_X_W(g, &corner, depth, filter, w_zeros[c], x + c / per_group * depth, *x_zero);
+        }
+    }
+}
+
+/* MatMulInteger. The operand c is the zero point of b. */
+static void matmul_sums_X_W(
+    const axis *axes, const axis *depth, const X_t *a, const X_t *a_zero, const W_t *b, const W_t *b_zeros, int32_t *y
+) {
+    place at;
+    FOR_EACH(at, axes) y[at.y] = (int32_t)row_sum_X_W(depth, a + at.a, *a_zero, b + at.b, b_zeros[at.c]);
 }

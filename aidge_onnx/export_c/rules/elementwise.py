@@ -1,7 +1,7 @@
 import numpy as np
 
 from aidge_onnx import ops
-from aidge_onnx.core.dtypes import BOOL, FLOAT32, FLOAT64, INTEGERS, SIGNED, DType
+from aidge_onnx.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INTEGERS, SIGNED, DType
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.export_c.builder import ANY, SINGLE, Builder, rule
 from aidge_onnx.export_c.calls import Out, walk
@@ -105,6 +105,7 @@ def joined(b: Builder, op: Operator, total: Tensor, *others: Tensor) -> Tensor:
 @rule(ops.Clip, dtypes=_ORDERED, wish="as its result")
 def clip(b: Builder, op: ops.Clip, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     limits = np.iinfo(x.dtype) if x.dtype in INTEGERS else np.finfo(x.dtype)
+    limits = np.finfo(FLOAT16) if b.widens else limits
     bounds = low.viewed() if low else limits.min, high.viewed() if high else limits.max
     return b.apply("clip", x, *bounds, to=b.result(x))
 

@@ -24,7 +24,7 @@ def fused(b: Builder, weights: Array, bias: Array | None, axis: int) -> Layer:
     """Take over the nodes that follow. `axis` is that of the result's channels."""
     w = weights.astype(FLOAT64)
     term = np.zeros(len(w)) if bias is None else bias.astype(FLOAT64)
-    while node := _sole_reader(y := b.nodes[-1].results[0]):
+    while not b.widens and (node := _sole_reader(y := b.nodes[-1].results[0])):
         if (bounds := bounds_of(node.op, node.inputs)) and node.inputs[0] is y:
             b.nodes.append(node)
             return Layer(w.astype(FLOAT32), term.astype(FLOAT32), (float(bounds[0]), float(bounds[1])))

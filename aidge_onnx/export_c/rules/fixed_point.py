@@ -143,13 +143,17 @@ def _mean_params(op: FixedPoint) -> Struct:
 
 @rule(fixed_point.FixedPointMean, dtypes=CODES)
 def mean(b: Builder, op: FixedPoint, x: Tensor, given: Tensor | None = None) -> Tensor:
+    is_pool = isinstance(op.inner, ops.AveragePool)
+    count = math.prod(x.shape[2:]) if is_pool else x.size // math.prod(b.shape)
+    if count * 256**x.dtype.itemsize >= 2**38:
+        raise Refused("its sums are too long for 64 bits")
     if isinstance(op.inner, ops.AveragePool):
         x, y = images(b, x)
         b.call(f"average_pool_{x.word}_{y.word}", *pooling.averaging(b, op.inner, x, y), _mean_params(op), x, Out(y))
         return y
     y = b.result(x)
     walks = reduction.reduction_walks(x, reduction.reduced_axes(op.inner, x, given), y)
-    b.call(f"mean_{x.word}_{y.word}", *walks, x.size // y.size, _mean_params(op), x, Out(y))
+    b.call(f"mean_{x.word}_{y.word}", *walks, count, _mean_params(op), x, Out(y))
     return y
 
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from aidge_onnx import ops
-from aidge_onnx.core.dtypes import INT32, Array
+from aidge_onnx.core.dtypes import INT32, INT64, Array
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.export_c.builder import ANY, Builder, rule
 from aidge_onnx.export_c.calls import Out, Table, walk
 from aidge_onnx.export_c.rules.elementwise import NUMERIC
+from aidge_onnx.export_c.rules.reduction import row_walks
 from aidge_onnx.export_c.syntax import Refused
 from aidge_onnx.export_c.tensors import Tensor
 from aidge_onnx.ops.axes import axis_of
@@ -39,7 +40,10 @@ class Selection:
     def view(self) -> Tensor | None:
         if not (self.indices.is_constant and self.indices.size):
             return None
-        x, distinct = self.data, [size if stride else 1 for size, stride in zip(*_form(self.indices), strict=True)]
+        x = self.data
+        distinct = [
+            size if stride else 1 for size, stride in zip(self.indices.shape, self.indices.strides, strict=True)
+        ]
         offsets = np.zeros(distinct, np.int64)
         for i, axis in enumerate(self.axes):
             index = self.indices.window(distinct, self.indices.strides, i * self.spacing).array.astype(np.int64)
@@ -53,14 +57,10 @@ class Selection:
         return self.origins.window(self.origins.shape, strides, int(offsets.flat[0]))
 
 
-def _form(x: Tensor) -> tuple[Sequence[int], Sequence[int]]:
-    return x.shape, x.strides
-
-
 def _selection(b: Builder, op: Operator, x: Tensor, indices: Tensor) -> Selection:
     if not x.size:
         raise Refused("its input is empty")
-    if indices.is_constant and indices.size and np.abs(indices.array).max() < 2**31:
+    if indices.is_constant and indices.size and -(2**31) <= indices.array.min() <= indices.array.max() < 2**31:
         indices = b.constant(indices.array, "indices", INT32)
     if isinstance(op, ops.Gather):
         return along(x, indices, axis_of(op.axis, x.rank))
@@ -123,3 +123,13 @@ def scatter(b: Builder, op: Operator, x: Tensor, indices: Tensor, updates: Tenso
     kernel = f"scatter_{'second' if join == 'none' else join}_{y.word}_{chosen.indices.word}"
     b.call(kernel, axes, chosen.coordinates, updates, chosen.indices, Out(chosen.origins), can_fail=True)
     return y
+
+
+@rule(ops.TopK, dtypes=NUMERIC)
+def top_k(b: Builder, op: ops.TopK, x: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
+    axis, y = axis_of(op.axis, x.rank), b.result()
+    if y.shape[axis] > x.shape[axis]:
+        raise ValueError(f"k is {y.shape[axis]}, but the axis has {x.shape[axis]} elements")
+    indices = Tensor.new(INT64, y.shape, y.order)
+    b.call(f"top_k_{x.word}", *row_walks(x, axis, y), y.shape[axis], op.largest, x, Out(y), Out(indices))
+    return y, indices

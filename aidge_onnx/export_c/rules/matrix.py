@@ -25,7 +25,7 @@ class Factors:
         if not a.size:
             raise Refused("its input is empty")
         if isinstance(op, ops.Gemm):
-            a, w = a.permuted([1, 0]) if op.transA else a, w.permuted([1, 0]) if op.transB else w
+            a, w = _transposed(a) if op.transA else a, _transposed(w) if op.transB else w
         factors = cls(a.viewed(1, a.size) if a.rank == 1 else a, w.viewed(w.size, 1) if w.rank == 1 else w)
         if factors.depth != factors.w.shape[-2]:
             raise ValueError(f"the shapes {list(a.shape)} and {list(w.shape)} cannot be multiplied")
@@ -60,8 +60,12 @@ class Factors:
             *(x.broadcast(self.shape) for x in firsts),
             *(x.broadcast(y.shape).viewed(*self.shape) for x in others),
         ]
-        depth = Table("axis", [(self.depth, 0, self.a.strides[-1], self.w.strides[-2], 0)], "depth")
+        depth = Table("axis", [(self.depth, 0, self.a.strides[-1], self.w.strides[-2], 0), (0,) * 5], "depth")
         return walk(y.viewed(*self.shape), *operands), depth
+
+
+def _transposed(x: Tensor) -> Tensor:
+    return x.permuted([*range(x.rank - 2), x.rank - 1, x.rank - 2]) if x.rank > 1 else x
 
 
 @rule(ops.MatMul, dtypes=SINGLE | {INT32, INT64})
@@ -75,8 +79,8 @@ def matmul(b: Builder, op: ops.MatMul, a: Tensor, w: Tensor) -> Tensor:
 def gemm(b: Builder, op: ops.Gemm, a: Tensor, w: Tensor, c: Tensor | None = None) -> Tensor:
     factors, c = Factors.of(b, op, a, w), c if op.beta else None
     columns, row = factors.columns(b), c and c.broadcast(b.shape)
-    if columns is not None and (row is None or (row.is_constant and not row.strides[0])):
-        return _dense(b, factors, columns * op.alpha, row.array[0] * op.beta if row else None)
+    if columns is not None and (row is None or (row.is_constant and not any(row.strides[:-1]))):
+        return _dense(b, factors, columns * op.alpha, row.array[(0,) * (row.rank - 1)] * op.beta if row else None)
     y = _product(b, factors)
     if op.alpha != 1:
         b.apply("mul", y, op.alpha, to=y)
@@ -93,4 +97,29 @@ def _dense(b: Builder, factors: Factors, columns: Array, bias: Array | None) -> 
 def _product(b: Builder, factors: Factors) -> Tensor:
     y = b.result()
     b.call(f"matmul_{y.word}", *factors.walks(y), factors.a, factors.w, Out(y))
+    return y
+
+
+@rule(ops.Einsum, dtypes=SINGLE | {INT32, INT64})
+def einsum(b: Builder, op: ops.Einsum, *inputs: Tensor) -> Tensor:
+    if len(inputs) > 2 or not all(x.size for x in inputs):
+        raise Refused("it has a kernel only for one or two operands that are not empty")
+    (terms, kept), y = op.labels([x.rank for x in inputs]), b.result()
+    sizes: dict[str, int] = {}
+    strides = [dict[str, int](), dict[str, int]()]
+    for x, term, steps in zip(inputs, terms, strides, strict=False):
+        for label, size, stride in zip(term, x.shape, x.strides, strict=True):
+            sizes[label], steps[label] = max(size, sizes.get(label, 1)), steps.get(label, 0) + stride
+    operands, summed = [*inputs, b.constant(1, dtype=y.dtype)][:2], [label for label in sizes if label not in kept]
+
+    def along(labels: list[str]) -> list[Tensor]:
+        shape = [sizes[label] for label in labels]
+        return [
+            x.window(shape, [steps.get(label, 0) for label in labels])
+            for x, steps in zip(operands, strides, strict=True)
+        ]
+
+    depth = along(summed)
+    b.call(f"matmul_{y.word}", walk(y, *along(kept)), walk(depth[0], *depth, role="depth"), *operands, Out(y))
+    b.count(math.prod(sizes.values()))
     return y

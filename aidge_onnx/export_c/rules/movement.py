@@ -7,7 +7,7 @@ from aidge_onnx import ops
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.export_c.builder import ANY, Builder, rule
 from aidge_onnx.export_c.tensors import Tensor, array_of
-from aidge_onnx.ops.axes import axis_of
+from aidge_onnx.ops.axes import axis_of, scalar
 from aidge_onnx.ops.movement import margins, slices
 
 
@@ -123,3 +123,12 @@ def _repeat_edges(b: Builder, op: ops.Pad, y: Tensor, axis: int, inner: slice) -
             strides = [stride * step if i == axis else stride for i, stride in enumerate(y.strides)]
             b.copy(y.part(axis, sources[start]).window(target.shape, strides), target)
             start = end
+
+
+@rule(ops.Trilu, dtypes=ANY, wish="as its result")
+def trilu(b: Builder, op: ops.Trilu, x: Tensor, k: Tensor | None = None) -> Tensor:
+    (rows, columns), first = x.shape[-2:], scalar(k.array, "k") if k else 0
+    diagonals = np.arange(1 - rows, columns)
+    kept = b.constant(diagonals >= first if op.upper else diagonals <= first, "kept")
+    mask = kept.window((rows, columns), (-1, 1), rows - 1)
+    return b.each(f"where_{x.word}", b.result(x), mask, x, b.constant(0, dtype=x.dtype))

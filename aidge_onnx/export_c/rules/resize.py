@@ -3,7 +3,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from aidge_onnx import ops
-from aidge_onnx.core.dtypes import FLOAT32, Array
+from aidge_onnx.core.dtypes import FLOAT16, FLOAT32, Array
 from aidge_onnx.export_c.builder import ANY, Builder, rule
 from aidge_onnx.export_c.calls import Argument, Out, Table, walk
 from aidge_onnx.export_c.rules.indexing import take
@@ -12,12 +12,12 @@ from aidge_onnx.export_c.tensors import Tensor
 from aidge_onnx.ops.resize import Sampling, samplings
 
 
-@rule(ops.Upsample, dtypes=ANY, wish="as its result")
+@rule(ops.Upsample, dtypes=ANY - {FLOAT16}, wish="as its result")
 def upsample(b: Builder, op: ops.Upsample, x: Tensor, scales: Tensor) -> Tensor:
     return resize(b, op.as_resize, x, None, scales)
 
 
-@rule(ops.Resize, dtypes=ANY, wish="as its result")
+@rule(ops.Resize, dtypes=ANY - {FLOAT16}, wish="as its result")
 def resize(b: Builder, op: ops.Resize, x: Tensor, *settings: Tensor | None) -> Tensor:
     tables = tables_of(op, x, *settings)
     if op.mode == "nearest" or not tables:
