@@ -159,7 +159,7 @@ class Lowering:
             raise Refused(_NO_KERNEL)
         if not all(value in self._tensors or value.constant is not None for value in node.reads()):
             return []  # an earlier node was refused
-        inputs = [value and self._tensor(value) for value in node.inputs]
+        inputs = [self._tensor(value) if value else None for value in node.inputs]
         for value in node.results:
             c_type(value.tensor.dtype)
         if not any(value.tensor.size for value in node.results):
