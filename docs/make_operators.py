@@ -38,11 +38,16 @@ excuses only the elements that have the specification's value, or one that a rea
 - `Gradient`. Use `Scheduler.backward` instead.
 - Operators of `com.microsoft` that are not listed, and the domain `com.microsoft.nchwc`. onnxruntime writes that one
   at its highest optimisation level; save the model at `ORT_ENABLE_EXTENDED` or below.
-- Rotary embeddings, packed inputs and shared caches (`past_sequence_length`, `cache_indirection`) in the attention
-  operators of `com.microsoft`, MultiHeadAttention's output `qk` in float16, and `g_idx` in MatMulNBits.
+- These features of operators of `com.microsoft`, each of which is refused by its name:
+  - GroupQueryAttention: a quantized cache, `sliding_window_cache`, `query_seqlens`, and the weights of norms;
+  - Attention and QAttention: `do_rotary` and `past_present_share_buffer`, which onnxruntime's CPU provider lacks too;
+  - MultiHeadAttention: packed inputs, and the output `qk` in float16;
+  - MoE and QMoE: a third layer, SwiGLU that is not interleaved, `use_sparse_mixer`, and codes that are floats or have
+    3 bits.
 - Nodes of `com.microsoft` for which onnxruntime's kernel contradicts its own description:
   - `auto_pad` SAME with dilations, or with a stride so long that onnxruntime skips the start of an axis;
-  - MultiHeadAttention with a past but without both present outputs;
+  - MultiHeadAttention with a past but without both present outputs, or with beams and a bias for each;
+  - RotaryEmbedding with a `scale`;
   - FusedMatMul with `transA` and a vector B;
   - MatMulIntegerToFloat and DynamicQuantizeMatMul with a bias and scales that are not by column;
   - a Tokenizer with a separator that matches no character.

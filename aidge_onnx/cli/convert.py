@@ -51,6 +51,7 @@ def _names(context: click.Context, parameter: click.Parameter, texts: tuple[str,
 @click.option("--rename", metavar="OLD=NEW", multiple=True, callback=_names, help="Rename an input or an output.")
 @click.option("--dtype", type=click.Choice(["float16", "float32"]), help="Of the floats between inputs and outputs.")
 @click.option("--int32", is_flag=True, help="Narrow int64 to int32 where that is provably safe.")
+@click.option("--standard", is_flag=True, help="Write the nodes of com.microsoft as standard operators.")
 @click.option("--external-data", is_flag=True, help="Put the weights in OUT.data, as always happens above 2 GB.")
 @click.option("--verify/--no-verify", default=True, help="Whether to compare with the source in onnxruntime.")
 @click.option("--must-verify", is_flag=True, help="Exit with 2 and write nothing if anything could not be verified.")

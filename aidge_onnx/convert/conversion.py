@@ -38,6 +38,7 @@ def convert_onnx(
     rename: Mapping[str, str] | None = None,
     dtype: Literal["float16", "float32"] | None = None,
     int32: bool = False,
+    standard: bool = False,
     external_data: bool = False,
     verify: bool = True,
     must_verify: bool = False,
@@ -59,20 +60,22 @@ def convert_onnx(
         surgery.freeze_weights(graph)
     reshaped = set_shapes(graph, shapes) if shapes else graph
     graph = simplifying.simplify(reshaped) if simplify else reshaped
-    report = Verification.for_graph(original)
+    report = Verification.for_graph(original, standard=standard)
     if dtype == "float16":
         halved = halve(graph, _samples(original, graph, inputs, note))
         graph, report.in_float32, report.tolerance = halved.graph, halved.kept, max(report.tolerance, 2 * TOLERANCE)
     graph = widths.to_float32(graph) if dtype == "float32" else graph
     graph = widths.to_int32(graph) if int32 else graph
-    result = retarget(renaming.rename(graph, rename) if rename else graph, opset, ir_version)
-    result = _cleaned(result) if simplify and opset is not None else result
+    result = retarget(renaming.rename(graph, rename) if rename else graph, opset, ir_version, standard=standard)
+    result = _cleaned(result) if simplify and (standard or opset is not None) else result
     with publishing(output) as pending:
         write_files(result, pending, Path(output), external_data=external_data)
         if not verify:
             report.gaps.append("the result: that was turned off.")
         else:
-            SideBySide(Path(source), original, reshaped, graph, rename or {}, report).run(pending, inputs, note)
+            SideBySide(Path(source), original, reshaped, graph, rename or {}, report, standard).run(
+                pending, inputs, note
+            )
         if not report.ok:
             pending.unlink()
         elif must_verify and report.gaps:

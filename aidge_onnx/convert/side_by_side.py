@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
+from onnx import FunctionProto, GraphProto, ModelProto
 
 from aidge_onnx.check.oracle.session import Oracle, OrtCannotLoad, OrtCannotRun, OrtTooOld
 from aidge_onnx.convert.verification import Verification
@@ -20,6 +21,8 @@ from aidge_onnx.errors import AidgeError, UnsupportedError
 from aidge_onnx.inputs.fitting import Note
 from aidge_onnx.inputs.source import InputSource
 from aidge_onnx.onnx_io.load import read_proto
+from aidge_onnx.ops.composite import MICROSOFT
+from aidge_onnx.protos.reader import subgraphs
 from aidge_onnx.transforms.shapes.sampling import Change, batches, changes
 
 Feeds: TypeAlias = dict[str, Data]
@@ -35,6 +38,8 @@ class SideBySide:
     edited: Graph
     names: Mapping[str, str]
     report: Verification
+    standard: bool = False
+    """The result has no MatMulNBits that may round its activations, so those of the source must not either."""
 
     def run(self, result: Path, inputs: InputSource | Mapping[str, Data] | None, note: Note) -> None:
         given = inputs if isinstance(inputs, Mapping) else inputs and inputs.files
@@ -69,8 +74,10 @@ class SideBySide:
         """For each sample, the inputs and the outputs of the result, as the source has them."""
         edges = [value.name for value in (*self.edited.required_inputs, *self.edited.outputs)]
         outer = {value.name for value in (*self.original.required_inputs, *self.original.outputs)}
-        if inner := [name for name in dict.fromkeys(edges) if name not in outer]:
+        if (inner := [name for name in dict.fromkeys(edges) if name not in outer]) or self.standard:
             proto = read_proto(self.source)
+            if self.standard:
+                _drop_accuracy_levels(proto)
             for name in inner:
                 proto.graph.output.add(name=name)
             oracle = Oracle(proto, base_dir=self.source.parent)
@@ -182,6 +189,14 @@ class SideBySide:
             for value, changed in self._changes.items()
             if (axes := [axis for axis, change in changed.items() if change in batch])
         }
+
+
+def _drop_accuracy_levels(model: ModelProto) -> None:
+    tops: list[GraphProto | FunctionProto] = [model.graph, *model.functions]
+    for node in (node for top in tops for part in (top, *subgraphs(top.node)) for node in part.node):
+        for attribute in node.attribute:
+            if node.domain == MICROSOFT and attribute.name == "accuracy_level":
+                attribute.i = 0
 
 
 def _narrowed(data: Data) -> Data:

@@ -12,6 +12,7 @@ from aidge_onnx import ops
 from aidge_onnx.check.verdict.difference import dense, is_float, measure, peak
 from aidge_onnx.core.dtypes import BFLOAT16, FLOAT16, INT8, STRING, UINT8
 from aidge_onnx.core.graph import Graph
+from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import Data
 
 _QUANTIZING = ops.QuantizeLinear, ops.MicrosoftQuantizeLinear, ops.DynamicQuantizeMatMul, ops.DynamicQuantizeLSTM
@@ -39,10 +40,10 @@ class Verification:
     """The nodes that a conversion to float16 has left out, and why."""
 
     @classmethod
-    def for_graph(cls, graph: Graph) -> Verification:
+    def for_graph(cls, graph: Graph, *, standard: bool = False) -> Verification:
         """With the tolerance of the graph's coarsest arithmetic, where one rounding the other way is a whole step."""
         dtypes = {value.dtype for part in graph.graphs() for value in part.values}
-        if any(node.op.accuracy.kind == "quantized" or isinstance(node.op, _QUANTIZING) for node in graph.all_nodes()):
+        if any(_rounds_to_codes(node.op, standard) for node in graph.all_nodes()):
             return cls(2.5e-2, is_quantized=True)
         return cls(2.5e-2 if BFLOAT16 in dtypes else 1e-2 if FLOAT16 in dtypes else 1e-4)
 
@@ -92,6 +93,15 @@ class Verification:
         if self.in_float32:
             lines += ["Left in float32:", *(f"  {label}: {reason}" for label, reason in self.in_float32.items())]
         return "\n".join(lines + [f"Could not verify {gap}" for gap in self.gaps])
+
+
+def _rounds_to_codes(op: Operator, standard: bool) -> bool:
+    """Beside a result in `standard` operators, the source is run without its accuracy_level."""
+    if isinstance(op, ops.QMoE):
+        return (op.replace(accuracy_level=0) if standard else op).may_round
+    if isinstance(op, ops.MatMulNBits):
+        return op.accuracy_level == 4 and not standard
+    return op.accuracy.kind == "quantized" or isinstance(op, _QUANTIZING)
 
 
 def _is_all_nan(data: Data) -> bool:

@@ -24,15 +24,17 @@ def export_onnx(
     opset: int | None = None,
     ir_version: int | None = None,
     external_data: bool = False,
+    standard: bool = False,
 ) -> ModelProto:
     """The graph as a model, which is also written to `path` if that is given. The graph is left unchanged.
 
     The opset and the IR version are the source's unless they are given. With `external_data`, or above 2 GB, the
-    weights go to a second file, `<path>.data`, to which the returned model refers.
+    weights go to a second file, `<path>.data`, to which the returned model refers. With `standard`, the nodes of
+    `com.microsoft` are written as standard operators.
     """
     if not isinstance(graph, Graph):
         raise InputError(f"Expected a Graph, as load_onnx returns, but got {type(graph).__name__}.")
-    graph = retarget(graph, opset, ir_version)
+    graph = retarget(graph, opset, ir_version, standard=standard)
     if path is not None:
         with publishing(path) as pending:
             return write_files(graph, pending, Path(path), external_data=external_data)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from aidge_onnx.ops.decoder import *
     from aidge_onnx.ops.elementwise import *
     from aidge_onnx.ops.experimental import *
+    from aidge_onnx.ops.experts import *
     from aidge_onnx.ops.fixed_point import *
     from aidge_onnx.ops.fused import *
     from aidge_onnx.ops.generator import *

@@ -11,10 +11,12 @@ from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import operator
 from aidge_onnx.ops.cast import Cast, CastLike
-from aidge_onnx.ops.composite import MICROSOFT, ON_ONNXRUNTIME, Composite, positions, rank, size
+from aidge_onnx.ops.composite import MICROSOFT, Composite, positions, rank, size
+from aidge_onnx.ops.decoder import Within
 from aidge_onnx.ops.elementwise import (
     Add,
     And,
+    Div,
     Equal,
     Greater,
     GreaterOrEqual,
@@ -24,12 +26,13 @@ from aidge_onnx.ops.elementwise import (
     Or,
     Reciprocal,
     Sqrt,
+    Sub,
     Where,
 )
 from aidge_onnx.ops.fused import plus
-from aidge_onnx.ops.indexing import Gather
+from aidge_onnx.ops.indexing import Gather, GatherElements
 from aidge_onnx.ops.matrix import MatMul
-from aidge_onnx.ops.movement import Concat, Reshape, Shape, Slice, Split, Transpose, Unsqueeze
+from aidge_onnx.ops.movement import Concat, Expand, Reshape, Shape, Slice, Split, Transpose, Unsqueeze
 from aidge_onnx.ops.normalization import LayerNormalization, Softmax
 from aidge_onnx.ops.qlinear import MatMulIntegerToFloat
 from aidge_onnx.ops.quantize import DequantizeLinear
@@ -215,7 +218,10 @@ class QAttention(_Heads):
 
 @operator(domain=MICROSOFT)
 class MultiHeadAttention(_Heads):
-    """Attention on queries, keys and values that are projected already. Keys and values may be split into heads."""
+    """Attention on queries, keys and values that are projected already. Keys and values may be split into heads.
+
+    With past_sequence_length the past is a buffer, of which so many rows are in use. The present is then as long.
+    """
 
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> None:
         if any(inputs[6:8]) and outputs < 3:  # onnxruntime would attend without the past
@@ -237,11 +243,6 @@ class MultiHeadAttention(_Heads):
         past_length: Value | None = None,
         indirection: Value | None = None,
     ) -> tuple[Value, ...]:
-        if past_length or indirection:
-            raise ValueError(
-                f"the input {'past_sequence_length' if past_length else 'cache_indirection'} is not supported. "
-                f"Export the model without a buffer that past and present share, or {ON_ONNXRUNTIME}"
-            )
         if k is None or v is None:
             raise ValueError("packed queries, keys and values are not supported. Give them as three inputs")
         if (past_k is None) != (past_v is None):
@@ -252,4 +253,29 @@ class MultiHeadAttention(_Heads):
             x if rank(x) == 4 else self.heads(g, plus(g, x, bias and g.add(Slice(), bias, *bounds[i : i + 2])))
             for i, x in enumerate((q, k, v))
         ]
-        return self.attend(g, qkv, [past_k, past_v], _checked_mask(mask, q, past_k, k), attention_bias)
+        if not (past_length and past_k and past_v):
+            return self.attend(g, qkv, [past_k, past_v], _checked_mask(mask, q, past_k, k), attention_bias)
+        rows = (attention_bias.shape or (1,))[0] if attention_bias else 1
+        if indirection and isinstance(rows, int) and rows > 1:  # onnxruntime would read the wrong ones
+            raise ValueError("with cache_indirection, attention_bias is supported only if the whole batch shares it")
+        buffers, new = (past_k, past_v), g.add(Shape(start=2, end=3), qkv[1])
+        room = g.add(Sub(), g.add(Shape(start=2, end=3), past_k), new)
+        kept = g.add(Within("past_sequence_length"), g.add(Reshape(), g.add(Cast(INT64), past_length), [1]), [0], room)
+        past, end = [g.add(Slice(), x, [0], kept, [2]) for x in buffers], g.add(Add(), kept, new)
+        seen: list[Value | None] = [_of_beams(g, x, indirection, q) if indirection else x for x in past]
+        y, _, _, scores = self.attend(g, qkv, seen, mask, attention_bias)
+        rests = (g.add(Slice(), x, end, [2**62], [2]) for x in buffers)
+        return y, *(g.add(Concat(axis=2), *parts) for parts in zip(past, qkv[1:], rests, strict=True)), scores
+
+
+def _of_beams(g: Graph, past: Value, indirection: Value, q: Value) -> Value:
+    """Each position from the beam that `indirection` [batch, beam, position] names. Several queries read their own."""
+    rows, beams = g.add(Reshape(), positions(g, past, 0), [-1, 1, 1, 1]), size(g, indirection, 1)
+    named = g.add(
+        Reshape(), g.add(Cast(INT64), indirection), g.add(Concat(axis=0), g.add(Shape(end=1), past), [1, -1, 1])
+    )
+    named = g.add(Slice(), named, [0], g.add(Shape(start=2, end=3), past), [2])
+    named = g.add(Within("each beam in cache_indirection"), named, np.array(0), g.add(Sub(), beams, np.array(1)))
+    sources = g.add(Add(), g.add(Mul(), g.add(Div(), rows, beams), beams), named)
+    sources = g.add(Where(), g.add(Equal(), size(g, q, 1), np.array(1)), sources, rows)
+    return g.add(GatherElements(), past, g.add(Expand(), sources, g.add(Shape(), past)))

@@ -5,10 +5,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from aidge_onnx.core.builtin import Identity
 from aidge_onnx.core.dtypes import INT64
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
-from aidge_onnx.core.operator import Operator, operator
+from aidge_onnx.core.operator import operator
 from aidge_onnx.core.types import Dim, TensorType, Type
 from aidge_onnx.ops.attention import Attention, RotaryEmbedding
 from aidge_onnx.ops.cast import Cast
@@ -22,8 +23,8 @@ _ZERO, _ONE = np.array(0), np.array(1)
 
 
 @operator(onnx="")
-class Within(Operator):
-    """x, which must lie from `low` to `high`. ONNX has no such check, so it is written as Identity."""
+class Within(Composite):
+    """x, which must lie from `low` to `high`. Only kernels check that, since no standard operator can."""
 
     exact = True
     demand: str
@@ -31,6 +32,9 @@ class Within(Operator):
 
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type | None]:
         return [inputs[0].type if inputs[0] else None]
+
+    def define(self, g: Graph, x: Value, low: Value, high: Value) -> Value:
+        return g.add(Identity(), x)
 
 
 def _rotated_features(cos: Value) -> int:

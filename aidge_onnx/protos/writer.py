@@ -27,6 +27,8 @@ def write_model(graph: Graph, store: Store | None = None) -> ModelProto:
     writer = Writer(graph, opsets, ir_version, store, keep_unlisted=proto.ir_version < 4)
     proto.ir_version = ir_version
     write_opsets(proto, opsets)
+    for entry in [entry for entry in proto.opset_import if canonical(text(entry.domain)) not in opsets]:
+        proto.opset_import.remove(entry)
     proto.functions.extend(graph.model.functions.values())
     writer.graph(proto.graph, graph)
     return proto

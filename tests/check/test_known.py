@@ -41,6 +41,10 @@ def packed_weights():
     return np.random.default_rng(0).integers(0, 256, (4, 2, 16), np.uint8), np.abs(noise(8))
 
 
+def expert_layer():
+    return np.random.default_rng(0).integers(0, 256, (2, 64, 32), np.uint8), np.abs(noise(2, 64, 2))
+
+
 CASES = [
     case("away from zero", "Cast", F([0.5, 2.5, 3.2]), to=22),
     case("largest float8", "Cast", F([1, 1e4, -1e6, 470, INF, 62000]), to=19, saturate=0),
@@ -60,6 +64,10 @@ CASES = [
     case(
         *("accuracy_level", "MatMulNBits", noise(3, 64), *packed_weights()),
         **{"constants": (1,), "K": 64, "N": 4, "block_size": 32, "accuracy_level": 4, **MICROSOFT},
+    ),
+    case(
+        *("through experts", "QMoE", noise(3, 64), noise(3, 2), *expert_layer(), None, *expert_layer()),
+        **{"constants": range(2, 7), "block_size": 32, "accuracy_level": 4, **MICROSOFT},
     ),
     case("through float64", "ReduceSum", np.array([[2**62, 1], [3, 4]]), np.array([1])),
     case("logarithm", "ReduceLogSumExp", np.array([[5, 4, 4, 4, 4, 4], [1, 2, 9, 8, 8, 8]], np.int32), np.array([1])),

@@ -7,5 +7,5 @@ from aidge_onnx.ops.decoder import Within
 @register_forward(Within, "reference")
 def within(op: Within, x: Array, low: Array, high: Array) -> Array:
     if (wrong := x[(x < low) | (x > high)]).size:
-        raise UndefinedInput(f"{op.demand} must be from {low} to {high}, not {wrong[0]}")
+        raise UndefinedInput(f"{op.demand} must be from {low.item()} to {high.item()}, not {wrong[0]}")
     return x.copy()

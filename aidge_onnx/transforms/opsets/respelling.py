@@ -9,11 +9,13 @@ from aidge_onnx.core.builtin import Constant, GenericOperator
 from aidge_onnx.core.fields import comparable
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.limits import check_nesting
-from aidge_onnx.core.node import Node, Value
+from aidge_onnx.core.node import Node, NodeError, Value
 from aidge_onnx.core.types import TensorType
 from aidge_onnx.inference.graph import Inference
 from aidge_onnx.inference.proven import Named, nameless, proven_types
+from aidge_onnx.ops.composite import MICROSOFT, Composite
 from aidge_onnx.ops.control_flow import Scan
+from aidge_onnx.ops.experimental import SimplifiedLayerNormalization
 from aidge_onnx.protos.changes import Inexpressible
 from aidge_onnx.protos.functions import called_function, function_body
 from aidge_onnx.protos.operators import spell
@@ -27,8 +29,12 @@ from aidge_onnx.transforms.surgery import drop_orphans, substitute
 class Respelling:
     """Edits graphs in place. `blockers` lists the nodes that have no equivalent, each with the reason."""
 
-    def __init__(self, opsets: Mapping[str, int], inference: Inference, functions: Functions | None) -> None:
+    def __init__(
+        self, opsets: Mapping[str, int], inference: Inference, functions: Functions | None, *, standard: bool = False
+    ) -> None:
         self.opsets, self.inference = opsets, inference
+        self.standard = standard
+        """onnxruntime's own operators count as ones that cannot be spelled."""
         self.functions = functions
         """Gathers the model's functions at the new opset. None if the opset stays, and they with it."""
         self.blockers: list[str] = []
@@ -58,12 +64,15 @@ class Respelling:
 
     def _spellable(self, node: Node) -> Sequence[Node]:
         """The node, or those that have replaced it."""
-        try:
-            spell_validly(node, self.opsets[node.op.domain], self.inference)
-            return [node]
-        except Inexpressible as reason:
-            draft = Draft(node, self.opsets, self.inference)
-            results = draft.equivalent(node, reason)
+        draft = Draft(node, self.opsets, self.inference)
+        if self.standard and is_onnxruntimes(node.op.domain, node.op_type):
+            results = draft.inlined(_definition(node), node)
+        else:
+            try:
+                spell_validly(node, self.opsets[node.op.domain], self.inference)
+                return [node]
+            except Inexpressible as reason:
+                results = draft.equivalent(node, reason)
         constants = {value for value in results if value and value.implicit and not value.is_used}
         substitute(node, results, constants | {value for new in draft.nodes for value in new.results})
         if (heir := next((value.producer for value in results if value), None)) in draft.nodes and heir:
@@ -112,6 +121,23 @@ class Respelling:
         if after == before and fits(template, opsets[""]):
             return functions.add(template), False
         return functions.add(template, after), True
+
+
+def is_onnxruntimes(domain: str, op_type: str) -> bool:
+    return domain.startswith(MICROSOFT) or (not domain and op_type == SimplifiedLayerNormalization.onnx_name)
+
+
+def _definition(node: Node) -> Graph:
+    if not isinstance(node.op, Composite):
+        raise Inexpressible(getattr(node.op, "problem", None) or "it has no definition in standard operators")
+    if not all(value.type for value in node.reads()):
+        raise Inexpressible("the type of an input is not known")
+    try:
+        body = function_body(node)
+    except NodeError as error:
+        raise Inexpressible(str(error.__cause__ or error)) from error
+    assert body
+    return body
 
 
 def _state_shapes(node: Node, opsets: Mapping[str, int]) -> None:

@@ -2,24 +2,29 @@
 
 from onnx import ModelProto
 
-from aidge_onnx.core.graph import Graph
+from aidge_onnx.core.graph import Graph, Model
 from aidge_onnx.errors import UnsupportedError
 from aidge_onnx.inference.graph import infer_types
 from aidge_onnx.inference.node import infer_node
 from aidge_onnx.inference.proven import proven_types
+from aidge_onnx.ops.composite import MICROSOFT
+from aidge_onnx.protos.reader import subgraphs
 from aidge_onnx.transforms.opsets import versions
 from aidge_onnx.transforms.opsets.functions import Functions, key_of
-from aidge_onnx.transforms.opsets.respelling import Respelling
+from aidge_onnx.transforms.opsets.respelling import Respelling, is_onnxruntimes
 from aidge_onnx.transforms.opsets.rewrites import DEFINITIONS
 from aidge_onnx.transforms.opsets.validity import Checked
 from aidge_onnx.transforms.surgery import freeze_weights
 
 
-def retarget(graph: Graph, opset: int | None = None, ir_version: int | None = None) -> Graph:
-    """A copy that can be written as it stands, with its versions in its `model`."""
+def retarget(graph: Graph, opset: int | None = None, ir_version: int | None = None, *, standard: bool = False) -> Graph:
+    """A copy that can be written as it stands, with its versions in its `model`.
+
+    If it must be `standard`, onnxruntime's own operators give way to their definitions.
+    """
     versions.check_version("opset", opset, graph.model.opsets.get(""), versions.OPSETS)
     versions.check_version("IR version", ir_version, graph.model.ir_version, versions.IR_VERSIONS)
-    result, blockers = _attempt(graph, opset, ir_version)
+    result, blockers = _attempt(graph, opset, ir_version, standard)
     if not blockers:
         if not all(value.type or value.declared or value.spelling for value in result.outputs):
             for node in result.nodes:  # a node that cannot take its inputs says why an output has no type
@@ -29,15 +34,16 @@ def retarget(graph: Graph, opset: int | None = None, ir_version: int | None = No
         return result
     target = result.model.opsets.get("", versions.DEFAULT_OPSET)
     others = sorted(set(versions.OPSETS) - {target}, key=lambda other: (abs(other - target), other))
-    nearest = next((other for other in others if not _attempt(graph, other, ir_version)[1]), None)
+    nearest = next((other for other in others if not _attempt(graph, other, ir_version, standard)[1]), None)
+    kind = "standard" if standard else "exact"
     raise UnsupportedError(
-        f"Cannot write the model at opset {target}, which has no exact equivalent for:\n"
+        f"Cannot write the model at opset {target}, which has no {kind} equivalent for:\n"
         + "".join(f"  {blocker}\n" for blocker in blockers)
         + (f"The nearest opset that works is {nearest}." if nearest else "No other opset works either.")
     )
 
 
-def _attempt(source: Graph, opset: int | None, ir_version: int | None) -> tuple[Graph, list[str]]:
+def _attempt(source: Graph, opset: int | None, ir_version: int | None, standard: bool) -> tuple[Graph, list[str]]:
     graph = source.clone()
     model = graph.model
     for value in graph.values:
@@ -51,8 +57,9 @@ def _attempt(source: Graph, opset: int | None, ir_version: int | None) -> tuple[
             raise inference.faults[0]
         opsets = versions.choose_opsets(graph, opset)
         moved = opsets.get("") != model.opsets.get("")
-        functions = Functions(model, opsets[""]) if moved and model.functions else None
-        respelling = Respelling({"": versions.DEFAULT_OPSET} | opsets, inference, functions)
+        spelled = {"": versions.DEFAULT_OPSET} | opsets
+        functions = Functions(model, spelled[""]) if (moved or standard) and model.functions else None
+        respelling = Respelling(spelled, inference, functions, standard=standard)
         respelling.graph(graph)
     if moved and any(info.algorithm.node for info in ModelProto.FromString(model.spelling or b"").training_info):
         respelling.blockers.append("the model's training algorithm: it is kept as it is, and cannot be converted")
@@ -60,12 +67,25 @@ def _attempt(source: Graph, opset: int | None, ir_version: int | None) -> tuple[
     model.opsets = versions.choose_opsets(graph, None)  # an equivalent may bring in the default domain
     if functions:
         model.functions = functions.result()
+    if standard:
+        _drop_onnxruntimes_domains(model)
     for op_class in dict.fromkeys(type(node.op) for node in graph.all_nodes() if type(node.op) in DEFINITIONS):
         function = DEFINITIONS[op_class](model.opsets.setdefault("", versions.DEFAULT_OPSET))
         if moved or key_of(function) not in model.functions:
             model.functions[key_of(function)] = function
     model.ir_version = ir_version or _ir_version(source, graph)
     return graph, respelling.blockers
+
+
+def _drop_onnxruntimes_domains(model: Model) -> None:
+    """A function that still holds such a node is one that nothing calls."""
+    model.opsets = {domain: opset for domain, opset in model.opsets.items() if not domain.startswith(MICROSOFT)}
+    for key, function in list(model.functions.items()):
+        parts = function, *subgraphs(function.node)
+        if any(is_onnxruntimes(node.domain, node.op_type) for part in parts for node in part.node):
+            del model.functions[key]
+        for entry in [entry for entry in function.opset_import if entry.domain.startswith(MICROSOFT)]:
+            function.opset_import.remove(entry)
 
 
 def _natural_ir_version(source: Graph, opset: int | None) -> int:

@@ -11,6 +11,7 @@ from onnx import FunctionProto
 
 from aidge_onnx import ops
 from aidge_onnx.core.dtypes import INT64, STRING, DType
+from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import Shape
@@ -123,6 +124,25 @@ class Draft:
         op, inputs = (op or node.op).replace(**changes), node.inputs if inputs is None else inputs
         same = len(inputs) == len(node.inputs) and all(a is b for a, b in zip(inputs, node.inputs, strict=True))
         return None if op.bodies or (same and op == node.op) else self.several(op, inputs, node.outputs)
+
+    def inlined(self, body: Graph, node: Node) -> Results:
+        """The results of a node, from the nodes of the `body` that it stands for."""
+        twins: dict[Value | None, Value | None] = {None: None} | dict(zip(body.inputs, node.reads(), strict=True))
+        for value in body.values:
+            if value.constant is not None:
+                twins[value] = twin = self.constant(value.constant)
+                twin.numbers = value.numbers
+        for inner in body.nodes:
+            if not isinstance(inner.op, ops.Constant):
+                # More runtimes have Add than Sum.
+                common = ops.Add() if isinstance(inner.op, ops.Sum) and len(inner.inputs) == 2 else inner.op
+                try:
+                    results = self.several(common, [twins[value] for value in inner.inputs], inner.outputs)
+                except Inexpressible as reason:
+                    raise Inexpressible(f"of the {inner.op_type} in its definition, {reason}") from reason
+                twins |= {old: new for old, new in zip(inner.outputs, results, strict=True) if old}
+        outputs = iter(body.outputs)
+        return [value and twins[next(outputs)] for value in node.outputs]
 
     def cast(self, value: Value | None, dtype: DType) -> Value:
         return value if value and dtype_of(value) == dtype else self(Cast(dtype), value)

@@ -112,11 +112,60 @@ def _(d):
 
 @drawn("MultiHeadAttention")
 def _(d):
+    return d.pick(growing_cache, shared_buffer)(d)
+
+
+def growing_cache(d):
     (batch, queries, keys, heads, size), past = d.sizes(5), d.pick(0, d.count())
     qkv = [d.real(batch, length, heads * size) for length in (queries, keys, keys)]
     biases = d.maybe(d.real(3 * heads * size)), d.maybe(d.real(batch, d.pick(1, heads), queries, past + keys))
     cache = d.real(2, batch, heads, past, size) if past else []
     return [*qkv, biases[0], d.mask(batch, queries, past + keys), biases[1], *cache], 3, d.heads(heads)
+
+
+def shared_buffer(d):
+    (batch, beams, heads, size), steps, kept = d.sizes(4, 1, 3), d.pick(1, 1, 3), d.count(0, 5)
+    rows, capacity = batch * beams, kept + steps + d.count(0, 2)
+    indirection = d.maybe(d.ids(beams, batch, beams, capacity))
+    mask = d.maybe(d.ids(2, rows, kept + steps))
+    biases = (
+        d.maybe(d.real(3 * heads * size)),
+        d.maybe(d.real(rows if indirection is None else 1, d.pick(1, heads), steps, kept + steps)),
+    )
+    cache = *d.real(2, rows, heads, capacity, size), np.int32([kept]), indirection
+    return [*d.real(3, rows, steps, heads * size), biases[0], mask, biases[1], *cache], 3, d.heads(heads)
+
+
+def mixture(d):
+    """The input, the logits with ties among them, the shapes of both layers' weights, and the attributes."""
+    tokens, experts, (hidden, inner) = d.sizes(d.count(1, 2), 1, 3), d.count(1, 5), 32 * np.array(d.sizes(2, 1, 2))
+    activation = d.pick("relu", "gelu", "silu", "identity", "swiglu", "swiglu")
+    attributes = {"k": d.count(1, experts), "activation_type": activation, "normalize_routing_weights": d.count(0, 1)}
+    if gated := activation == "swiglu":
+        attributes |= {"swiglu_fusion": 1, "swiglu_limit": d.maybe(0.5)}
+        attributes |= {"activation_alpha": d.maybe(1.7), "activation_beta": d.maybe(1.0)}
+    shapes = (experts, inner << gated, hidden), (experts, hidden, inner)
+    return d.real(*tokens, hidden) / 4, d.real(np.prod(tokens), experts).round(), shapes, attributes
+
+
+@drawn("MoE")
+def _(d):
+    x, logits, shapes, attributes = mixture(d)
+    layers = [operand for shape in shapes for operand in (d.real(*shape) / 4, d.maybe(d.real(*shape[:2])))]
+    return [x, logits, *layers], 1, attributes
+
+
+@drawn("QMoE")
+def _(d):
+    x, logits, shapes, attributes = mixture(d)
+    bits, has_zeros, layers, zeros = d.pick(2, 4, 8), d.count(0, 1), [], []
+    size = d.pick(0, 16, 16 if bits == 2 else 32)  # onnxruntime rounds the activations for larger blocks of 2 bits
+    for *rows, depth in shapes:
+        blocks = [*rows, depth // size] if size else rows
+        layers += [d.bytes(*rows, depth * bits // 8), d.scales(*blocks) * 8 / 2**bits, d.maybe(d.real(*rows))]
+        zeros += [d.bytes(*blocks[:-1], -(-blocks[-1] * bits // 8)) if has_zeros else None]
+    inputs = [x, logits, *layers, *[None] * 3, *zeros, None, d.maybe(d.real(*logits.shape))]
+    return inputs, 1, attributes | {"expert_weight_bits": bits, "block_size": size or None}
 
 
 @drawn("EmbedLayerNormalization")
@@ -346,7 +395,7 @@ def test_a_table_of_narrow_codes_is_gathered_along_any_axis(code, backend):
 
 
 def test_attention_gives_its_scores(backend):
-    inputs, _, attributes = NODES["MultiHeadAttention"](Draw(0))
+    inputs, _, attributes = growing_cache(Draw(0))
     model, feeds = node("MultiHeadAttention", inputs, 4, **attributes)
     model.graph.output[3].type.tensor_type.elem_type = 1  # onnxruntime does not infer it
     assert_same(run(model, feeds, backend), run_ort(model, feeds), 1e-4, 1e-5)
@@ -363,10 +412,12 @@ def test_a_stash_type_of_0_is_the_default(op_type, backend):
 D = Draw(0)
 QKV, CACHE = list(D.real(3, 1, 2, 4)), [None] * 3 + list(D.real(2, 1, 2, 3, 2))
 PROJECTION = [D.real(1, 2, 4), D.real(4, 12), D.real(12)]
-SHARED_CACHE = node("MultiHeadAttention", [*QKV, *[None] * 5, np.int32([0])], num_heads=2)
 SAME = {"auto_pad": "SAME_UPPER", "kernel_shape": [2]}
 GROUPED = [D.real(1, 2, 24), None, None, *D.real(2, 1, 1, 3, 8), np.int32([4]), np.int32(5)]
 ONE_HEAD = {"num_heads": 1, "kv_num_heads": 1}
+PADDED_CHUNK = node("GroupQueryAttention", [*GROUPED, *[None] * 9, np.int32([2])], 3, **ONE_HEAD)
+BEAMS = np.int32([1]), np.ones((1, 1, 3), np.int32)
+EXPERTS = [D.real(1, 4), D.real(1, 2), D.real(2, 4, 4), None, D.real(2, 4, 4)]
 REFUSED = {
     "seqlens_k.*from 2 to 5, not 1": node("GroupQueryAttention", [*GROUPED[:5], np.int32([0]), GROUPED[6]], **ONE_HEAD),
     "seqlens_k.*from 2 to 5, not 6": node("GroupQueryAttention", [*GROUPED[:5], np.int32([5]), GROUPED[6]], **ONE_HEAD),
@@ -374,8 +425,17 @@ REFUSED = {
     "sliding_window_cache": node("GroupQueryAttention", GROUPED, sliding_window_cache=1, **ONE_HEAD),
     "k_quant_type": node("GroupQueryAttention", GROUPED, k_quant_type="PER_TENSOR", **ONE_HEAD),
     "scale is not": node("RotaryEmbedding", [QKV[0], np.int64([0]), *D.real(2, 2, 2)], scale=2.0),
-    "past_sequence_length.*'onnxruntime'": SHARED_CACHE,
-    "cache_indirection": node("MultiHeadAttention", [*QKV, *[None] * 6, D.ids(1, 1, 1, 2)], num_heads=2),
+    "past_sequence_length must be from 0 to 1": node(
+        "MultiHeadAttention", [*QKV, *CACHE, np.int32([2])], 3, num_heads=2
+    ),
+    "beam in cache_indirection": node("MultiHeadAttention", [*QKV, *CACHE, *BEAMS], 3, num_heads=2),
+    "whole batch": node(
+        "MultiHeadAttention", [*QKV, None, None, D.real(2, 1, 2, 3), *CACHE[3:], *BEAMS], 3, num_heads=2
+    ),
+    "do_rotary": node("Attention", PROJECTION, num_heads=2, do_rotary=1),
+    "fc3": node("MoE", [*EXPERTS, None, EXPERTS[2]]),
+    "use_sparse_mixer": node("MoE", EXPERTS, use_sparse_mixer=1),
+    "query_seqlens.*'onnxruntime'": PADDED_CHUNK,
     "present_key and present_value": node("MultiHeadAttention", QKV + CACHE, num_heads=2),
     "output qk": node("MultiHeadAttention", list(np.float16(QKV)), 4, num_heads=2),
     "go together": node("MultiHeadAttention", QKV + CACHE[:-1], 3, num_heads=2),
@@ -400,7 +460,7 @@ def test_a_refusal_names_the_feature(feature):
 
 
 def test_the_backend_onnxruntime_is_a_way_out():
-    assert_same(run(*SHARED_CACHE, "onnxruntime"), run_ort(*SHARED_CACHE))
+    assert_same(run(*PADDED_CHUNK, "onnxruntime"), run_ort(*PADDED_CHUNK))
 
 
 @pytest.mark.parametrize("op_type", FLOAT_OPERATORS)

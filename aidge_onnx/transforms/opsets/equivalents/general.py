@@ -6,7 +6,7 @@ from aidge_onnx.core.fields import fields_of
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.errors import AidgeError
-from aidge_onnx.ops.elementwise import Add, Sum
+from aidge_onnx.ops.composite import Composite
 from aidge_onnx.protos.functions import function_body, has_standard_body
 from aidge_onnx.protos.operators import attributes_of
 from aidge_onnx.protos.schemas import newest_schema, schema_at
@@ -62,18 +62,13 @@ def standard_body(op: Operator, node: Node, b: Draft) -> Results | None:
         body = function_body(node)
     except (AidgeError, RuntimeError, ValueError):
         return None
-    if body is None or any(inner.op.bodies for inner in body.nodes):
-        return None
-    twins: dict[Value | None, Value | None] = {None: None} | dict(zip(body.inputs, node.reads(), strict=True))
-    twins |= {value: b.constant(value.constant) for value in body.values if value.constant is not None}
-    for inner in body.nodes:
-        if not isinstance(inner.op, Constant):
-            # More runtimes have Add than Sum.
-            common = Add() if isinstance(inner.op, Sum) and len(inner.inputs) == 2 else inner.op
-            results = b.several(common, [twins[value] for value in inner.inputs], inner.outputs)
-            twins |= {old: new for old, new in zip(inner.outputs, results, strict=True) if old}
-    outputs = iter(body.outputs)
-    return [value and twins[next(outputs)] for value in node.outputs]
+    return None if body is None or any(inner.op.bodies for inner in body.nodes) else b.inlined(body, node)
+
+
+@rewrite(Operator)
+def own_definition(op: Operator, node: Node, b: Draft) -> Results | None:
+    body = function_body(node) if isinstance(op, Composite) and all(value.type for value in node.reads()) else None
+    return body and b.inlined(body, node)
 
 
 def _has_fractions_on_integers(node: Node) -> bool:

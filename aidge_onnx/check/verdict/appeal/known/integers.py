@@ -8,7 +8,7 @@ from aidge_onnx import ops
 from aidge_onnx.check.verdict.appeal.dispute import Dispute, Elements, only, settles
 from aidge_onnx.check.verdict.appeal.known.entries import known
 from aidge_onnx.check.verdict.appeal.witnesses import respelled
-from aidge_onnx.check.verdict.difference import is_float, magnitude
+from aidge_onnx.check.verdict.difference import is_float, magnitude, peak
 from aidge_onnx.core.dtypes import FLOAT32, FLOAT64, INT8, INT32, INTEGERS, UINT8, Array
 
 _OPERANDS: dict[type, dict[int, int]] = {
@@ -67,6 +67,13 @@ def _rounded_activations(dispute: Dispute) -> Elements:
     wide[0] = _in_8_bits(dispute.input(0).astype(FLOAT32), dispute.attribute("block_size"))
     rounded = respelled(dispute.evaluation, wide, accuracy_level=None).outputs[dispute.name]
     return dispute.near(rounded.astype(dispute.theirs.dtype))
+
+
+@known("for weights in blocks, onnxruntime may round the rows that pass through experts to 8 bits", ops.QMoE)
+def _rounded_rows(dispute: Dispute) -> Elements:
+    if not (isinstance(op := dispute.evaluation.op, ops.QMoE) and op.may_round):
+        return None
+    return only(dispute.confirmed(dispute.built_in), dispute.near(dispute.theirs, peak(dispute.theirs) / 16))
 
 
 def _in_8_bits(x: Array, block_size: int) -> Array:
