@@ -22,9 +22,9 @@ PARAMETERS = {
     "attribute": "onnx default",
     "compare": "model inputs backend against rtol atol provider ort_optimize base_dir save_inputs "
     "runtime precision python patience dump",
-    "convert_onnx": "source output opset ir_version freeze_weights cut_from cut_to shapes simplify rename",
+    "convert_onnx": "source output opset ir_version freeze_weights cut_from cut_to shapes simplify rename standard",
     "export_c": "graph folder name shapes max_ram",
-    "export_onnx": "graph path opset ir_version external_data",
+    "export_onnx": "graph path opset ir_version external_data standard",
     "from_aidge": "view",
     "infer_types": "graph",
     "load_onnx": "source base_dir",

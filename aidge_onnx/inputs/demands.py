@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from aidge_onnx.core.fields import Ints
 from aidge_onnx.core.node import Node
 from aidge_onnx.ops.attention import Attention
+from aidge_onnx.ops.bert import MultiHeadAttention
 from aidge_onnx.ops.decoder import GroupQueryAttention
 from aidge_onnx.ops.indexing import Gather
 from aidge_onnx.ops.recurrent import Recurrent
@@ -28,15 +29,30 @@ def demands(node: Node) -> list[bool]:
             return [mask[-1] == keys[-2] + (past[-2] if past else 0)]
         case GroupQueryAttention() if all(value.is_static for value in node.reads()):
             return _of_a_cache(node, shapes)
+        case MultiHeadAttention() if {1, 6, 8} <= shapes.keys() and (kept := _number(node, 8)) is not None:
+            total = kept + shapes[1][1]
+            return [
+                kept >= 0 and total <= shapes[6][2],
+                *(shapes[i][-1] == total for i in (4, 5) if shapes.get(i, ())[1:]),
+            ]
     return []
 
 
 def implied_sizes(node: Node) -> set[int]:
     """Sizes that its inputs may need, though none of them has an axis that long."""
     shapes = _shapes(node)
+    if isinstance(node.op, MultiHeadAttention):  # the past that a mask or a bias is wide enough for
+        return {shapes[i][-1] - shapes[1][-2] for i in (4, 5) if shapes.get(i) and len(shapes.get(1, ())) > 2}
     if not isinstance(node.op, GroupQueryAttention) or len(shapes.get(0, ())) != 3:
         return set()
-    return {shapes[0][2] // node.op.heads_in_query(packed=1 not in shapes)}
+    _, steps, width = shapes[0]
+    total = steps + sum(shapes.get(3, ())[2:3])
+    return {width // node.op.heads_in_query(packed=1 not in shapes), total, (_number(node, 6) or total) - 1}
+
+
+def _number(node: Node, position: int) -> int | None:
+    value = node.inputs[position] if position < len(node.inputs) else None
+    return int(value.constant.item()) if value and value.constant is not None and value.constant.size == 1 else None
 
 
 def _shapes(node: Node) -> dict[int, Ints]:
@@ -44,12 +60,14 @@ def _shapes(node: Node) -> dict[int, Ints]:
 
 
 def _of_a_cache(node: Node, shapes: Mapping[int, Ints]) -> list[bool]:
-    last, total = (value.constant if value else None for value in node.inputs[5:7])
-    if last is None or total is None:
+    last, keys = node.inputs[5].constant if node.inputs[5] else None, _number(node, 6)
+    if last is None or keys is None:
         return []
-    (batch, steps, _), held, keys = shapes[0], shapes[3][2] if 3 in shapes else 0, total.item()
+    (batch, steps, _), held = shapes[0], shapes[3][2] if 3 in shapes else 0
+    continues = keys == held + steps or steps < keys <= held
     return [
-        keys == held + steps or steps < keys <= held,  # a prompt would be valid too, but would leave the past unread
+        # A prompt leaves the past unread, but onnxruntime takes nothing else for several sequences of several tokens.
+        keys == steps if min(batch, steps) > 1 else continues,
         7 not in shapes or keys <= shapes[7][0],
         10 not in shapes or shapes[10][-2:] == (steps, keys),
         last.size == batch and bool((last + 1 == keys).all()),

@@ -118,7 +118,7 @@ class Rehearsal:
             else:
                 shapes = (fact.type.shape or () for fact in facts if fact and isinstance(fact.type, TensorType))
                 sizes = frozenset(dim for shape in shapes for dim in shape if isinstance(dim, int))
-                implied = implied_sizes(_stand_in(node, facts))
+                implied = {size for size in implied_sizes(_stand_in(node, facts)) if size >= 0}
                 raise _Stuck(Obstacle((self._position, results), sources, sizes | implied))
 
     def _apply(self, node: Node, facts: tuple[Fact | None, ...]) -> Sequence[Fact] | int:

@@ -28,6 +28,7 @@ _TABLES: dict[type, dict[int, int]] = {
     ops.RotaryEmbedding: {3: 1},
     ops.MicrosoftRotaryEmbedding: {1: 2},
     ops.GroupQueryAttention: {9: 7},
+    ops.MultiHeadAttention: {9: 9},
 }
 """From the position of each input of indices to that of the table that they point into."""
 
@@ -80,6 +81,7 @@ def _table_size(node: Node, position: int) -> int | None:
     if operand >= len(node.inputs) or (table := node.inputs[operand]) is None:
         return None
     shape, axis = table.shape, getattr(op, "axis", getattr(op, "gather_axis", 0))
+    axis = 1 if isinstance(op, ops.MultiHeadAttention) else axis  # it names beams
     by_all_axes = isinstance(op, ops.GatherND | ops.ScatterND)
     sizes = (shape or [None]) if by_all_axes or not shape else [shape[axis % len(shape)]]
     rows = min(size if isinstance(size, int) else 1 for size in sizes)

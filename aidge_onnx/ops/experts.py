@@ -176,8 +176,8 @@ class QMoE(_Mixture):
         return bool(self.block_size) and (self.accuracy_level == 4 or widths != {4})
 
     def define(self, g: Graph, x: Value, logits: Value, *rest: Value | None) -> Value:
-        w1, scales1, bias1, w2, scales2, bias2, w3, scales3, bias3, *later = *rest, *[None] * 13
-        zeros1, zeros2, zeros3, weights, *others = later
+        w1, scales1, bias1, w2, scales2, bias2, w3, scales3, bias3 = (*rest, *[None] * 9)[:9]
+        (zeros1, zeros2, zeros3, weights), others = (*rest[9:], *[None] * 4)[:4], rest[13:]
         _refuse(
             ("fc3_experts_weights", "fc3_scales", "fc3_experts_bias", "fc3_zero_points"), (w3, scales3, bias3, zeros3)
         )

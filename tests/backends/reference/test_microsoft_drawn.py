@@ -467,3 +467,10 @@ def test_the_backend_onnxruntime_is_a_way_out():
 def test_export_writes_a_float16_node_and_not_its_expansion(op_type):
     model, _ = draw_node(op_type, 0, np.float16)
     assert ax.export_onnx(ax.load_onnx(model)).graph.node == model.graph.node
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.thorough) for seed in range(1, 6))])
+@pytest.mark.parametrize("op_type", ["GroupQueryAttention", "MultiHeadAttention", "RotaryEmbedding", "MoE", "QMoE"])
+def test_it_passes_a_check_on_generated_inputs(op_type, seed):
+    report = ax.compare(draw_node(op_type, seed)[0], backend="reference")
+    assert report.ok and report.nodes[0].verdict in ("agreed", "rounding")

@@ -68,7 +68,7 @@ def standard_body(op: Operator, node: Node, b: Draft) -> Results | None:
 @rewrite(Operator)
 def own_definition(op: Operator, node: Node, b: Draft) -> Results | None:
     body = function_body(node) if isinstance(op, Composite) and all(value.type for value in node.reads()) else None
-    return body and b.inlined(body, node)
+    return b.inlined(body, node) if body else None
 
 
 def _has_fractions_on_integers(node: Node) -> bool:
