@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -12,6 +12,7 @@ from aidge_onnx.backends.cpu.loops.expressions import Expr, Load, loads, rewrite
 from aidge_onnx.backends.cpu.loops.nest import Nest
 from aidge_onnx.backends.cpu.loops.tensor import Parts, Tensor, dense_strides
 from aidge_onnx.backends.cpu.native.target import Target
+from aidge_onnx.backends.cpu.ranges import Search, fuse_searches
 from aidge_onnx.backends.cpu.steps import Launch, NativeStep, step_of
 from aidge_onnx.backends.layout import Layout
 from aidge_onnx.backends.lowering import Lowering
@@ -54,6 +55,7 @@ class Builder:
         self._values: dict[Tensor, Value] = {}
         self._launches: list[Launch] = []
         self._statistics: dict[Value, Statistic] = {}
+        self._searches: list[Search] = []
         self._completed: list[tuple[Value, Tensor, Sequence[Node]]] = []
         """The values that were stored for this node, as they were before."""
 
@@ -123,6 +125,7 @@ class Builder:
     def finish(self) -> None:
         """Only now is it known who reads what, and so which launches become one."""
         fuse(self.lowering, self._statistics)
+        fuse_searches(self.lowering, self._searches)
         launches = [launch for step in self.lowering.steps if isinstance(step, NativeStep) for launch in step.launches]
         for way in dict.fromkeys(way for launch in launches for way in (launch, *launch.detour)):
             way.tile()
@@ -155,6 +158,14 @@ class Builder:
             width = math.prod(whole for size, whole in zip(x.shape, of.shape, strict=True) if size == 1)
             self._statistics[x.memory.source] = Statistic(width, takes_products)
         return x
+
+    def searched(self, value: Value, find: Callable[[Tensor], Tensor]) -> Tensor:
+        """The peaks of a value, in memory. `find` runs only if the loops that store the value cannot keep them."""
+        x = self.stored(self.tensor(value))
+        first = len(self._launches)
+        peaks = self.stored(find(x))
+        self._searches.append(Search(value, peaks, self._launches[first:]))
+        return peaks
 
     def viewable(self, x: Tensor) -> Tensor:
         x, _ = self._current(x)

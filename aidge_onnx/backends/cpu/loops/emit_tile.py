@@ -8,11 +8,12 @@ from functools import reduce as fold
 
 from aidge_onnx.backends.cpu.loops.chains import Chains, Sizes
 from aidge_onnx.backends.cpu.loops.cursor import Cell, Cursor
-from aidge_onnx.backends.cpu.loops.expressions import Reduce
+from aidge_onnx.backends.cpu.loops.expressions import Load, Reduce
 from aidge_onnx.backends.cpu.loops.nest import Nest
 from aidge_onnx.backends.cpu.loops.tile_cost import RegisterTile
 from aidge_onnx.backends.cpu.native import access
 from aidge_onnx.backends.cpu.native.code import Code, Reg, Variable, where
+from aidge_onnx.backends.cpu.native.peaks import raise_peaks
 from aidge_onnx.core.dtypes import BOOL
 from aidge_onnx.core.sizes import is_fixed
 
@@ -57,25 +58,42 @@ def emit_tile(
     elif nest.reduce:
         totals = _reduce_down(cursor, nest, nest.reduce, tile, cells, prefetcher)
         cursor.known |= {(nest.reduce, cell): total for cell, total in zip(cells, totals, strict=True)}
-    if mask:
-        for cell in cells:
-            for target, expr in zip(nest.targets, nest.exprs, strict=True):
-                pointer = cursor.address(target, cell.offset(target))
-                access.store_some(pointer, cursor.value(expr, cell), cell.stride(target), mask)
-        return
+    groups = [[cell] for cell in cells] if mask else _groups(cursor, nest, tile, cells)
+    for group in groups:
+        for target, expr in nest.stores:
+            _store(cursor, target, cursor.value(expr, *group), group)
+    if nest.has_peaks:
+        vectors = [x for group in groups for x in _counting(cursor.value(nest.exprs[-1], *group), group)]
+        raise_peaks(cursor.address(nest.targets[-1], 0), vectors)
+
+
+def _groups(cursor: Cursor, nest: Nest, tile: RegisterTile, cells: list[Cell]) -> list[list[Cell]]:
+    """The cells that go through the epilogue together."""
     together = len(cells)  # a transposing store needs them all
     if nest.targets[0].strides[tile.lane_axis] == 1 and together > 1:
         trial = replace(cursor, known=dict(cursor.known))
         is_long = cursor.code.length_of(lambda: trial.value(nest.exprs[0], cells[0])) > _LONG_CHAIN
         together = _INTERLEAVED if is_long else 1
-    for group in (cells[start : start + together] for start in range(0, len(cells), together)):
-        for target, expr in zip(nest.targets, nest.exprs, strict=True):
-            lanes = {
-                cell.offset(target) + lane * cell.stride(target): position * tile.lanes + lane
-                for position, cell in enumerate(group)
-                for lane in range(cell.length)
-            }
-            access.store(cursor.code, cursor.address(target, 0), cursor.value(expr, *group), lanes)
+    return [cells[start : start + together] for start in range(0, len(cells), together)]
+
+
+def _store(cursor: Cursor, target: Load, joined: Reg, group: list[Cell]) -> None:
+    if (first := group[0]).mask:
+        access.store_some(cursor.address(target, first.offset(target)), joined, first.stride(target), first.mask)
+        return
+    lanes = {
+        cell.offset(target) + lane * cell.stride(target): position * cell.lanes + lane
+        for position, cell in enumerate(group)
+        for lane in range(cell.length)
+    }
+    access.store(cursor.code, cursor.address(target, 0), joined, lanes)
+
+
+def _counting(joined: Reg, group: list[Cell]) -> Iterator[Reg]:
+    """The vector of each cell, without what its spare lanes hold."""
+    for position, cell in enumerate(group):
+        own = joined.shuffle([position * cell.lanes + min(lane, cell.length - 1) for lane in range(cell.lanes)])
+        yield where(cell.mask, own, 0) if cell.mask else own
 
 
 def _loops(cursor: Cursor, sizes: Sizes) -> Iterator[Cursor]:

@@ -24,6 +24,12 @@ class Nest:
     reduced: tuple[int, ...] = ()
     levels: int = 0
     """Of the blocks in which it sums, if the length of its sum changes."""
+    has_peaks: bool = False
+    """The last target stands still, and keeps the peaks of all the numbers that its expression gives."""
+
+    @property
+    def stores(self) -> list[tuple[Load, Expr]]:
+        return list(zip(self.targets, self.exprs, strict=True))[: -1 if self.has_peaks else None]
 
     @cached_property
     def reduce(self) -> Reduce | None:
@@ -106,7 +112,7 @@ def _regrouped(nest: Nest, kept: Sequence[Sequence[int]], reduced: Sequence[Sequ
     """Each group of axes becomes one axis."""
     shape, inner = (tuple(math.prod(nest.sizes[i] for i in group) for group in groups) for groups in (kept, reduced))
     moved = nest.with_loads(lambda x: x.moved((x.strides[g[-1]] if g else 0 for g in (*kept, *reduced)), x.offset))
-    return Nest(shape, moved.targets, moved.exprs, inner)
+    return replace(moved, shape=shape, reduced=inner)
 
 
 def _mergeable(nest: Nest, axes: range) -> list[list[int]]:

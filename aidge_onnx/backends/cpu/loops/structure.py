@@ -44,7 +44,7 @@ def structure(tiled_nests: Sequence[TiledNest], turns: int | None) -> Hashable:
     def of_nest(tiled: TiledNest) -> Hashable:
         nest, streamed = tiled.nest, tiled.streamed and number(tiled.streamed)
         loops = len(nest.shape), tuple(map(size, nest.sizes)), nest.levels, tiled.tile, tuple(tiled.chunks.items())
-        return loops, tuple(map(number, (*nest.targets, *nest.exprs))), streamed
+        return loops, tuple(map(number, (*nest.targets, *nest.exprs))), streamed, nest.has_peaks
 
     return tuple(map(of_nest, tiled_nests)), size(turns), tuple(table)
 

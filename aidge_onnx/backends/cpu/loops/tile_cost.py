@@ -139,7 +139,7 @@ def best_tile(nest: Nest, target: Target) -> tuple[RegisterTile, float]:
             sum(isinstance(expr, Apply) for expr in inner) + (nest.reduce.reducer.cost if nest.reduce else 0),
             bool(nest.reduce and nest.reduce.reducer.in_order),
             tuple(Counter(access(expr) for expr in outer if isinstance(expr, Load)).items()),
-            tuple(Counter(map(typical_strides, nest.targets)).items()),
+            tuple(Counter(typical_strides(target) for target, _ in nest.stores).items()),
             2 * sum(isinstance(expr, Apply) for expr in outer),
             frozenset(axis for axis, size in enumerate(nest.sizes) if not is_fixed(size)),
             _panels(nest, target.vector_bytes // widest, target.registers),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from operator import mul, truediv
 
 import numpy as np
@@ -13,6 +14,7 @@ from aidge_onnx.backends.cpu.loops.tensor import Tensor, apply, filled
 from aidge_onnx.backends.cpu.native import maths as m
 from aidge_onnx.backends.cpu.native.casts import cast
 from aidge_onnx.backends.cpu.native.code import Reg, where
+from aidge_onnx.backends.cpu.native.peaks import SIGN
 from aidge_onnx.backends.cpu.rulebook import rule
 from aidge_onnx.backends.cpu.rules.integer_sums import integer_convolution, integer_product
 from aidge_onnx.backends.cpu.rules.normalization import per_channel
@@ -76,19 +78,20 @@ def dequantize(b: Builder, op: ops.DequantizeLinear, x: Tensor, scale: Tensor, z
     return (x.cast(FLOAT32) - _spread(b, zero, x, op.axis)) * _spread(b, scale, x, op.axis)
 
 
-def dynamically_quantized(b: Builder, x: Tensor) -> tuple[Factor, Tensor]:
-    """The codes that just cover the range of `x` and 0, and their scale."""
-    x = b.stored(x)
-    signs = Tensor.of(np.array([0, -(2**31)], INT32)).reshaped(2, *[1] * x.rank)
-    # As integers, the bits of floats that are not negative keep their order, with NaN as the greatest.
-    bits = apply(lambda sign, x: x.convert("bitcast", INT32) ^ sign, signs, x)
-    peaks = b.stored(reduced(b, MAXIMUM, bits, range(1, bits.rank), False))
+def dynamically_quantized(b: Builder, x: Tensor, peaks: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    """The codes that just cover the range of `x` and 0, their scale and their zero point."""
+    peaks = peaks or b.stored(_peaks(b, b.stored(x)))
     high, depth = (apply(_reach, peaks.at(0, side), dtype=FLOAT32) for side in (0, 1))
-    scale = apply(lambda span: where(span.equals(0), 1, span / 255), high + depth)
-    homes = b.scratch((), FLOAT32), b.scratch((), INT32)
-    b.store([(homes[0], scale), (homes[1], rounded(depth / scale, filled(0, INT32), UINT8).cast(INT32))])
-    scale, zero = homes
-    return Factor(rounded(x / scale, zero, UINT8), zero), scale
+    found = apply(lambda span: where(span.equals(0), 1, span / 255), high + depth)
+    x, scale, zero = b.stored(x), b.scratch((), FLOAT32), b.scratch((), UINT8)
+    b.store([(scale, found), (zero, rounded(depth / found, filled(0, INT32), UINT8))])
+    return rounded(x / scale, zero.cast(INT32), UINT8), scale, zero
+
+
+def _peaks(b: Builder, x: Tensor) -> Tensor:
+    signs = Tensor.of(np.array([0, SIGN], INT32)).reshaped(2, *[1] * x.rank)
+    bits = apply(lambda sign, x: x.convert("bitcast", INT32) ^ sign, signs, x)
+    return reduced(b, MAXIMUM, bits, range(1, bits.rank), False)
 
 
 def _reach(bits: Reg) -> Reg:
@@ -97,8 +100,7 @@ def _reach(bits: Reg) -> Reg:
 
 @rule(ops.DynamicQuantizeLinear, dtypes=frozenset({FLOAT32}))
 def dynamic_quantize(b: Builder, op: ops.DynamicQuantizeLinear, x: Tensor) -> tuple[Tensor, ...]:
-    (codes, zero), scale = dynamically_quantized(b, x)
-    return codes, scale, b.stored(zero.cast(UINT8))
+    return dynamically_quantized(b, x, b.searched(next(b.node.reads()), partial(_peaks, b)))
 
 
 def _factors(

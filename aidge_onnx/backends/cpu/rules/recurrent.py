@@ -43,8 +43,8 @@ class _Matrices(NamedTuple):
 
         if not (self.scales and self.zeros):
             return product(b, x, own(self.numbers))
-        codes, scale = dynamically_quantized(b, x)
-        sums = integer_product(b, codes, Factor(own(self.numbers), own(self.zeros)))
+        codes, scale, zero = dynamically_quantized(b, x)
+        sums = integer_product(b, Factor(codes, zero.cast(INT32)), Factor(own(self.numbers), own(self.zeros)))
         return sums.cast(FLOAT32) * (scale * own(self.scales))
 
 
