@@ -18,6 +18,7 @@ from aidge_onnx.core.builtin import Constant
 from aidge_onnx.core.node import Node, NodeError, Value
 from aidge_onnx.core.types import Data, type_of
 from aidge_onnx.errors import printable
+from aidge_onnx.ops.quantize import DequantizeLinear
 from aidge_onnx.runtime.single_node import run_node
 
 WatchedRun: TypeAlias = Callable[[Watch], Sequence[Data]]
@@ -126,9 +127,14 @@ class IsolatedPass:
         """The fewest of its first nodes that are wrong together."""
         for node in group[1:-1]:
             cone = [each for each in self.trace.cone(value.name for value in node.results) if each in group]
-            if len(cone) > 1 and self._alone(node, after=cone[:-1]).verdict is Verdict.FAULT:
+            if len(cone) > 1 and self._alone(node, [*self._decoders(cone), *cone[:-1]]).verdict is Verdict.FAULT:
                 return cone
         return group
+
+    def _decoders(self, nodes: Sequence[Node]) -> list[Node]:
+        """Those that dequantize the weights of these nodes. Without them, no integer kernel would run."""
+        makers = dict.fromkeys(value.producer for node in nodes for value in node.reads() if value in self.folded)
+        return [node for node in makers if node and isinstance(node.op, DequantizeLinear) and node not in nodes]
 
     def _is_folded(self, node: Node) -> bool:
         read = [value for position, value in enumerate(node.inputs) if value and position not in node.op.type_inputs]
