@@ -97,6 +97,10 @@ class Entry:
         values = {value: i for i, value in enumerate(dict.fromkeys([*private.inputs, *buffers, *private.outputs]))}
         arrays = {_identity(data): i for i, data in enumerate(self._weights.values())}
         made: list[Array] = []
+        flat = {_identity(data.ravel()): i for i, data in enumerate(self._weights.values()) if data.flags.c_contiguous}
+
+        def reshaped_weight(data: Array) -> int | None:
+            return flat.get(_identity(data.ravel())) if data.flags.c_contiguous else None
 
         def array(data: Array) -> int:
             if _identity(data) not in arrays:
@@ -110,7 +114,7 @@ class Entry:
 
         description = {
             "launches": self._archive.describe(program.steps, values.__getitem__, array),
-            "arrays": [[onnx_code(x.dtype), x.shape] for x in made],
+            "arrays": [[onnx_code(x.dtype), x.shape, reshaped_weight(x)] for x in made],
             "values": [
                 [onnx_code(v.tensor.dtype), _ints(v.tensor.dims), v in buffers and buffers[v].offset, window(v)]
                 for v in values
@@ -123,14 +127,18 @@ class Entry:
             ],
             "counts": [[v and int(v.tensor.size) for v in stretch.operands[node]] for node in outline.nodes],
         }
-        if sum(x.nbytes for x in made) <= _MOST_STORED_BYTES:
-            self._archive.write(self._key, description, b"".join(x.tobytes() for x in made))
+        stored = [x for x in made if reshaped_weight(x) is None]
+        if sum(x.nbytes for x in stored) <= _MOST_STORED_BYTES:
+            self._archive.write(self._key, description, b"".join(x.tobytes() for x in stored))
 
     def load(self) -> Program | None:
         if (found := self._archive.read(self._key)) is None:
             return None
         (description, data), arrays, graph = found, list(self._weights.values()), Graph()
-        for code, shape in description["arrays"]:
+        for code, shape, weight in description["arrays"]:
+            if weight is not None:
+                arrays.append(arrays[weight].reshape(shape))
+                continue
             type = TensorType(as_dtype(code), tuple(shape))
             array = np.frombuffer(bytearray(data[: type.nbytes]), np.uint8).view(type.dtype).reshape(shape)
             arrays, data = [*arrays, read_only(array)], data[type.nbytes :]

@@ -120,3 +120,12 @@ def test_a_program_with_bands_is_restored_for_no_more_threads_than_it_has_room_f
     results = [run_fenced(graph, feeds, at_end=True, threads=threads) for threads in (2, 1, 4, 3)]
     assert_same(results[1:], results[:-1])
     assert [options.threads for _, _, options, _ in compiled] == [2, 4]
+
+
+def test_a_reshaped_weight_is_not_stored_again(compiled, tmp_path):
+    graph, table = ax.Graph(), np.random.default_rng(0).random((512, 8, 64), np.float32)
+    rows = graph.add(ops.Reshape(), table, [512, -1])
+    graph.add_output(graph.add(ops.Gather(), rows, graph.add_input("ids", "int64", [2])), "y")
+    for _ in range(2):
+        assert_same(anew(graph, {"ids": np.array([3, 500])})["y"], table[[3, 500]].reshape(2, -1))
+    assert len(compiled) == 1 and sum(path.stat().st_size for path in tmp_path.rglob("*")) < table.nbytes / 4

@@ -17,6 +17,7 @@ from aidge_onnx.backends.cpu.native.peaks import raise_peaks
 from aidge_onnx.core.dtypes import BOOL
 from aidge_onnx.core.sizes import is_fixed
 
+_BYTES_AHEAD = 2048
 _LONG_CHAIN = 24
 _INTERLEAVED = 4
 """How many vectors go through an epilogue together, if it has more statements than the processor can overlap."""
@@ -30,12 +31,15 @@ class Prefetcher:
         self.address = Variable(code.reg(f"ptrtoint ptr {pointer} to i64"))
 
     def step(self) -> None:
-        """A prefetch is a hint: it reads nothing, and cannot fault."""
-        self.code.declare("void @llvm.prefetch.p0(ptr, i32, i32, i32)")
         for _ in range(self.lines):
-            pointer = self.code.named(f"inttoptr {self.address.get()} to ptr")
-            self.code.do(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 2, i32 1)")
+            _prefetch(self.code, self.code.named(f"inttoptr {self.address.get()} to ptr"), 2)
             self.address.set(self.address.get() + self.pace)
+
+
+def _prefetch(code: Code, pointer: str, nearness: int) -> None:
+    """A hint: it reads nothing, and cannot fault. A nearness of 3 is the first cache, and 2 the second."""
+    code.declare("void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+    code.do(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 {nearness}, i32 1)")
 
 
 def emit_tile(
@@ -125,7 +129,10 @@ def _reduce_down(
     def chain(start: Cursor, sizes: Sizes) -> list[Reg]:
         totals = {cell: _empty(cursor.code, reduce, tile.lanes) for cell in cells}
         for inner in _loops(start, sizes if tile.unroll == 1 else sizes | {last: sizes[last] // tile.unroll}):
-            if prefetcher:
+            if reduce.reducer.unpacked:  # such weights come in several streams
+                for load in (load for load in nest.loads if load.in_panels and load.strides[len(nest.shape)]):
+                    _prefetch(cursor.code, inner.address(load, _BYTES_AHEAD // load.dtype.itemsize), 3)
+            elif prefetcher:
                 prefetcher.step()
             for cell in ordered:
                 total = totals[cell].get()

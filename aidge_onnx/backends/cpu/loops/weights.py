@@ -14,6 +14,7 @@ from aidge_onnx.system.locks import new_lock
 from aidge_onnx.system.memory import aligned_bytes, release_pages
 
 F = TypeVar("F", bound=Callable[..., Array])
+_SLAB_BYTES, _MOST_SLABS = 1 << 21, 15
 RECIPE_STEPS: dict[str, Callable[..., Array]] = {}
 """By name. A program from the cache on disk can ask for these functions, and for no other."""
 
@@ -53,9 +54,9 @@ class Weights:
         key = origin.ctypes.data, origin.shape, origin.strides, origin.dtype, self.recipe
         with _packing:
             if (found := _resident.get(key)) is None:
-                found = _resident[key] = Resident(_aligned_copy(self.compute()) if self.recipe else origin, origin)
-                if self.recipe:
-                    release_pages(origin)
+                found = _resident[key] = Resident(
+                    _aligned_copy(self.compute(), origin) if self.recipe else origin, origin
+                )
         return found
 
 
@@ -71,9 +72,13 @@ _packing = new_lock()
 """Threads that need the same weights at once get the same copy, since their kernels keep only its address."""
 
 
-def _aligned_copy(array: Array) -> Array:
+def _aligned_copy(array: Array, origin: Array) -> Array:
+    """By slabs, so that the mapped `origin` of a view is never in memory as a whole beside its copy."""
     copy = aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
-    copy[...] = array
+    slabs = min(origin.nbytes // _SLAB_BYTES, _MOST_SLABS) + 1
+    for home, slab in zip(*(np.array_split(np.atleast_1d(x), slabs) for x in (copy, array)), strict=True):
+        home[...] = slab
+        release_pages(origin)
     return copy
 
 
