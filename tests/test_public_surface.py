@@ -22,7 +22,8 @@ PARAMETERS = {
     "attribute": "onnx default",
     "compare": "model inputs backend against rtol atol provider ort_optimize base_dir save_inputs "
     "runtime precision python patience dump",
-    "convert_onnx": "source output opset ir_version freeze_weights cut_from cut_to shapes simplify rename dtype int32 standard",
+    "convert_onnx": "source output opset ir_version freeze_weights cut_from cut_to shapes simplify rename "
+    "dtype int32 standard",
     "export_c": "graph folder name shapes max_ram",
     "export_onnx": "graph path opset ir_version external_data standard",
     "from_aidge": "view",

@@ -57,7 +57,7 @@ def fencing(at_end):
         patch.setattr(frame.Frame, "__init__", init_fenced)
         patch.setattr(frame, "_arena", lambda size: arenas["latest"])
         patch.setattr(frame, "np", SimpleNamespace(**vars(np) | {"empty": empty_fenced}))
-        patch.setattr(weights, "_aligned_copy", lambda array: fenced_copy(array, at_end))
+        patch.setattr(weights, "_aligned_copy", lambda array, origin: fenced_copy(array, at_end))
         patch.setattr(room, "capacity", lambda need, before: need)
         patch.setattr(room.Room, "holds", lambda self, binding: (binding.table[self._slots] == self._sizes).all())
         yield lambda feeds: {name: fenced_copy(x, at_end) for name, x in feeds.items()}

@@ -54,9 +54,8 @@ class Weights:
         key = origin.ctypes.data, origin.shape, origin.strides, origin.dtype, self.recipe
         with _packing:
             if (found := _resident.get(key)) is None:
-                found = _resident[key] = Resident(
-                    _aligned_copy(self.compute(), origin) if self.recipe else origin, origin
-                )
+                array = _aligned_copy(self.compute(), origin) if self.recipe else origin
+                found = _resident[key] = Resident(array, origin)
         return found
 
 
