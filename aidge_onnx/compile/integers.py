@@ -27,6 +27,7 @@ from aidge_onnx.ops.axes import operands
 from aidge_onnx.ops.fixed_point import CODES, INTEGER_FORMS, REARRANGING, Encoding, FixedPoint, FixedPointProduct
 
 _STARTS = ops.QuantizeLinear, ops.QLinearConv, ops.QLinearMatMul, FixedPoint
+_PRODUCTS = ops.Conv, ops.Gemm, ops.MatMul
 _TABULATED = (
     *fixed_point.ACTIVATIONS,
     *(ops.ReLU, ops.LeakyReLU, ops.Clip, ops.Neg, ops.Exp, ops.Log, ops.Sqrt, ops.Reciprocal),
@@ -56,10 +57,13 @@ class _Group:
 def make_integer(stretch: Stretch, options: Options) -> None:
     """Rewrite the stretch's own graph, on the backends that take integer operators."""
     starts = [node for node in stretch.graph.nodes if isinstance(node.op, _STARTS)]
-    if starts and not options.training:
+    if (starts or stretch.sources) and not options.training:
         rewriter = _Rewriter(stretch, options)
         for node in filter(rewriter.is_free, starts):
             rewriter.rewrite(node)
+        stretch.graph.prune()
+        for node in [node for node in stretch.graph.nodes if isinstance(node.op, _PRODUCTS)]:
+            rewriter.sum_in_integers(node)
         stretch.graph.prune()
         _forget_unused_floats(stretch)
 
@@ -96,6 +100,12 @@ class _Rewriter:
             _become(node, group)
         if isinstance(node.op, fixed_point.FixedPointRescale) and node.op.encodings[0] == node.op.result:
             self._absorb_clamp(node, node.op)
+
+    def sum_in_integers(self, product: Node) -> None:
+        """A product of codes whose result stays in float is quicker so too, where a compiler has code for it."""
+        is_compiled = self.options.is_claimed(product) and self._maker(product.results[0])
+        if is_compiled and (group := self._layer(product, fixed_point.REALS)):
+            _become(product, group)
 
     def _maker(self, value: Value | None) -> Node | None:
         node = value.producer if value else None
@@ -319,7 +329,7 @@ def _product(
     form: type[FixedPoint], op: Operator, given: Sequence[_Operand], result: Encoding, node: Node
 ) -> _Group | None:
     x, w, *bias = given
-    if not (_is_plain(x) and w.value and w.encoding and w.encoding.dtype in CODES and result.dtype in CODES):
+    if not (_is_plain(x) and w.value and w.encoding and w.encoding.dtype in CODES):
         return None
     if w.encoding.axis not in (None, fixed_point.channel_axis(op, len(w.value.tensor.dims))):
         return None

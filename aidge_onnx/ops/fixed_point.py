@@ -107,6 +107,10 @@ class Encoding:
         return f"{self.dtype.name}({numbers})"
 
 
+REALS = Encoding(FLOAT32, (1.0,), (0,))
+"""The result of a product that is not rounded to codes. Only a compiler is given such a one."""
+
+
 @operator(onnx="")
 class FixedPoint(Operator):
     """`inner` of the numbers that the inputs stand for, rounded once to the codes of `result`, with ties to even.

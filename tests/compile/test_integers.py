@@ -135,3 +135,28 @@ def test_other_tools_models_are_integer_from_end_to_end(name):
     assert set(computing) <= {"quantize_linear", "dequantize_linear", "max_pool", "reshape"}
     assert computing.count("quantize_linear") == computing.count("dequantize_linear") == 1
     assert ax.compare(path, feeds, "reference").ok
+
+
+@pytest.mark.parametrize(
+    ("body", "kernel"),
+    [
+        (CONV + "(f, k, c)", "FixedPointConv"),
+        (CONV + "(f, k, real)", "FixedPointConv"),
+        (MATRIX + "e = MatMul(f, k)", "FixedPointMatMul"),
+        (MATRIX + "a = Flatten<axis = 3>(f) e = Gemm(a, k, real)", "FixedPointMatMul"),
+    ],
+)
+def test_on_cpu_a_product_of_codes_is_summed_in_integers_even_if_its_result_is_not_rounded(body, kernel):
+    model = parse(f"g (int8[2,4,6,6] x) => (float e) {{ f = DequantizeLinear(x, s, z) {body} }}", **WEIGHTS)
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    assert steps_of(ax.load_onnx(model), "cpu")[-1].name == kernel
+    assert kernel not in [step.nodes[0].op_type for step in steps_of(ax.load_onnx(model))]
+    assert ax.compare(model, FEEDS).ok
+
+
+def test_weights_are_kept_as_codes_alone():
+    graph = ax.load_onnx(model_of(CONV + "(f, k, c) r = Relu(e)"))
+    stretch = compile(graph, {value: value.type for value in graph.required_inputs}, Options("cpu")).stretch
+    kept = [value.constant for values in stretch.operands.values() for value in values if value]
+    kept += [x for results in stretch.from_weights.values() for x in results]
+    assert {x.dtype.name for x in kept if x is not None and x.shape == WEIGHTS["w"].shape} == {"int8"}

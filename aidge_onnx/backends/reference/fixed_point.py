@@ -76,7 +76,8 @@ def _scaled(op: FixedPointProduct, sums: Array, bias: Array | None, axes_after_c
     elif bias is not None:
         real = decode(bias, op.encoding(2), op.precision) if op.encodings[2] else bias
         sums = sums + by_channel(real.astype(sums.dtype) / op.sum_scales)
-    return _rounded(sums.astype(op.precision) * by_channel(op.multipliers), op.result, op.limits)
+    steps = sums.astype(op.precision) * by_channel(op.multipliers)
+    return steps.astype(FLOAT32) if op.result == fixed_point.REALS else _rounded(steps, op.result, op.limits)
 
 
 @register_forward(fixed_point.FixedPointConv, "reference", CODES)

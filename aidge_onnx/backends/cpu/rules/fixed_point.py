@@ -89,6 +89,11 @@ def _requantized(b: Builder, op: FixedPointProduct, sums: Tensor, bias: Tensor |
     def by_channel(x: Tensor) -> Tensor:
         return x.reshaped() if x.size == 1 else x.reshaped(*x.shape, *[1] * (sums.rank - axis - 1))
 
+    if op.result == fixed_point.REALS:
+        y = sums.cast(FLOAT32) * by_channel(Tensor.of(op.sum_scales.astype(FLOAT32)))
+        if bias and op.encodings[2]:
+            bias = _decoded(bias, op.encoding(2), FLOAT32)
+        return y + by_channel(b.stored(bias)) if bias else y
     if bias and op.bias_is_in_sums:
         sums = sums.cast(FLOAT64) + by_channel(b.stored(bias)).cast(FLOAT64)
     elif bias:

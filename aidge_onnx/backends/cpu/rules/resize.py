@@ -13,6 +13,7 @@ from aidge_onnx.backends.cpu.rules.resize_tables import Table, open_table
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.sizes import alike, hint, terms_of
 from aidge_onnx.ops.axes import axes_of
+from aidge_onnx.ops.fixed_point import CODES
 from aidge_onnx.ops.resize import Resize, Upsample, samplings
 
 _MOST_TAPS = 8
@@ -21,8 +22,10 @@ _LONGEST_REPEATED = 1 << 20
 _REPEATING = {("asymmetric", "floor"), ("half_pixel", "round_prefer_floor"), ("half_pixel", "round_prefer_ceil")}
 
 
-@rule(Resize, dtypes=SINGLES)
+@rule(Resize, dtypes=SINGLES | CODES)
 def resize(b: Builder, op: Resize, x: Tensor, *settings: Tensor | None) -> Tensor:
+    if x.dtype in CODES and op.mode != "nearest":
+        raise Declined
     given: list[Any] = [None if value is None or not value.size else b.numbers(value) for value in settings]
     shape, order = b.result.dims, x.order
     if not terms_of([*x.shape, *(number for numbers in given if numbers is not None for number in numbers.flat)]):
@@ -86,6 +89,6 @@ def _repeated(x: Tensor, shape: Sequence[int], repeats: Sequence[int], order: Se
     return Tensor.deferred(shape, x.dtype, order, lambda: [[(lambda y: y.reshaped(*spread.shape), spread)]])
 
 
-@rule(Upsample, dtypes=SINGLES)
+@rule(Upsample, dtypes=SINGLES | CODES)
 def upsample(b: Builder, op: Upsample, x: Tensor, scales: Tensor) -> Tensor:
     return resize(b, op.as_resize, x, None, scales)

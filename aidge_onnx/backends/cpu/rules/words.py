@@ -51,8 +51,8 @@ def _reducer(packing: Packing) -> Reducer:
             return cast(x, INT32) * cast(w, INT32) + total
         return dot(total, viewed(x, packing.first), cast(viewed(w, packing.second), INT16 if is_wide else INT8))
 
-    is_wide = packing.first == INT16
-    return Reducer(SUM.combine, SUM.identity, multiply_add=multiply_add, depth=packing.depth, dtype=INT32)
+    is_wide, instructions = packing.first == INT16, 2 if packing.depth == 2 else 1
+    return Reducer(SUM.combine, SUM.identity, instructions, multiply_add=multiply_add, depth=packing.depth, dtype=INT32)
 
 
 def folded(function: Callable[..., Any], *operands: Tensor) -> Tensor:
