@@ -8,7 +8,7 @@ import aidge_onnx as ax
 from aidge_onnx.check.oracle.original import Original
 from aidge_onnx.check.verdict.appeal.known import ENTRIES
 from aidge_onnx.core.operator import OPERATORS
-from tests.support.faults import noise
+from tests.support.faults import fuse_all, noise
 from tests.support.models import one_node, parse, run, run_ort
 from tests.support.too_new import unless_too_new
 
@@ -168,6 +168,13 @@ def test_one_wrong_element_is_a_fault_wherever_it_lies(words, problem, output, r
     for result in wrong:
         give(model, [*right[:output], result, *right[output + 1 :]], replaced)
         assert verdict(model, feeds, replaced) == "fault", result
+
+
+@pytest.mark.parametrize(("factor", "faults"), [(1, []), (1.005, ["Mul"])])
+def test_a_known_difference_does_not_excuse_the_rest_of_its_fused_step(monkeypatch, factor, faults):
+    fuse_all(monkeypatch, lambda y: y * F(factor))
+    model = parse("g (float[4,4] x) => (float[4] y) { m = ReduceMax<keepdims=0>(x, axes)  y = Mul(m, m) }", axes=[1])
+    assert [node.op_type for node in ax.compare(model, {"x": ROWS}, "fusing").faults] == faults
 
 
 def test_every_entry_has_a_case():

@@ -107,14 +107,14 @@ class IsolatedPass:
     def _narrow(self, group: Sequence[Node], whole: Finding, ours: Mapping[str, Data]) -> dict[Node, Finding]:
         findings = {node: self._alone(node) for node in group}
         causes = [each for each in findings.values() if each.disturbs]
-        only_cleared = whole.verdict is Verdict.FAULT and all(each.cleared for each in causes)
-        if not causes or (only_cleared and self._parts_from_its_nodes(ours)):  # none explains it
+        only_excused = whole.verdict is Verdict.FAULT and all(each.verdict is not Verdict.FAULT for each in causes)
+        if not causes or (only_excused and self._parts_from_its_nodes(ours)):  # none explains it
             guilty = last_to_round(self._shortest_wrong(group) if whole.verdict is Verdict.FAULT else group)
             findings[guilty] = replace(whole, reason=whole.reason or "its step is wrong, though each node passes alone")
         return findings
 
     def _parts_from_its_nodes(self, ours: Mapping[str, Data]) -> bool:
-        """Where onnxruntime is off, a step must still give what its nodes give one by one."""
+        """Where its nodes may differ from onnxruntime's, a step must still give what its nodes give one by one."""
         values: dict[str, Data] = {}
         evaluations = []
         for each in map(self.trace.evaluation, self.trace.cone(ours)):
