@@ -2,12 +2,14 @@
 
 import shutil
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import aidge_onnx as ax
 from aidge_onnx.export_c.exporting import translate, write
+from aidge_onnx.export_c.proof.targets import MissingTool, cortex_m4
 
 STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
 SANITIZED = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
@@ -41,6 +43,15 @@ class Failed(Exception):
 
 def find(compiler):
     return shutil.which(compiler) or pytest.skip(f"{compiler} is not installed")
+
+
+def board(*flags):
+    """The emulated Cortex-M4, with more flags for its compiler."""
+    try:
+        target = cortex_m4()
+    except MissingTool as error:
+        pytest.skip(str(error))
+    return replace(target, compiler=[*target.compiler, *flags])
 
 
 def compile_c(folder, *arguments, compiler="gcc"):

@@ -95,7 +95,8 @@ def _serve(folder: Path) -> None:
         if "prepare" in adapter:
             adapter["prepare"](options)
     except Exception as error:
-        greeting = {"error": f"{type(error).__name__}: {error}", "missing": isinstance(error, ModuleNotFoundError)}
+        kind = "" if type(error).__module__.startswith("aidge_onnx.") else f"{type(error).__name__}: "
+        greeting = {"error": f"{kind}{error}", "missing": isinstance(error, ModuleNotFoundError)}
         print(json.dumps(greeting), file=answers, flush=True)
         return
     print(json.dumps({"version": adapter.get("VERSION", "")}), file=answers, flush=True)

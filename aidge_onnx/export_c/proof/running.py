@@ -12,11 +12,11 @@ import numpy as np
 
 from aidge_onnx.check.subjects.dump.log import is_log, read_log
 from aidge_onnx.core.dtypes import Array
-from aidge_onnx.errors import AidgeError, InputError, UnsupportedError, printable
+from aidge_onnx.errors import AidgeError, InputError, UnsupportedError
 from aidge_onnx.export_c.example.files import FOLDER
 from aidge_onnx.export_c.exporting import write
 from aidge_onnx.export_c.network import Network
-from aidge_onnx.export_c.proof.targets import Target, run
+from aidge_onnx.export_c.proof.targets import Target, cause_in, run
 from aidge_onnx.system.scratch import scratch_folder
 from aidge_onnx.system.worker import ending
 
@@ -56,9 +56,7 @@ def run_example(network: Network, target: Target, feeds: Mapping[str, Array], *,
         except subprocess.TimeoutExpired:
             raise ProgramError(f"The program did not end within {seconds:.0f} s.") from None
     if done.returncode:
-        raise ProgramError(
-            f"The program failed ({ending(done.returncode)}): {_cause(done.stderr + done.stdout[-999:])}"
-        )
+        raise ProgramError(f"The program failed ({ending(done.returncode)}): {cause_in(done.stderr + done.stdout)}")
     return Printed(done.stdout)
 
 
@@ -92,11 +90,4 @@ def _build(command: list[str], folder: Path) -> None:
     if b"will not fit in region" in done.stderr:
         raise UnsupportedError("The weights and the RAM do not fit the 16 MB of the emulated board.")
     if done.returncode:
-        raise ProgramError(f"{Path(command[0]).name} failed ({ending(done.returncode)}): {_cause(done.stderr)}")
-
-
-def _cause(output: bytes) -> str:
-    lines = [line for line in output.decode(errors="replace").splitlines() if line.strip() and line[0] != "#"]
-    return printable(next((line for line in lines if "error" in line.lower()), lines[-1] if lines else "no message"))[
-        :300
-    ]
+        raise ProgramError(f"{Path(command[0]).name} failed ({ending(done.returncode)}): {cause_in(done.stderr)}")

@@ -4,6 +4,7 @@ It is an adapter as those of `check.subjects.adapters` are, but it needs this pa
 """
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from aidge_onnx.export_c.proof.running import shown_tensors
 from aidge_onnx.onnx_io.load import load_onnx
 
 VERSION = ""
-_TARGETS = {"host": targets.host, "cortex-m4": targets.cortex_m4}
+_TARGETS = {"host": cache(targets.host), "cortex-m4": cache(targets.cortex_m4)}
 
 
 def prepare(options: Mapping[str, Any]) -> None:
