@@ -109,9 +109,10 @@ def test_it_is_the_real_arena_that_is_judged():
     """Each node is right alone, but a result is overwritten before its last reader."""
     network = translate(ax.load_onnx(model()))
     offsets = dict(re.findall(r'TRACE\("\d_(\w)", "float32", (AT\(float, \d+\))', network.files["net.c"]))
-    overlapping = network.files["net.c"].replace(offsets["d"], offsets["r"])
+    before, comment, rest = network.files["net.c"].partition(": mix")
+    overlapping = before + comment + rest.replace(offsets["m"], offsets["r"])
     report = prove(model(), replace(network, files={**network.files, "net.c": overlapping}), host(), X)
-    assert "add" in faults(report) and "conv" not in faults(report)
+    assert faults(report) == ["add"]
 
 
 def test_the_build_that_does_not_trace_is_judged_too():
