@@ -23,7 +23,7 @@ from aidge_onnx.export_c.exporting import translate
 from aidge_onnx.export_c.proof.proving import prove
 from aidge_onnx.export_c.proof.running import ProgramError, run_example, shown_tensors
 from aidge_onnx.export_c.proof.targets import host
-from tests.support.c_programs import SANITIZED, STRICT, board, find
+from tests.support.c_programs import SANITIZED, STRICT, board, compile_c, find
 from tests.support.faults import noise
 from tests.support.models import parse
 
@@ -303,7 +303,7 @@ def test_the_manual_s_way_from_a_float_model_to_a_verified_board(tmp_path, monke
     board()
     shutil.copytree(ROOT / "models", tmp_path / "models")
     monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs/c.md").read_text(encoding="utf-8").partition("## Reference")[0]
+    page = (ROOT / "docs/c.md").read_text(encoding="utf-8").partition("## Beside the peers")[0]
     for language, code in re.findall(r"^```(python|console)\n(.*?)^```", page, re.MULTILINE | re.DOTALL):
         if language == "python":
             exec(code, {})
@@ -315,7 +315,9 @@ def test_the_manual_s_way_from_a_float_model_to_a_verified_board(tmp_path, monke
                 printed = capsys.readouterr().out
             else:
                 printed = subprocess.run(command, shell=True, check=True, capture_output=True, text=True).stdout
-            assert set(map(_wording, shown.splitlines())) - {"..."} <= set(map(_wording, printed.splitlines()))
+            assert set(map(_wording, shown.splitlines())) - {"...", ""} <= set(map(_wording, printed.splitlines()))
+    (tmp_path / "firmware.c").write_text(re.findall(r"^```c\n(.*?)^```", page, re.MULTILINE | re.DOTALL)[0])
+    compile_c(tmp_path, "-std=c11", "-Idigits", "-c", "firmware.c")
 
 
 def _wording(line):
