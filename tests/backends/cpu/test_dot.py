@@ -2,7 +2,9 @@
 
 import ctypes
 import re
+import sys
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ import pytest
 from aidge_onnx.backends.cpu.native import access, jit
 from aidge_onnx.backends.cpu.native.code import Code
 from aidge_onnx.backends.cpu.native.dot import dot
-from aidge_onnx.backends.cpu.native.target import Target
+from aidge_onnx.backends.cpu.native.target import Target, runnable
 from aidge_onnx.core.dtypes import INT8, INT16, INT32, UINT8
 from tests.support.native import INTEGER_TARGETS
 
@@ -61,3 +63,9 @@ def test_each_processor_uses_its_own_instruction_and_none_that_saturates(target,
     listing = jit.assembly(text(target, (first, INT8), target.lanes, depth), target)
     assert re.search(instruction, listing)
     assert not re.search("pmaddubsw|vpdpbusds", listing)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux's list of the processor's features")
+def test_the_dot_product_of_vnni_or_neon_is_found_where_there_is_one():
+    features = set(Path("/proc/cpuinfo").read_text(encoding="utf-8").split())
+    assert next(iter(runnable().values())).has_dot == bool(features & {"avx512_vnni", "avx_vnni", "asimddp"})

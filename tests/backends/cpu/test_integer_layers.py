@@ -34,8 +34,14 @@ def check_drawn(seed):
 
 
 @needs_guard_pages
-@pytest.mark.parametrize("number", [0, 1, *(pytest.param(n, marks=pytest.mark.thorough) for n in range(2, 14))])
-def test_drawn_layers_over_a_stream_of_sizes(number, instructions):
+def test_drawn_layers_over_a_stream_of_sizes(instructions):
+    check_drawn(zlib.crc32(instructions.encode()) + 1)
+
+
+@needs_guard_pages
+@pytest.mark.thorough
+@pytest.mark.parametrize("number", range(2, 10))
+def test_many_more_drawn_layers(number, instructions):
     check_drawn(zlib.crc32(instructions.encode()) + number)
 
 

@@ -1,6 +1,7 @@
 """The processor that code is generated for."""
 
 import os
+import platform
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -56,7 +57,9 @@ def runnable() -> dict[str, Target]:
     host: tuple[str, str, str] = triple, llvm.get_host_cpu_name(), features.flatten()
     if not triple.startswith("x86_64"):
         if triple.startswith(("aarch64", "arm64")):
-            return {"neon": Target(*host, 16, 32, True, True, l2, 16, bool(features.get("dotprod")))}
+            own = Target(*host, 16, 32, True, True, l2, 16)
+            with_dot = replace(own, features=f"{own.features},+dotprod".lstrip(","), has_dot=True)
+            return {"neon": with_dot if _arm_has_dot() else own}
         return {"generic": Target(*host, 16, 16, False, False, l2)}
     targets = {}
     if all(features.get(name) for name in ("avx512f", "avx512vl", "avx512bw", "avx512dq")):
@@ -67,6 +70,14 @@ def runnable() -> dict[str, Target]:
     if features.get("sse4.2"):
         targets["sse4"] = Target(triple, "x86-64-v2", "", 16, 16, False, True, l2, 16)
     return targets or {"generic": Target(*host, 16, 16, False, False, l2)}
+
+
+def _arm_has_dot() -> bool:
+    """LLVM does not list this feature. All of Apple's computers have it."""
+    try:
+        return b"asimddp" in Path("/proc/cpuinfo").read_bytes().split()
+    except OSError:
+        return platform.system() == "Darwin"
 
 
 def _l2_bytes() -> int:
