@@ -7,6 +7,7 @@ from aidge_onnx.backends.reference.fixed_point import integer_conv
 from aidge_onnx.compile.program import compile
 from aidge_onnx.ops.fixed_point import FixedPointConv
 from tests.support.models import parse, run, run_ort
+from tests.support.native import assert_all_native
 from tests.support.shared import corpus_model
 
 RANDOM = np.random.default_rng(0)
@@ -89,6 +90,8 @@ def test_a_group_becomes_integer_steps_that_agree_with_onnxruntime(body, kinds):
     assert np.abs(ours.astype(int) - theirs).max() <= 1 and (ours != theirs).mean() < 0.01
     assert ax.export_onnx(graph) == before
     assert ax.compare(model, FEEDS, "reference").ok
+    assert_all_native(graph, FEEDS)
+    assert ax.compare(model, FEEDS, "cpu").ok
 
 
 def test_a_step_works_for_all_the_nodes_of_its_group():

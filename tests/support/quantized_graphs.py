@@ -87,6 +87,9 @@ class QuantizedGraph:
 
     def matmul_integer(self):
         depth, columns, dtype = self.pick(*CHANNELS, 300, "k", "k"), self.pick(*CHANNELS, 260, "w"), self.dtype()
+        if depth != "k" and self.chance(0.2):  # the weights come first
+            x, w = self.codes(dtype, (self.pick(*CHANNELS), depth)), self.quantized([depth, columns])
+            return self.add(ops.MatMulInteger(), x, w[0], self.zero_point(dtype), w[1])
         x, zero = self.quantized([*self.pick([], ["h"], [1], ["n", "h"]), depth])
         batch = self.pick([], [], ["n"])
         if self.chance(0.3):
