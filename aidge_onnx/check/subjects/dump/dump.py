@@ -34,7 +34,7 @@ class Dump:
         self.model, self.graph, self.names, self.modules = model, model.graph, Names(model.graph), Modules(model)
         self.description = f"the dump {os.fspath(source)!r}" if isinstance(source, str | os.PathLike) else "the dump"
         if isinstance(source, Shown):
-            self.description = self.noun = source.description
+            self.description, self.noun = source.description, "the program"
         entries, self._other_files = read_dump(source)
         weights = model.weights[self.graph]
         self._weights = [entry.key for entry in entries if entry.key in weights]
