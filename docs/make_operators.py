@@ -39,7 +39,7 @@ excuses only the elements that have the specification's value, or one that a rea
 - Operators of `com.microsoft` that are not listed, and the domain `com.microsoft.nchwc`. onnxruntime writes that one
   at its highest optimisation level; save the model at `ORT_ENABLE_EXTENDED` or below.
 - These features of operators of `com.microsoft`, each of which is refused by its name:
-  - GroupQueryAttention: a quantized cache, `sliding_window_cache`, `query_seqlens`, and the weights of norms;
+  - GroupQueryAttention: a quantized cache beside float16 or of floats, and the weights of norms;
   - Attention and QAttention: `do_rotary` and `past_present_share_buffer`, which onnxruntime's CPU provider lacks too;
   - MultiHeadAttention: packed inputs, and the output `qk` in float16;
   - MoE and QMoE: a third layer, SwiGLU that is not interleaved, `use_sparse_mixer`, and codes that are floats or have

@@ -98,7 +98,7 @@ def _grouped_attention(node: Node, op: ops.GroupQueryAttention, q: Operand, k: O
     (batch, steps, width), past, total = q.shape, others[1], others[4].numbers.item()
     features = width // op.heads_in_query(packed=k is None)
     if past:
-        _expect(past.shape[0] == batch and past.shape[3] == features)
+        _expect(not op.sliding_window_cache and past.shape[0] == batch and past.shape[3] == features)
     cache = batch, op.kv_num_heads, max(past.shape[2] if past else 0, total), features
     return [(batch, steps, op.num_heads * features), cache, cache, (batch, op.num_heads, steps, total)]
 

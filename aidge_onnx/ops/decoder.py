@@ -1,23 +1,25 @@
 """The attention that onnxruntime-genai's builder writes into language models, and the rotation that goes with it."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
+from aidge_onnx.core.accuracy import GENERAL, QUANTIZED, Accuracy
 from aidge_onnx.core.builtin import Identity
-from aidge_onnx.core.dtypes import INT64
+from aidge_onnx.core.dtypes import FLOAT32, INT8, INT64, UINT8, DType
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import operator
 from aidge_onnx.core.types import Dim, TensorType, Type
 from aidge_onnx.ops.attention import Attention, RotaryEmbedding
+from aidge_onnx.ops.caches import Step, as_codes, evicted, from_codes, rows_at, swapped
 from aidge_onnx.ops.cast import Cast
-from aidge_onnx.ops.composite import MICROSOFT, ON_ONNXRUNTIME, Composite, like, positions, rank, size
+from aidge_onnx.ops.composite import MICROSOFT, Composite, like, positions, rank, size
 from aidge_onnx.ops.elementwise import Add, And, Div, Equal, Greater, Less, Max, Min, Sub, Where
 from aidge_onnx.ops.generator import Range
-from aidge_onnx.ops.indexing import Gather, GatherND
-from aidge_onnx.ops.movement import Concat, Expand, Pad, Reshape, Shape, Slice, Transpose, Unsqueeze
+from aidge_onnx.ops.indexing import Gather
+from aidge_onnx.ops.movement import Concat, Expand, Pad, Reshape, Shape, Slice, Unsqueeze
 
 _ZERO, _ONE = np.array(0), np.array(1)
 
@@ -69,32 +71,12 @@ class MicrosoftRotaryEmbedding(Composite):
         known = self.num_heads or _rotated_features(cos)
         other = g.add(Div(), g.add(Shape(start=2), x), [known])
         shape = g.add(Concat(axis=0), [0, 0], *([[known], other] if self.num_heads else [other, [known]]))
-        y = g.add(op, _swapped(g, g.add(Reshape(), x, shape)), cos, sin, ids)
-        return g.add(Reshape(), _swapped(g, y), g.add(Shape(), x))
-
-
-def _swapped(g: Graph, x: Value) -> Value:
-    """From [batch, position, head, feature] to [batch, head, position, feature], or back."""
-    return g.add(Transpose(perm=(0, 2, 1, 3)), x)
+        y = g.add(op, swapped(g, g.add(Reshape(), x, shape)), cos, sin, ids)
+        return g.add(Reshape(), swapped(g, y), g.add(Shape(), x))
 
 
 def _merged(g: Graph, x: Value) -> Value:
-    return g.add(Reshape(), _swapped(g, x), [0, 0, -1])
-
-
-class _Step(NamedTuple):
-    """Where a call stands in the sequences of its batch. Each is int64, and one number or [batch, 1]."""
-
-    total: Value
-    """The longest length, which is the number of keys."""
-    is_prompt: Value
-    """The queries are all there is, so a past only lends its capacity. Sequences are then padded at their end."""
-    lengths: Value
-    """With the new keys."""
-    first: Value
-    """The position of the first query."""
-    kept: Value
-    """How many rows of the past are in use."""
+    return g.add(Reshape(), swapped(g, x), [0, 0, -1])
 
 
 @operator(domain=MICROSOFT)
@@ -120,10 +102,11 @@ class GroupQueryAttention(Composite):
     """If 1, the softmax has one more score of 0, as with a head_sink of zeros."""
     qk_output: Literal[0, 1, 2] = 0
     """The fourth output holds the scores (1) or their softmax (2), and 0 for keys that are not seen."""
-    sliding_window_cache: Literal[0] = 0
-    k_quant_type: Literal["NONE"] = "NONE"
-    v_quant_type: Literal["NONE"] = "NONE"
-    kv_cache_bit_width: Literal[0] = 0
+    sliding_window_cache: Literal[0, 1] = 0
+    """The present is as long as the past, and holds the latest positions."""
+    k_quant_type: Literal["NONE", "PER_TENSOR", "PER_CHANNEL"] = "NONE"
+    v_quant_type: Literal["NONE", "PER_TENSOR", "PER_CHANNEL"] = "NONE"
+    kv_cache_bit_width: Literal[0, 4, 8] = 0
     qk_norm_epsilon: float = 1e-6
 
     def validate(self) -> None:
@@ -131,6 +114,14 @@ class GroupQueryAttention(Composite):
             raise ValueError("num_heads must be a multiple of kv_num_heads, and both positive")
         if self.local_window_size != -1 and (self.local_window_size < 1 or not self.causal):
             raise ValueError("local_window_size must be -1, or positive where causal is 1")
+        if self.sliding_window_cache and self.local_window_size < 0:
+            raise ValueError("sliding_window_cache needs a local_window_size")
+        if len({self.k_quant_type == "NONE", self.v_quant_type == "NONE", not self.kv_cache_bit_width}) > 1:
+            raise ValueError("k_quant_type, v_quant_type and kv_cache_bit_width go together")
+
+    @property
+    def accuracy(self) -> Accuracy:
+        return QUANTIZED if self.kv_cache_bit_width else GENERAL
 
     def heads_in_query(self, *, packed: bool) -> int:
         return self.num_heads + 2 * self.kv_num_heads * packed
@@ -148,14 +139,19 @@ class GroupQueryAttention(Composite):
         if isinstance(width, int) and width % shares:
             raise ValueError(f"{width} features cannot be shared among {shares} heads")
         features = width // shares if isinstance(width, int) else None
+        code = {0: q.dtype, 4: UINT8, 8: INT8}[self.kv_cache_bit_width]
+        row = features and features // (2 if self.kv_cache_bit_width == 4 else 1)
         for past in past_k, past_v:
-            _expect_shape("past", past, (batch, self.kv_num_heads, None, features))
+            _expect_type("past", past, code, (batch, self.kv_num_heads, None, row))
         keys = None if total.fixed is None else int(total.fixed.item())
-        held = (past_k.shape or (None,) * 4)[2] if past_k else 0
-        capacity = max(keys, held) if keys is not None and isinstance(held, int) else None
-        cache = batch, self.kv_num_heads, capacity, features
-        y = batch, steps, features and features * self.num_heads
-        return [TensorType(q.dtype, shape) for shape in (y, cache, cache, (batch, self.num_heads, steps, keys))]
+        capacity = (past_k.shape or (None,) * 4)[2] if past_k else 0
+        if not self.sliding_window_cache:
+            capacity = max(keys, capacity) if keys is not None and isinstance(capacity, int) else None
+        elif isinstance(capacity, int) and capacity < self.local_window_size:
+            raise ValueError("with sliding_window_cache, the past must be at least as long as local_window_size")
+        cache = TensorType(code, (batch, self.kv_num_heads, capacity, row))
+        y = TensorType(q.dtype, (batch, steps, features and features * self.num_heads))
+        return [y, cache, cache, TensorType(q.dtype, (batch, self.num_heads, steps, keys))]
 
     def define(
         self,
@@ -172,23 +168,30 @@ class GroupQueryAttention(Composite):
         position_ids: Value | None = None,
         bias: Value | None = None,
         sinks: Value | None = None,
-        *others: Value | None,
+        k_scale: Value | None = None,
+        v_scale: Value | None = None,
+        q_norm: Value | None = None,
+        k_norm: Value | None = None,
+        counts: Value | None = None,
     ) -> tuple[Value, ...]:
-        for name, given in zip(("k_scale", "v_scale", *_NORMS, "query_seqlens"), others, strict=False):
-            if given:
-                way_out = "Normalise in nodes of their own" if name in _NORMS else f"You can {ON_ONNXRUNTIME}"
-                raise ValueError(f"the input {name} is not supported. {way_out}")
+        if q_norm or k_norm:
+            raise ValueError("q_norm_weight and k_norm_weight are not supported. Normalise in nodes of their own")
+        if self.kv_cache_bit_width and not (k_scale and v_scale and past_k and q.dtype == FLOAT32):
+            raise ValueError("a quantized cache is supported with a past, k_scale and v_scale, and in float32")
         zero = like(q, 0)
         q, k, v = self._heads(g, q, k, v)
-        step = _step(g, q, k, past_k, last, total)
+        step = self._step(g, q, k, past_k, last, total, counts)
         queries = g.add(Add(), step.first, positions(g, q, 2))
+        is_query = g.add(Less(), positions(g, q, 2), step.added) if counts else None
         if self.do_rotary and cos and sin:
             ids = _given_positions(g, position_ids, queries, step) if position_ids else queries
+            ids = g.add(Where(), is_query, ids, _ZERO) if is_query else ids
             op = RotaryEmbedding(bool(self.rotary_interleaved), _rotated_features(cos))
             q, k = g.add(op, q, cos, sin, ids), g.add(op, k, cos, sin, _start(g, ids, 1, size(g, k, 2)))
-        present = [_present(g, past, new, step) for past, new in ((past_k, k), (past_v, v))]
-        k, v = (_start(g, x, 2, step.total) for x in present)
-        mask = visible = self._visible(g, queries, step)
+        k, present_k = self._cached(g, past_k, k, k_scale, self.k_quant_type, step)
+        v, present_v = self._cached(g, past_v, v, v_scale, self.v_quant_type, step)
+        visible = self._visible(g, queries, step)
+        mask = visible = g.add(And(), visible, g.add(Unsqueeze(), is_query, [1, 3])) if is_query else visible
         has_sinks = bool(sinks) or self.smooth_softmax == 1
         if bias or has_sinks:
             mask = g.add(Where(), visible, _start(g, bias, 3, step.total) if bias else zero, zero - np.inf)
@@ -200,9 +203,9 @@ class GroupQueryAttention(Composite):
         mode: Literal[0, 2, 3] = 0 if not self.qk_output else 2 if self.qk_output == 1 else 3
         attention = Attention(scale=self.scale or None, softcap=max(self.softcap, 0), qk_matmul_output_mode=mode)
         if not self.qk_output:
-            return _merged(g, g.add(attention, q, k, v, mask)), *present
+            return _merged(g, g.add(attention, q, k, v, mask)), present_k, present_v
         y, scores = g.add_node(attention, [q, k, v, mask], ["attended", None, None, "scores"]).results
-        return _merged(g, y), *present, g.add(Where(), visible, _start(g, scores, 3, step.total), zero)
+        return _merged(g, y), present_k, present_v, g.add(Where(), visible, _start(g, scores, 3, step.total), zero)
 
     def _heads(self, g: Graph, q: Value, k: Value | None, v: Value | None) -> list[Value]:
         """Queries, keys and values by head. Without keys and values, all three lie side by side in `q`."""
@@ -210,12 +213,54 @@ class GroupQueryAttention(Composite):
         if k is None or v is None:
             whole = g.add(Reshape(), q, [0, 0, heads + 2 * groups, -1])
             bounds = 0, heads, heads + groups, heads + 2 * groups
-            return [_swapped(g, g.add(Slice(), whole, [bounds[i]], [bounds[i + 1]], [2])) for i in range(3)]
+            return [swapped(g, g.add(Slice(), whole, [bounds[i]], [bounds[i + 1]], [2])) for i in range(3)]
         features = g.add(Div(), g.add(Shape(start=2), q), [heads])
         shapes = (g.add(Concat(axis=0), [0, 0, count], features) for count in (heads, groups, groups))
-        return [_swapped(g, g.add(Reshape(), x, shape)) for x, shape in zip((q, k, v), shapes, strict=True)]
+        return [swapped(g, g.add(Reshape(), x, shape)) for x, shape in zip((q, k, v), shapes, strict=True)]
 
-    def _visible(self, g: Graph, queries: Value, step: _Step) -> Value:
+    def _step(
+        self, g: Graph, q: Value, k: Value, past: Value | None, last: Value, total: Value, counts: Value | None
+    ) -> Step:
+        """With `counts`, only so many queries and keys of each sequence are real, and no call is a prompt."""
+
+        def column(x: Value) -> Value:
+            return g.add(Reshape(), g.add(Cast(INT64), x), g.add(Concat(axis=0), g.add(Shape(end=1), q), [1]))
+
+        steps, added, held = size(g, q, 2), size(g, k, 2), size(g, past, 2) if past else _ZERO
+        total = g.add(Reshape(), g.add(Cast(INT64), total), np.zeros(0, INT64))
+        is_prompt = g.literal(np.False_) if counts else g.add(Equal(), steps, total)
+        if counts:
+            steps = added = g.add(Within("query_seqlens"), column(counts), _ZERO, added)
+        most = total if self.sliding_window_cache else g.add(Min(), total, g.add(Add(), held, added))
+        demand = "seqlens_k + 1, which counts the tokens of the past that are in use and the new ones,"
+        lengths = g.add(Add(), column(last), _ONE)
+        lengths = g.add(Within(demand), lengths, g.add(Where(), is_prompt, _ONE, steps), most)
+        first = g.add(Where(), is_prompt, _ZERO, g.add(Sub(), lengths, steps))
+        kept = g.add(Where(), g.add(Equal(), added, _ZERO), lengths, first)  # a layer may share another's cache
+        if self.sliding_window_cache:
+            added = g.add(Min(), added, lengths)
+        return Step(total, is_prompt, lengths, first, kept, added)
+
+    def _cached(
+        self, g: Graph, past: Value | None, new: Value, scale: Value | None, kind: str, step: Step
+    ) -> tuple[Value, Value]:
+        """The keys or values of all positions, and the present."""
+        if past is None:
+            return new, new
+        if (bits := self.kv_cache_bit_width) and scale:
+            scale = g.add(Reshape(), scale, [self.kv_num_heads, 1, -1] if kind == "PER_CHANNEL" else [1])
+            new = as_codes(g, new, scale, bits)
+        if self.sliding_window_cache:
+            before, after = (evicted(g, x, past, self.local_window_size) for x in (step.kept, step.lengths))
+            present = rows_at(g, g.add(Add(), after, positions(g, past, 2)), past, new, step, before)
+            every = rows_at(g, g.add(Range(), _ZERO, step.total, _ONE), past, new, step, before)
+        else:
+            rows = g.add(Range(), _ZERO, g.add(Max(), size(g, past, 2), step.total), _ONE)
+            present = rows_at(g, rows, past, new, step, None)
+            every = _start(g, present, 2, step.total)
+        return from_codes(g, every, scale, bits) if bits and scale else every, present
+
+    def _visible(self, g: Graph, queries: Value, step: Step) -> Value:
         """[batch, 1, query, key], given the positions of the queries."""
         keys = g.add(Range(), _ZERO, step.total, _ONE)
         ends = g.add(Expand(), step.lengths, g.add(Shape(), queries))
@@ -226,47 +271,19 @@ class GroupQueryAttention(Composite):
         return g.add(And(), visible, g.add(Greater(), keys, g.add(Sub(), ends, np.array(self.local_window_size + 1))))
 
 
-_NORMS = "q_norm_weight", "k_norm_weight"
-
-
-def _expect_shape(name: str, x: Value | None, shape: Sequence[Dim]) -> None:
+def _expect_type(name: str, x: Value | None, dtype: DType, shape: Sequence[Dim]) -> None:
     if x is None or x.shape is None:
         return
-    pairs = zip(x.shape, shape, strict=False)
-    if len(x.shape) != len(shape) or any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs):
-        raise ValueError(f"its {name} must have the shape {TensorType(x.tensor.dtype, tuple(shape))}")
+    differs = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in zip(x.shape, shape, strict=False))
+    if x.dtype != dtype or len(x.shape) != len(shape) or differs:
+        raise ValueError(f"its {name} must be {TensorType(dtype, tuple(shape))}")
 
 
 def _start(g: Graph, x: Value, axis: int, count: Value) -> Value:
     return g.add(Slice(), x, [0], g.add(Reshape(), count, [1]), [axis])
 
 
-def _step(g: Graph, q: Value, k: Value, past: Value | None, last: Value, total: Value) -> _Step:
-    steps, new, held = size(g, q, 2), size(g, k, 2), size(g, past, 2) if past else _ZERO
-    total = g.add(Reshape(), g.add(Cast(INT64), total), np.zeros(0, INT64))
-    is_prompt = g.add(Equal(), steps, total)
-    column = g.add(Concat(axis=0), g.add(Shape(end=1), q), [1])
-    lengths = g.add(Add(), g.add(Reshape(), g.add(Cast(INT64), last), column), _ONE)
-    demand = "seqlens_k + 1, which counts the tokens of the past that are in use and the new ones,"
-    bounds = g.add(Where(), is_prompt, _ONE, steps), g.add(Min(), total, g.add(Add(), held, new))
-    lengths = g.add(Within(demand), lengths, *bounds)
-    first = g.add(Where(), is_prompt, _ZERO, g.add(Sub(), lengths, steps))
-    # Layers that share the cache of another bring no keys.
-    return _Step(total, is_prompt, lengths, first, g.add(Where(), g.add(Equal(), new, _ZERO), lengths, first))
-
-
-def _given_positions(g: Graph, ids: Value, queries: Value, step: _Step) -> Value:
+def _given_positions(g: Graph, ids: Value, queries: Value, step: Step) -> Value:
     """Those of a prompt count up from the very first."""
     counted = g.add(Add(), queries, g.add(Gather(), g.add(Reshape(), ids, [-1]), _ZERO))
     return g.add(Where(), step.is_prompt, counted, g.add(Reshape(), ids, g.add(Shape(), queries)))
-
-
-def _present(g: Graph, past: Value | None, new: Value, step: _Step) -> Value:
-    if past is None:
-        return new
-    held, count = size(g, past, 2), size(g, new, 2)
-    rows = g.add(Range(), _ZERO, g.add(Max(), held, step.total), _ONE)
-    pool = g.add(Pad(), g.add(Concat(axis=2), past, new), [0, 0, 0, 0, 0, 0, 1, 0])
-    later = g.add(Add(), g.add(Min(), g.add(Sub(), rows, step.kept), count), held)
-    sources = g.add(Unsqueeze(), g.add(Where(), g.add(Less(), rows, step.kept), rows, later), [2])
-    return _swapped(g, g.add(GatherND(batch_dims=1), _swapped(g, pool), sources))

@@ -178,8 +178,38 @@ def test_a_known_difference_does_not_excuse_the_rest_of_its_fused_step(monkeypat
 
 
 def test_every_entry_has_a_case():
-    tried = [param.values[0] for param in CASES] + ["VNNI", "out of an integer's range"]
+    tried = [param.values[0] for param in CASES] + ["VNNI", "out of an integer's range", "padded queries"]
     assert [entry.reason for entry in ENTRIES if not any(words in entry.reason for words in tried)] == []
+
+
+@pytest.mark.parametrize(("row", "expected"), [(0, "fault"), (1, "known difference")])
+def test_only_a_padded_query_may_give_zeros_where_onnxruntime_does_not(row, expected, monkeypatch):
+    inputs = [
+        noise(1, 2, 24),
+        None,
+        None,
+        *noise(2, 1, 1, 4, 8),
+        np.int32([1]),
+        np.int32(4),
+        *[None] * 9,
+        np.int32([1]),
+    ]
+    model, feeds = one_node("GroupQueryAttention", inputs, outputs=3, num_heads=1, kv_num_heads=1, **MICROSOFT)
+    y, *present = run(model, feeds)
+    exact = Original._run
+
+    def unset(self, node, *rest):
+        """Memory that onnxruntime does not write may hold anything, zeros too."""
+        oracle, outputs = exact(self, node, *rest)
+        return oracle, outputs | (
+            {"y0": np.where([[[False], [True]]], F(7), outputs["y0"])} if node.name == "node" else {}
+        )
+
+    monkeypatch.setattr(Original, "_run", unset)
+    y = y.copy()
+    y[0, row] = 0
+    give(model, [y, *present])
+    assert verdict(model, feeds) == expected
 
 
 def test_a_cast_out_of_range_may_give_anything_but_one_in_range_may_not():

@@ -277,6 +277,28 @@ def _(d):
     return inputs, 4 if scores else 3, attributes
 
 
+def special_cache(d):
+    """One that slides, one that is quantized, or queries with padding."""
+    (batch, steps, groups, sharing), window, size = d.sizes(4, 1, 3), d.count(), 32
+    slides, bits, is_padded = d.pick((1, 0, 0), (0, 8, 0), (0, 4, 0), (0, 0, 1), (1, d.pick(0, 4, 8), 1))
+    batch, heads = batch if is_padded or steps == 1 else 1, groups * sharing
+    counts = d.ids(steps + 1, batch) if is_padded else np.full(batch, steps, np.int32)
+    lengths = np.maximum(d.ids(9, batch) + counts, 1)
+    total = max(lengths.max(), steps)
+    shape = 2, batch, groups, window + d.count(0, 3) if slides else total + steps, size // (2 if bits == 4 else 1)
+    past = d.bytes(*shape).view(np.int8 if bits == 8 else np.uint8) if bits else d.real(*shape)
+    kind = d.pick("PER_TENSOR", "PER_CHANNEL") if bits else "NONE"
+    scales = (
+        d.scales(2, *([1] if kind == "PER_TENSOR" else [1, groups, 1, size])) * 64 / bits**2 if bits else [None] * 2
+    )
+    qkv = d.real(batch, steps, heads * size), *d.real(2, batch, steps, groups * size)
+    optional = *d.real(2, 16, 16), None, d.maybe(d.real(1, heads, steps, total)), d.maybe(d.real(heads)), *scales
+    attributes = {"num_heads": heads, "kv_num_heads": groups, "do_rotary": 1, "sliding_window_cache": slides}
+    attributes |= {"local_window_size": window if slides else d.maybe(window), "kv_cache_bit_width": bits}
+    inputs = [*qkv, *past, lengths - 1, np.int32(total), *optional, None, None, counts if is_padded else None]
+    return node("GroupQueryAttention", inputs, 3, k_quant_type=kind, v_quant_type=kind, **attributes)
+
+
 @drawn("MatMulIntegerToFloat")
 def _(d):
     a, b = d.codes(*d.pick([4], [3, 4], [2, 3, 4])), d.codes(4, 5)
@@ -415,7 +437,6 @@ PROJECTION = [D.real(1, 2, 4), D.real(4, 12), D.real(12)]
 SAME = {"auto_pad": "SAME_UPPER", "kernel_shape": [2]}
 GROUPED = [D.real(1, 2, 24), None, None, *D.real(2, 1, 1, 3, 8), np.int32([4]), np.int32(5)]
 ONE_HEAD = {"num_heads": 1, "kv_num_heads": 1}
-PADDED_CHUNK = node("GroupQueryAttention", [*GROUPED, *[None] * 9, np.int32([2])], 3, **ONE_HEAD)
 BEAMS = np.int32([1]), np.ones((1, 1, 3), np.int32)
 EXPERTS = [D.real(1, 4), D.real(1, 2), D.real(2, 4, 4), None, D.real(2, 4, 4)]
 REFUSED = {
@@ -435,7 +456,7 @@ REFUSED = {
     "do_rotary": node("Attention", PROJECTION, num_heads=2, do_rotary=1),
     "fc3": node("MoE", [*EXPERTS, None, EXPERTS[2]]),
     "use_sparse_mixer": node("MoE", EXPERTS, use_sparse_mixer=1),
-    "query_seqlens.*'onnxruntime'": PADDED_CHUNK,
+    "query_seqlens must": node("GroupQueryAttention", [*GROUPED, *[None] * 9, np.int32([3])], **ONE_HEAD),
     "present_key and present_value": node("MultiHeadAttention", QKV + CACHE, num_heads=2),
     "output qk": node("MultiHeadAttention", list(np.float16(QKV)), 4, num_heads=2),
     "go together": node("MultiHeadAttention", QKV + CACHE[:-1], 3, num_heads=2),
@@ -460,7 +481,7 @@ def test_a_refusal_names_the_feature(feature):
 
 
 def test_the_backend_onnxruntime_is_a_way_out():
-    assert_same(run(*PADDED_CHUNK, "onnxruntime"), run_ort(*PADDED_CHUNK))
+    assert_same(run(*REFUSED["stride of 4.*Give pads"], "onnxruntime"), run_ort(*REFUSED["stride of 4.*Give pads"]))
 
 
 @pytest.mark.parametrize("op_type", FLOAT_OPERATORS)
@@ -474,3 +495,11 @@ def test_export_writes_a_float16_node_and_not_its_expansion(op_type):
 def test_it_passes_a_check_on_generated_inputs(op_type, seed):
     report = ax.compare(draw_node(op_type, seed)[0], backend="reference")
     assert report.ok and report.nodes[0].verdict in ("agreed", "rounding")
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.thorough) for seed in range(3, 24))]
+)
+def test_a_special_cache_matches_onnxruntime_wherever_it_is_defined(seed):
+    report = ax.compare(*special_cache(Draw(seed)), "cpu" if seed % 8 == 7 else "reference")
+    assert report.ok and report.nodes[0].verdict != "not checked"

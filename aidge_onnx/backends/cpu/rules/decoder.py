@@ -33,7 +33,7 @@ def group_query_attention(
     b: Builder, op: ops.GroupQueryAttention, query: Tensor, *optional: Tensor | None
 ) -> tuple[Tensor, ...]:
     key, value, past_k, past_v, last, total, cos, sin, ids, bias, sinks = (*optional, *[None] * 11)[:11]
-    if op.qk_output or any(optional[11:]) or not (last and total) or last.dtype != INT32:
+    if op.qk_output or op.sliding_window_cache or any(optional[11:]) or not (last and total) or last.dtype != INT32:
         raise Declined
     if any(x and x.dtype != query.dtype for x in (key, value, past_k, past_v, cos, sin, bias, sinks)):
         raise Declined

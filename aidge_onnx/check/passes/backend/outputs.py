@@ -47,7 +47,10 @@ class Outputs:
             if self._findings.scenes or not value.producer:
                 continue
             if name in self._yardstick.drawn:
-                yield f"The output {name!r} follows a random node, so it is compared on onnxruntime's draws alone."
+                if self._yardstick.has_unset_rows:
+                    yield f"The output {name!r} follows rows that onnxruntime leaves unset, so only its nodes count."
+                else:
+                    yield f"The output {name!r} follows a random node, so it is compared on onnxruntime's draws alone."
                 continue
             if (cause := disturbers.get(value.producer)) and self._are_apart(ours, theirs):
                 yield self._yardstick.remark_on_cause(name, cause)

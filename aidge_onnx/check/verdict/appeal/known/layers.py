@@ -56,3 +56,16 @@ def _short_inverse(dispute: Dispute) -> Elements:
         return None
     axis, used = dispute.attribute("axis", -2) if axis is None else axis.item(), length.item() // 2 + 1
     return dispute.confirmed(dispute.built_in) if used < x.shape[axis] else None
+
+
+@known("the results for padded queries, and the unused rows of a cache that slides, are open", ops.GroupQueryAttention)
+def _unused_rows(dispute: Dispute) -> Elements:
+    theirs, counts = dispute.theirs, dispute.input(16)
+    if dispute.position in (1, 2) and dispute.attribute("sliding_window_cache"):
+        lengths, capacity = dispute.input(5).ravel() + 1, theirs.shape[2]
+        stride = capacity - dispute.attribute("local_window_size") + 1
+        counts = lengths + np.minimum(capacity - lengths, 0) // stride * stride
+    elif dispute.position in (1, 2) or counts is None:
+        return None
+    unused = np.arange(theirs.shape[-2])[:, None] >= counts.reshape(-1, *[1] * (theirs.ndim - 1))
+    return only(dispute.near(np.zeros_like(theirs)), unused)
