@@ -7,6 +7,7 @@ import pytest
 
 import aidge_onnx as ax
 from aidge_onnx.backends.cpu import compiler
+from tests.backends.reference.test_microsoft_drawn import NODES, Draw, node
 from tests.support.models import assert_same, one_node, run
 from tests.support.native import INTEGER_TARGETS, steps
 
@@ -77,8 +78,15 @@ def test_what_8_bits_cannot_hold_is_not_rounded(odd):
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_check_accepts_rounding_where_onnxruntime_does_not_round(dtype):
     model, feeds = problem(0, (3, 80), 5, bits=2, size=16, zeros="packed", dtype=dtype)
-    (node,) = (node for node in ax.compare(model, feeds).nodes if node.op_type == "MatMulNBits")
-    assert node.verdict in ("agreed", "rounding", "known difference")
+    assert ax.compare(model, feeds).nodes[0].verdict in ("agreed", "rounding", "known difference")
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.thorough) for seed in range(1, 8))])
+def test_experts_stay_packed_too(seed):
+    inputs, outputs, attributes = NODES["QMoE"](Draw(seed))
+    model, feeds = node("QMoE", inputs, outputs, constants=range(2, 14), **attributes)
+    assert_same(run(model, feeds, "cpu"), run(model, feeds), 1e-5, 1e-5)
+    assert "expert_product" not in [step.kernel for step in steps(ax.load_onnx(model), feeds)]
 
 
 def test_the_weights_are_never_unpacked_in_memory():

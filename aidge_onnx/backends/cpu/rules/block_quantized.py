@@ -75,7 +75,8 @@ def _members(x: Tensor, count: int) -> list[Tensor]:
     return [x.sliced({x.rank - 1: Span(i, x.shape[-1], count)}) for i in range(count)]
 
 
-def _exact_terms(a: Tensor, words: Tensor, by_block: Sequence[Tensor], bits: int) -> Tensor:
+def exact_product(a: Tensor, words: Tensor, by_block: Sequence[Tensor], bits: int) -> Tensor:
+    """Each operand ends in a block and a place in it. `by_block` are the scales and any zero points."""
     count = max(_EXACT_PIECE, _WORD_BITS // bits)
     width = count * bits // _WORD_BITS
 
@@ -119,7 +120,7 @@ def _rounded(b: Builder, a: Tensor, bits: int, count: int) -> tuple[list[Tensor]
     return [x for word in by_word for x in word], sums, b.stored(peaks / 127)
 
 
-def _rounded_terms(b: Builder, a: Tensor, words: Tensor, by_block: Sequence[Tensor], bits: int) -> Tensor:
+def _rounded_product(b: Builder, a: Tensor, words: Tensor, by_block: Sequence[Tensor], bits: int) -> Tensor:
     count = min(_ROUNDED_PIECE, a.shape[-1])
     (xs, sums, steps), (scales, *zeros) = _rounded(b, a, bits, count), by_block
     # Where bytes must be signed, a code of 8 bits is taken from the middle.
@@ -151,7 +152,7 @@ def product_with_codes(
         raise Declined
     (words, by_block), a = _weights(op, packed, scales, zeros), _in_blocks(b, op, a)
     if op.accuracy_level == 4:
-        y = _rounded_terms(b, a, words, by_block, op.bits)
+        y = _rounded_product(b, a, words, by_block, op.bits)
     else:
-        y = _exact_terms(a, words, by_block, op.bits)
+        y = exact_product(a, words, by_block, op.bits)
     return y + b.stored(bias) if bias else y
