@@ -37,6 +37,24 @@ static void lookup_X_Y(const axis *axes, const Y_t *table, int32_t first, int32_
     FOR_EACH(at, axes) y[at.y] = table[clip_s32(x[at.a], first, last) - first];
 }
 
+/* A long table, kept exactly in less room. Every 2^spacing-th entry is a knot, and for each entry `residues` has in
+   `bits` bits how far above the line between its knots it lies, counted from `least`. */
+typedef struct {
+    int32_t first, last, spacing, bits, least;
+} curve_params;
+
+static void curve_X_Y(
+    const axis *axes, const curve_params *p, const Y_t *knots, const uint8_t *residues, const X_t *x, Y_t *y
+) {
+    place at;
+    FOR_EACH(at, axes) {
+        const int32_t entry = clip_s32(x[at.a], p->first, p->last) - p->first, knot = entry >> p->spacing;
+        const int32_t rise = (knots[knot + 1] - knots[knot]) * (entry - (knot << p->spacing)) >> p->spacing;
+        const int32_t bit = entry * p->bits, residue = residues[bit / 8] >> bit % 8 & ((1 << p->bits) - 1);
+        y[at.y] = (Y_t)(knots[knot] + rise + p->least + residue);
+    }
+}
+
 /* QuantizedLeakyReLU: x * alpha * 2^exponent where x is negative, floored and saturated. */
 static void shifted_leaky_X(const axis *axes, int32_t alpha, int32_t exponent, const X_t *x, X_t *y) {
     place at;

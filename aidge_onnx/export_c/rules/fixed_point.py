@@ -14,6 +14,7 @@ from aidge_onnx.export_c.calls import Out, Struct, Table
 from aidge_onnx.export_c.rules import movement, pooling, reduction, resize
 from aidge_onnx.export_c.rules.convolution import filters_of
 from aidge_onnx.export_c.rules.elementwise import aligned
+from aidge_onnx.export_c.rules.lookup import look_up
 from aidge_onnx.export_c.rules.matrix import Factors
 from aidge_onnx.export_c.rules.normalization import rows_of
 from aidge_onnx.export_c.rules.window import images, window_fields
@@ -88,8 +89,7 @@ def lookup(b: Builder, op: fixed_point.FixedPointTable, x: Tensor) -> Tensor:
     table, least, y = np.clip(op.table, *op.limits), op.encoding(0).limits[0], b.result(x)
     changes = np.flatnonzero(table[1:] != table[:-1]).tolist() or [0]
     first, last = changes[0], changes[-1] + 1
-    entries = b.constant(table[first : last + 1], "table", y.dtype)
-    return b.each(f"lookup_{x.word}_{y.word}", y, x, settings=[entries, least + first, least + last])
+    return look_up(b, table[first : last + 1], least + first, x, y)
 
 
 @rule(fixed_point.FixedPointBinary, dtypes=CODES, wish="as its result")
