@@ -2,31 +2,27 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 from aidge_onnx import ops
 from aidge_onnx.check.subjects.dump.names import file_names
 from aidge_onnx.compile.nested import Nested
-from aidge_onnx.compile.unrolling import MOST_UNROLLED, unrolled
+from aidge_onnx.compile.unrolling import unrolled
 from aidge_onnx.core.dtypes import FLOAT16, FLOAT32, dtype_name
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, NodeError, Value
-from aidge_onnx.errors import MALFORMED, UnsupportedError, first_few, printable
+from aidge_onnx.errors import MALFORMED
 from aidge_onnx.export_c import rules  # noqa: F401 (it fills RULES)
 from aidge_onnx.export_c.builder import RULES, Builder
 from aidge_onnx.export_c.calls import Block
 from aidge_onnx.export_c.encodings import encoding_of
 from aidge_onnx.export_c.network import Port
 from aidge_onnx.export_c.padding import absorb_pads
+from aidge_onnx.export_c.refusals import NO_KERNEL, Refusals
 from aidge_onnx.export_c.rules.cast import widened
 from aidge_onnx.export_c.syntax import C_TYPES, Refused, c_type, identifiers
 from aidge_onnx.export_c.tensors import Order, Storage, Tensor, channels_last
-from aidge_onnx.protos.functions import called_function, has_standard_body
 from aidge_onnx.transforms.fixing import specialise_whole
-
-_NO_KERNEL = "it has no C kernel"
-_CONTROL_FLOW = f"its control flow depends on data, or would be more than {MOST_UNROLLED:,} nodes when written out"
 
 
 class Lowering:
@@ -39,18 +35,12 @@ class Lowering:
         self.blocks: list[Block] = []
         self._tensors: dict[Value, Tensor] = {}
         self._traced: set[Storage] = set()
-        self._refusals: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        self._refusals = Refusals(source)
 
     def run(self) -> Lowering:
         source = self._source
-        for value in source.inputs:
-            self._check_input(value)
         whole = specialise_whole(source, lambda graph: unrolled(graph, lambda op: type(op) in RULES))
-        for item in whole.unsupported:
-            self._refuse(item.node, item.reason)
-        for node in whole.cut_off:
-            if not _may_have_code(node) and node not in {item.node for item in whole.unsupported}:
-                self._refuse(node, _NO_KERNEL)
+        self._refusals.add_untyped(whole)
         stretch = self._stretch = whole.stretch
         self._copies = dict(zip(stretch.inputs, stretch.graph.inputs, strict=True))
         self._copies |= zip(stretch.outputs, stretch.graph.outputs, strict=True)
@@ -62,25 +52,12 @@ class Lowering:
             if node not in fused:
                 fused.update(self._lower(node))
         if whole.cut_off and not self._refusals:
-            self._refuse(whole.cut_off[0], "it reads a tensor whose shape depends on data")
+            self._refusals.add(whole.cut_off[0], "it reads a tensor whose shape depends on data")
         if not self._refusals:
             self._give_outputs()
         if self._refusals:
-            lines = [f"  {first_few(list(what))}: {printable(why)}" for why, what in self._refusals.items()]
-            advice = "Export the part of the model without such nodes, which `convert --from/--to` cuts out."
-            has_nodes = any(not what.startswith("the input") for each in self._refusals.values() for what in each)
-            raise UnsupportedError("\n".join(["The model cannot be exported to C:", *lines, *[advice] * has_nodes]))
+            raise self._refusals.error()
         return self
-
-    def _check_input(self, value: Value) -> None:
-        if value.dtype not in C_TYPES:
-            self._refusals[f"C has no {value.type or 'tensors of unknown type'}"][f"the input {value.name!r}"] = None
-        elif not value.is_static:
-            reason = "its dimensions must be fixed. Give them with --shape NAME=DIMS, or shapes={NAME: (...)}"
-            self._refusals[reason][f"the input {value.name!r} ({printable(str(value.type))})"] = None
-
-    def _refuse(self, node: Node, reason: str) -> None:
-        self._refusals[reason][node.describe()] = None
 
     def _port(self, value: Value, x: Tensor, copy: Value | None, identifier: str = "") -> Port:
         encoding = encoding_of(copy, value.exponent) if copy else None
@@ -92,7 +69,7 @@ class Lowering:
             try:
                 x = Tensor.new(value.tensor.dtype, value.tensor.dims)
             except Refused as reason:
-                self._refusals[str(reason)][f"the input {value.name!r}"] = None
+                self._refusals.add(f"the input {value.name!r}", str(reason))
                 continue
             x.storage.port = name
             self._traced.add(x.storage)
@@ -107,7 +84,7 @@ class Lowering:
             folded = self._stretch.folded.get(value)
             y = x = self._tensor(copy or value) if folded is None else Tensor.constant(folded)
             if x.dtype not in C_TYPES:
-                self._refusals[f"C has no tensors of {dtype_name(x.dtype)}"][f"the output {value.name!r}"] = None
+                self._refusals.add(f"the output {value.name!r}", f"C has no tensors of {dtype_name(x.dtype)}")
                 continue
             if not (x.storage.is_in_arena and x.is_packed() and x.size == x.storage.size):
                 y, block = Tensor.new(x.dtype, x.shape), Block(value.name)
@@ -131,7 +108,7 @@ class Lowering:
         try:
             results = self._results(node, b)
         except Refused as reason:
-            self._refuse(node, str(reason))
+            self._refusals.add(node, str(reason))
             results = list(map(_stand_in, b.nodes[-1].outputs))
         except MALFORMED as error:
             raise NodeError.at(node, error) from error
@@ -150,13 +127,13 @@ class Lowering:
     def _results(self, node: Node, b: Builder) -> Sequence[Tensor | None]:
         op, rule = node.op, RULES.get(type(node.op))
         if isinstance(op, Nested) and op.inner:
-            raise Refused(_CONTROL_FLOW)
+            raise Refused(self._refusals.reason_for_nested(node))
         if op.is_random(node.inputs):
             raise Refused("its results are random")
         if not all(value.is_static for value in node.results):
             raise Refused("its result is not a tensor whose shape is known before the data is")
         if rule is None:
-            raise Refused(_NO_KERNEL)
+            raise Refused(NO_KERNEL)
         if not all(value in self._tensors or value.constant is not None for value in node.reads()):
             return []  # an earlier node was refused
         inputs = [self._tensor(value) if value else None for value in node.inputs]
@@ -181,14 +158,6 @@ def _stand_in(value: Value | None) -> Tensor | None:
 
 def _writes(block: Block, storage: Storage) -> bool:
     return any(y.storage is storage for call in block.calls for y in call.writes)
-
-
-def _may_have_code(node: Node) -> bool:
-    """As far as its operator tells. Arithmetic on shapes leaves no code."""
-    op = node.op
-    vanishes = op.type_inputs or isinstance(op, ops.If | ops.Loop | ops.Scan | ops.Range | ops.ConstantOfShape)
-    is_integer = isinstance(op, ops.QLinearConv | ops.QLinearMatMul)
-    return bool(type(op) in RULES or vanishes or is_integer or called_function(node) or has_standard_body(op))
 
 
 def _wished_orders(graph: Graph) -> dict[Value, Order]:

@@ -1,0 +1,94 @@
+"""All that stands in the way of an export, gathered for one message."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from aidge_onnx import ops
+from aidge_onnx.compile.unrolling import MOST_UNROLLED
+from aidge_onnx.core.graph import Graph
+from aidge_onnx.core.node import Node, Value
+from aidge_onnx.errors import UnsupportedError, first_few, printable
+from aidge_onnx.export_c.builder import RULES
+from aidge_onnx.export_c.syntax import C_TYPES
+from aidge_onnx.protos.functions import called_function, has_standard_body
+from aidge_onnx.transforms.fixing import Whole
+
+NO_KERNEL = "it has no C kernel"
+_STEERED = "its control flow depends on data"
+_NOT_UNROLLED = f"its control flow depends on data, or is more than {MOST_UNROLLED:,} nodes when it is written out"
+_MOST_NAMED = 5
+_WITHOUT_RULE = ops.If | ops.Loop | ops.Scan | ops.Range | ops.ConstantOfShape | ops.QLinearConv | ops.QLinearMatMul
+"""They may be gone by the time that rules are asked."""
+
+
+class Refusals:
+    def __init__(self, graph: Graph) -> None:
+        self._groups: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+        """By the operator and the reason, so that each operator is named however many nodes another has."""
+        self._from_data = _from_data(graph)
+        for value in graph.inputs:
+            if value.dtype not in C_TYPES:
+                self.add(f"the input {value.name!r}", f"C has no {value.type or 'tensors of unknown type'}")
+            elif not value.is_static:
+                reason = "it has open dimensions. Give their sizes with --shape NAME=DIMS, or shapes={NAME: (...)}"
+                self.add(f"the input {value.name!r} ({printable(str(value.type))})", reason)
+
+    def __bool__(self) -> bool:
+        return bool(self._groups)
+
+    def add(self, what: str | Node, reason: str) -> None:
+        if isinstance(what, Node):
+            node = what.origin or what
+            self._groups[node.op_type, reason][node.describe()] = None
+        else:
+            self._groups["", reason][what] = None
+
+    def add_untyped(self, whole: Whole) -> None:
+        """The nodes of which only the operators can be looked at."""
+        for item in whole.unsupported:
+            self.add(item.node, item.reason)
+        named = {item.node for item in whole.unsupported}
+        for node in whole.cut_off:
+            if self._is_steered(node):
+                self.add(node, _STEERED)
+            elif node not in named and not _may_have_code(node):
+                self.add(node, NO_KERNEL)
+
+    def reason_for_nested(self, node: Node) -> str:
+        return _STEERED if self._is_steered(node.origin or node) else _NOT_UNROLLED
+
+    def error(self) -> UnsupportedError:
+        lines = [
+            f"  {first_few(list(things), _MOST_NAMED)}: {printable(why)}" for (_, why), things in self._groups.items()
+        ]
+        if any(op_type for op_type, _ in self._groups):
+            lines.append(
+                "Export the part of the model without such nodes, which `convert` cuts out with --from and --to."
+            )
+        return UnsupportedError("\n".join(["The model cannot be exported to C:", *lines]))
+
+    def _is_steered(self, node: Node) -> bool:
+        steering = node.inputs[: {ops.If: 1, ops.Loop: 2}.get(type(node.op), 0)]
+        return not self._from_data.isdisjoint(steering)
+
+
+def _from_data(graph: Graph) -> set[Value | None]:
+    """The values that depend on more than the shapes of the inputs."""
+    found: set[Value | None] = set(graph.inputs)
+    for node in graph.nodes:
+        read = [value for i, value in enumerate(node.inputs) if i not in node.op.type_inputs]
+        if not found.isdisjoint([*read, *node.captures]):
+            found.update(node.results)
+    return found
+
+
+def _may_have_code(node: Node) -> bool:
+    op = node.op
+    return bool(
+        type(op) in RULES
+        or op.type_inputs
+        or isinstance(op, _WITHOUT_RULE)
+        or called_function(node)
+        or has_standard_body(op)
+    )
