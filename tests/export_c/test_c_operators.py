@@ -1,11 +1,16 @@
 """Operator by operator, many to a compilation, and under the sanitizers."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
 
 import aidge_onnx as ax
+from aidge_onnx.export_c.builder import RULES
 from aidge_onnx.export_c.exporting import translate
+from aidge_onnx.ops.fixed_point import FixedPoint
 from tests.support.c_cases import FAMILIES, drawn
 from tests.support.c_programs import build, run_all
 from tests.support.models import assert_close, assert_same, run
@@ -122,3 +127,11 @@ def test_every_trap_case_is_refused_or_right(tmp_path):
             assert_same({name: results[name] for name in expected}, expected, rtol=1e-4, atol=1e-6)
             done += 1
     assert done > 45
+
+
+def test_the_manual_names_every_operator_that_has_a_rule():
+    page = (Path(__file__).parents[2] / "docs/c.md").read_text(encoding="utf-8")
+    section = page.partition("\n## Operators")[2].partition("\n## ")[0]
+    cells = re.findall(r"^\| \w[^|]*\| (.*) \|$", section, re.MULTILINE)
+    named = re.findall(r"\b[A-Z]\w+", re.sub(r"\(.*?\)", "", " ".join(cells)))
+    assert sorted(named) == sorted(op.onnx_name for op in RULES if not issubclass(op, FixedPoint))
