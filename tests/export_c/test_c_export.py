@@ -54,7 +54,8 @@ def test_a_quantized_graph_and_its_file_give_the_same_layers_and_the_right_resul
 def test_two_networks_link_into_one_program_without_state_or_libc(tmp_path):
     integer = loaded(
         """g (int8[1,2,5,5] x) => (int8[1,3,3,3] y) {
-            a = DequantizeLinear(x, s, z)  b = DequantizeLinear(w, s, z)  c = Conv(a, b)  y = QuantizeLinear(c, s, z) }""",
+            a = DequantizeLinear(x, s, z)  b = DequantizeLinear(w, s, z)  c = Conv(a, b)
+            y = QuantizeLinear(c, s, z) }""",
         **{"s": np.float32(0.25), "z": np.int8(0), "w": np.ones((3, 2, 3, 3), np.int8)},
     )
     ax.export_c(integer, tmp_path, "first")
@@ -176,7 +177,8 @@ def test_a_name_that_c_cannot_take_is_refused(name, tmp_path):
 
 def test_outputs_may_be_inputs_constants_empty_or_the_same_twice(tmp_path):
     model = parse(
-        """g (float[2,3] x, int64 unused) => (float[2,3] x, float[2] w, int64[2] n, float[2,3] y, float[2,3] z, float[0,3] e) {
+        """g (float[2,3] x, int64 unused)
+            => (float[2,3] x, float[2] w, int64[2] n, float[2,3] y, float[2,3] z, float[0,3] e) {
             n = Shape(x)  y = Neg(x)  z = Identity(y)  e = Slice(x, zero, zero) }""",
         w=normal(2),
         zero=np.int64([0]),
@@ -187,7 +189,8 @@ def test_outputs_may_be_inputs_constants_empty_or_the_same_twice(tmp_path):
 
 
 EVERYTHING_WRONG = """g (float[{batch},3] x, bool flag, string[2] words) => (float[?,?] y, int64[?,?] z, float d) {{
-    chosen = If(flag) <then_branch = a () => (float[?,3] p) {{ p = Neg(x) }}, else_branch = b () => (float[?,3] q) {{ q = Abs(x) }}>
+    chosen = If(flag) <then_branch = a () => (float[?,3] p) {{ p = Neg(x) }},
+        else_branch = b () => (float[?,3] q) {{ q = Abs(x) }}>
     y = custom.Mystery(chosen)  z = NonZero(x)  d = Det(y) }}"""
 
 
@@ -220,7 +223,8 @@ def test_data_that_a_kernel_cannot_take_gives_the_number_of_its_layer(tmp_path):
 
 
 def test_a_stream_that_hands_on_its_state_gives_what_the_whole_sequence_does(tmp_path):
-    text = """g (float[{steps},1,3] x, float[1,1,4] h, float[1,1,4] c) => (float[?,1,1,4] y, float[1,1,4] p, float[1,1,4] q) {{
+    text = """g (float[{steps},1,3] x, float[1,1,4] h, float[1,1,4] c)
+        => (float[?,1,1,4] y, float[1,1,4] p, float[1,1,4] q) {{
         y, p, q = LSTM<hidden_size=4>(x, w, r, b, "", h, c) }}"""
     weights, x, state = (
         {"w": normal(1, 16, 3), "r": normal(1, 16, 4), "b": normal(1, 32)},
@@ -239,7 +243,8 @@ LOOP = """g (float[4,3] x, float[3] h) => (float[3] last, float[?,3] every, floa
         => (bool more, int64 next, float[3] t, float[3] u) {{
             row = Gather(x, k)  a = Add(row, s)  t = Tanh(a)  u = Neg(t)  next = Add(k, one)  {condition} }}>
     total, sums = Scan(h, x) <num_scan_inputs = 1, scan_input_directions = [1], scan_output_axes = [1],
-        body = c (float[3] old, float[3] item) => (float[3] new, float[3] seen) {{ new = Add(old, item) seen = Neg(new) }}>
+        body = c (float[3] old, float[3] item) => (float[3] new, float[3] seen) {{
+            new = Add(old, item) seen = Neg(new) }}>
 }}"""
 COUNTS = {"many": np.int64(2**62), "yes": np.True_, "zero": np.int64(0), "one": np.int64(1), "four": np.int64(4)}
 
