@@ -1,10 +1,14 @@
 """GroupQueryAttention. How much of its cache is in use is data, so that is read by the code."""
 
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import or_
+
 from aidge_onnx import ops
 from aidge_onnx.backends.cpu.builder import Builder, Declined, single
 from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor, apply, filled, number
 from aidge_onnx.backends.cpu.native import maths as m
-from aidge_onnx.backends.cpu.native.code import where
+from aidge_onnx.backends.cpu.native.code import Reg, where
 from aidge_onnx.backends.cpu.rulebook import SINGLES, rule
 from aidge_onnx.backends.cpu.rules.attention import (
     angles_at,
@@ -18,7 +22,7 @@ from aidge_onnx.backends.cpu.rules.attention import (
 )
 from aidge_onnx.backends.cpu.rules.indexing import indexed
 from aidge_onnx.backends.cpu.rules.movement import padded, reshape
-from aidge_onnx.core.dtypes import BOOL, FLOAT32, INT32, INT64
+from aidge_onnx.core.dtypes import FLOAT32, INT32, INT64
 from aidge_onnx.core.sizes import Span
 from aidge_onnx.ops.decoder import Within
 
@@ -37,10 +41,12 @@ def group_query_attention(
         raise Declined
     if any(x and x.dtype != query.dtype for x in (key, value, past_k, past_v, cos, sin, bias, sinks)):
         raise Declined
+    if past_k and past_k.rank != 4:
+        raise Declined
     q, k, v = _heads(b, op, query, key, value)
     (batch, heads, steps, _), keys = q.shape, b.numbers(single(total)).item()
     held = past_k.shape[2] if past_k else 0
-    if last.size != batch or not steps <= keys <= held + steps or (past_v and past_v.shape[2] != held):
+    if last.size != batch or not steps <= keys <= held + steps:
         raise Declined
     is_prompt = steps == keys
     lengths = reshape(b, last, (batch, 1)).cast(INT64) + 1
@@ -52,7 +58,7 @@ def group_query_attention(
         angles = angles_at(b, cos, sin, _given(b, ids, batch, counted, is_prompt=is_prompt) if ids else positions)
         turned = (rotated(b, x, lambda x: x, angles, interleaved=bool(op.rotary_interleaved)) for x in (q, k))
         q, k = (b.stored(x.cast(query.dtype)) for x in turned)
-    present = [_present(b, past, new, first, max(held, keys)) for past, new in ((past_k, k), (past_v, v))]
+    present = list(_present(b, (past_k, past_v), (k, v), first, keys))
     k, v = (x.sliced({2: Span(0, keys)}) for x in present)
 
     ends = apply(m.at_most, positions + 1, lengths) if op.causal else lengths
@@ -95,23 +101,42 @@ def _given(b: Builder, ids: Tensor, batch: int, counted: Tensor, *, is_prompt: b
     return counted + ids.at(0, 0).at(0, 0) if is_prompt else ids
 
 
-def _present(b: Builder, past: Tensor | None, new: Tensor, kept: Tensor | None, capacity: int) -> Tensor:
-    """So many rows of the past, then the new ones, then zeros. A prompt keeps none."""
-    batch, groups, steps, features = new.shape
-    if past and (past.rank != 4 or (*past.shape[:2], past.shape[3]) != (batch, groups, features)):
+def _present(
+    b: Builder, pasts: Sequence[Tensor | None], news: Sequence[Tensor], kept: Tensor | None, keys: int
+) -> Iterator[Tensor]:
+    """For the keys and for the values: so many rows of the past, then the new ones, then zeros. A prompt keeps none."""
+    batch, groups, steps, features = news[0].shape
+    held = pasts[0].shape[2] if pasts[0] else 0
+    if any(past and past.shape != (batch, groups, held, features) for past in pasts):
         raise Declined
-    if not (past and kept):
-        return padded(b, new, [(0, 0), (0, 0), (0, capacity - steps), (0, 0)], filled(0, new.dtype), range(4))
-    held, whole = past.shape[2], b.scratch((batch, groups, capacity, features), new.dtype)
-    rows = Tensor.counting(Span(0, capacity)).reshaped(capacity, 1) - kept.reshaped(batch, 1, 1, 1)
+    capacity, zero = max(held, keys), filled(0, news[0].dtype)
+    if kept is None:
+        yield from (padded(b, new, [(0, 0), (0, 0), (0, capacity - steps), (0, 0)], zero, range(4)) for new in news)
+        return
+    rows = Tensor.counting(Span(0, keys)).reshaped(keys, 1) - kept.reshaped(batch, 1, 1, 1)
     nearest = apply(lambda row, last: m.clip(row, 0, last), rows, number(steps - 1))
-    fresh = indexed(b, new, [Axis(batch, 0), Axis(groups, 1), Axis(capacity), Axis(features, 3)], {2: nearest})
-    is_past = b.stored(apply(lambda row: row < 0, rows, dtype=BOOL))
-    is_new = b.stored(apply(lambda row, steps: row < steps, rows, number(steps), dtype=BOOL))
-    fresh = apply(lambda x, is_new: where(is_new, x, 0), fresh, is_new)
-    old, added = {2: Span(0, held)}, {2: Span(held, capacity)}
-    mixed = apply(lambda x, y, is_past: where(is_past, x, y), b.stored(past), fresh.sliced(old), is_past.sliced(old))
-    b.store([(whole.sliced(old), mixed.cast(new.dtype))])
-    if held < capacity:
-        b.store([(whole.sliced(added), fresh.sliced(added).cast(new.dtype))])
-    return whole
+    is_past, is_new = (b.stored(apply(_ones_if, rows, *map(number, x)).cast(INT32)) for x in ((-keys, 0), (0, steps)))
+    old = {2: Span(0, min(held, keys))}
+    for past, new in zip(pasts, news, strict=True):
+        assert past
+        whole = b.scratch((batch, groups, capacity, features), new.dtype)
+        fresh = indexed(b, new, [Axis(batch, 0), Axis(groups, 1), Axis(keys), Axis(features, 3)], {2: nearest})
+        mixed = apply(_either, *(x.sliced(old) for x in (b.stored(past), is_past, fresh, is_new)))
+        b.store([(whole.sliced(old), mixed.cast(new.dtype))])
+        if held < keys:
+            added = {2: Span(held, keys)}
+            b.store([(whole.sliced(added), apply(_either, fresh, is_new).sliced(added).cast(new.dtype))])
+        elif keys < held:
+            rest = whole.sliced({2: Span(keys, held)})
+            b.store([(rest, zero.broadcast(rest.shape))])
+        yield whole
+
+
+def _ones_if(row: Reg, start: Reg, end: Reg) -> Reg:
+    return where((row >= start) & (row < end), row.like(-1), 0)
+
+
+def _either(*pairs: Reg) -> Reg:
+    """The number whose mask is all ones, or 0. A select would become a masked load, which is not fetched ahead."""
+    bits = (x.convert("bitcast", INT32) & mask for x, mask in zip(pairs[::2], pairs[1::2], strict=True))
+    return reduce(or_, bits).convert("bitcast", FLOAT32)
