@@ -14,7 +14,7 @@ from aidge_onnx.backends.transfers import has_own_memory
 from aidge_onnx.compile.nested import Nested
 from aidge_onnx.compile.openings import Opening, Openings
 from aidge_onnx.compile.outline import Outline, live_nodes
-from aidge_onnx.core.dtypes import Array, DType
+from aidge_onnx.core.dtypes import BOOL, Array, DType
 from aidge_onnx.core.graph import Graph, Model
 from aidge_onnx.core.limits import FOLDED_BYTES, TENSOR_BYTES, check_size
 from aidge_onnx.core.node import Node, Value
@@ -34,6 +34,7 @@ from aidge_onnx.protos.functions import called_function, function_body
 
 Copies = dict[Value, Value]
 Results = Sequence[Array | None]
+_LARGE_MASK = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -186,7 +187,8 @@ class Specialiser:
                     _check_size(value.tensor)
         except LimitError as error:
             raise LimitError(f"In {copy.describe()}: {error}") from error
-        if not symbolic and (constants := self._fold(node, copy, REFERENCE if has_own_memory(backend) else backend)):
+        folds = not (symbolic or (_is_large_mask(copy) and self.options.is_claimed(copy)))
+        if folds and (constants := self._fold(node, copy, REFERENCE if has_own_memory(backend) else backend)):
             return constants
         self._open.update(value for value in copy.results if not value.is_static)
         return copy.results
@@ -272,6 +274,14 @@ class Specialiser:
     def _open_results(self, node: Node) -> list[Value]:
         self._open.update(node.results)
         return node.results
+
+
+def _is_large_mask(node: Node) -> bool:
+    """Generated code can make it of its small operands as it goes, so that it takes no memory."""
+    results, operands = node.results, node.reads()
+    if [value.dtype for value in results] != [BOOL] or not all(value.is_static for value in (*operands, *results)):
+        return False
+    return results[0].tensor.size >= max(_LARGE_MASK, 16 * sum(value.tensor.size for value in operands))
 
 
 def _set_types(node: Node, types: Sequence[Type | None]) -> None:

@@ -11,6 +11,7 @@ from aidge_onnx.backends.cpu.bands.groups import Statistic, fuse
 from aidge_onnx.backends.cpu.loops.expressions import Expr, Load, loads, rewrite
 from aidge_onnx.backends.cpu.loops.nest import Nest
 from aidge_onnx.backends.cpu.loops.tensor import Parts, Tensor, dense_strides
+from aidge_onnx.backends.cpu.masks import is_outer, masks_of
 from aidge_onnx.backends.cpu.native.target import Target
 from aidge_onnx.backends.cpu.ranges import Search, fuse_searches
 from aidge_onnx.backends.cpu.steps import Launch, NativeStep, step_of
@@ -53,6 +54,7 @@ class Builder:
         """The values that exist only as expressions, with the nodes that are fused in each."""
         self._tensors: dict[Value, Tensor] = {}
         self._values: dict[Tensor, Value] = {}
+        self._masks = masks_of(lowering.graph.nodes)
         self._launches: list[Launch] = []
         self._statistics: dict[Value, Statistic] = {}
         self._searches: list[Search] = []
@@ -149,6 +151,11 @@ class Builder:
             return x
         order = order or x.order
         return self.write(x, _window(Layout.dense(value, order)) if value else self.scratch(x.shape, x.dtype, order))
+
+    def rereadable(self, x: Tensor) -> Tensor:
+        """`x`, for readers that come to each element several times: in memory, unless it is a mask that is cheap."""
+        x, value = self._current(x)
+        return x if value in self._masks and is_outer(x) else self.stored(x)
 
     def statistic(self, x: Tensor, of: Tensor, *, takes_products: bool = False) -> Tensor:
         """`x` in memory. It has a number for each row of a tensor, so the work around it may go by bands of rows."""

@@ -33,8 +33,10 @@ class CpuCompiler:
         for node in nodes:
             if node in claimed and _apply(claimed[node], node, builder):
                 for value in filter(builder.unstored.__contains__, node.results):
-                    if value not in inlined or len(builder.unstored[value]) > _MOST_FUSED:
+                    if len(builder.unstored[value]) > _MOST_FUSED:
                         builder.stored(builder.tensor(value))
+                    elif value not in inlined:
+                        builder.rereadable(builder.tensor(value))
             else:
                 for value in filter(builder.unstored.__contains__, node.reads()):
                     builder.stored(builder.tensor(value))
@@ -110,6 +112,6 @@ def _store_what_cannot_fuse(node: Node, builder: Builder) -> None:
             or hint(x.size) != hint(builder.result.size)
             or (x.pending and not same_shape(x.shape, builder.result.dims))
         ):
-            builder.stored(x)
+            builder.rereadable(x)
         elif x.pending:
             kept = x

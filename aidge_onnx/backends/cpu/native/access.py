@@ -15,6 +15,11 @@ def load(code: Code, pointer: str, dtype: DType, stride: int, count: int, lanes:
     """`count` elements, `stride` apart. The lanes beyond them repeat the last."""
     if not is_fixed(stride) and count > 1:
         return gather(code, [code.advance(pointer, i * stride, dtype.itemsize) for i in range(count)], dtype, lanes)
+    if dtype == BOOL and (count == 1 or stride == 0):  # from a vector of one, LLVM would spread it bit by bit
+        bit = code.reg(f"load i8, ptr {pointer}", UINT8) > 0
+        return code.reg(f"insertelement {type_name(BOOL, lanes)} poison, {bit}, i32 0", BOOL, lanes).shuffle(
+            [0] * lanes
+        )
     if count == 1 or stride == 0:
         return _contiguous(code, pointer, dtype, 1).shuffle([0] * lanes)
     if stride == 1 and count == lanes:

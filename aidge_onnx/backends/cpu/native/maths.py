@@ -84,22 +84,23 @@ def exp(x: Reg) -> Reg:
 
 def exp_of_negative(x: Reg) -> Reg:
     """For `x` up to 0, or NaN, in fewer steps. The power is raised so that one factor reaches the subnormals."""
-    rest, power = _reduced(at_least(x, -104))
+    rest, power = _reduced(at_least(x, -104), [math.log(2)])
     return polynomial(rest, [c * 2.0**-64 for c in _EXP]) * where(x < -104, 0, _two_to(power + 64))
 
 
 def _exp_apart(x: Reg) -> tuple[Reg, Reg]:
     """exp(x) as a number near 1 and a power of two."""
-    rest, power = _reduced(x)
+    rest, power = _reduced(x, [_LN2_HIGH, _LN2_LOW])
     return polynomial(rest, _EXP), power
 
 
-def _reduced(x: Reg) -> tuple[Reg, Reg]:
+def _reduced(x: Reg, parts_of_log_2: Sequence[float]) -> tuple[Reg, Reg]:
     """What is left of `x` after the nearest multiple of log(2), and which multiple that is."""
     shifted = multiply_add(x, 1 / math.log(2), _ROUNDER)
     whole = shifted - _ROUNDER
-    rest = multiply_add(whole, -_LN2_LOW, multiply_add(whole, -_LN2_HIGH, x))
-    return rest, shifted.convert("bitcast", INT32) - 0x4B400000  # the bits of _ROUNDER
+    for part in parts_of_log_2:
+        x = multiply_add(whole, -part, x)
+    return x, shifted.convert("bitcast", INT32) - 0x4B400000  # the bits of _ROUNDER
 
 
 def _two_to(power: Reg) -> Reg:

@@ -48,7 +48,7 @@ def bias_of(b: Builder, mask: Tensor, shape: tuple[int, ...]) -> Tensor:
     fits = 0 < mask.rank <= 4 and mask.shape[-1] == shape[-1]
     if not fits or mask.dtype not in {BOOL, *SINGLES} or not same_shape(broadcast_shapes(mask.shape, shape), shape):
         raise Declined
-    mask = b.stored(mask).reshaped(*[1] * (4 - mask.rank), *mask.shape)
+    mask = b.rereadable(mask).reshaped(*[1] * (4 - mask.rank), *mask.shape)
     return apply(_hiding, filled(0, FLOAT32), mask) if mask.dtype == BOOL else mask.widened()
 
 

@@ -19,7 +19,7 @@ from aidge_onnx.backends.cpu.builder import Builder, Declined, constant, single
 from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor, apply, filled
 from aidge_onnx.backends.cpu.native.code import where
 from aidge_onnx.backends.cpu.rulebook import MOVABLE, rule
-from aidge_onnx.backends.cpu.rules.repetition import repetition_of
+from aidge_onnx.backends.cpu.rules.repetition import Repetition, repetition_of
 from aidge_onnx.backends.registry import FORWARD, REFERENCE
 from aidge_onnx.core.dtypes import BOOL, INT64, NUMBERS, Array, DType
 from aidge_onnx.core.sizes import Span, alike, hint, hints
@@ -81,8 +81,8 @@ def same_elements(
     b: Builder, op: ops.Reshape | ops.Flatten | ops.Squeeze | ops.Unsqueeze, x: Tensor, *settings: Tensor | None
 ) -> Tensor:
     shape = _view_shape(b)
-    if (repetition := repetition_of(x)) and not x.can_reshape(shape) and (merged := repetition.reshaped(shape)):
-        return merged.tensor
+    if (repetition := repetition_of(x)) and not x.can_reshape(shape) and (fewer := repetition.within(shape)):
+        return Repetition(reshape(b, repetition.distinct, fewer), len(shape) - 3, repetition.times).tensor
     return reshape(b, x, shape)
 
 
@@ -96,7 +96,7 @@ def transpose(b: Builder, op: ops.Transpose, x: Tensor) -> Tensor:
 
 @rule(ops.Expand, dtypes=MOVABLE)
 def expand(b: Builder, op: ops.Expand, x: Tensor, shape: Tensor) -> Tensor:
-    return b.stored(x).broadcast(_view_shape(b))
+    return b.rereadable(x).broadcast(_view_shape(b))
 
 
 @rule(ops.Slice, dtypes=MOVABLE)

@@ -24,22 +24,21 @@ class Repetition(NamedTuple):
         """To all other readers, a result that has yet to be stored."""
         axes = [Axis(size, i) for i, size in enumerate(self.distinct.shape)]
         axes.insert(self.axis + 1, Axis(self.times))
-        spread, shape = self.distinct.view(axes), _resized(self.distinct.shape, self.axis, self.times)
+        spread = self.distinct.view(axes)
+        shape = tuple(size * self.times if i == self.axis else size for i, size in enumerate(self.distinct.shape))
         parts = [[(lambda whole: whole.reshaped(*spread.shape), spread)]]
         return Tensor(shape, _Repeated(spread.dtype, tuple(range(len(shape))), lambda: parts, repetition=self))
 
     def transposed(self, order: Sequence[int]) -> Repetition:
         return Repetition(self.distinct.transposed(order), order.index(self.axis), self.times)
 
-    def reshaped(self, shape: Sequence[int]) -> Repetition | None:
-        """If the repeats then lie along the axis before the last two, which is that of the heads."""
+    def within(self, shape: Sequence[int]) -> tuple[int, ...] | None:
+        """The shape of the distinct slices after a Reshape, if the repeats then lie before the last two axes."""
         axis, inner = len(shape) - 3, math.prod(self.distinct.shape[self.axis + 1 :])
         if axis < 0 or not alike(math.prod(shape[-2:]), inner) or hint(shape[axis]) % self.times:
             return None
-        fewer = (*shape[:axis], shape[axis] // self.times, *shape[-2:])
-        if not alike(fewer[axis] * self.times, shape[axis]) or not self.distinct.can_reshape(fewer):
-            return None
-        return Repetition(self.distinct.reshaped(*fewer), axis, self.times)
+        count = shape[axis] // self.times
+        return (*shape[:axis], count, *shape[-2:]) if alike(count * self.times, shape[axis]) else None
 
 
 @dataclass(frozen=True, eq=False, slots=True, kw_only=True)
@@ -60,7 +59,3 @@ def repetition_of(x: Tensor) -> Repetition | None:
     if not is_fixed(times := x.shape[axis]) or times == 1:
         return None
     return Repetition(x.sliced({axis: range(1)}), axis, times)
-
-
-def _resized(shape: Sequence[int], axis: int, times: int) -> tuple[int, ...]:
-    return (*shape[:axis], shape[axis] * times, *shape[axis + 1 :])
