@@ -7,7 +7,7 @@ import aidge_onnx as ax
 from aidge_onnx.backends.cpu.rulebook import RULES, Rule
 from aidge_onnx.runtime.scheduler import watched
 from tests.backends.reference.test_microsoft_drawn import NODES, Draw, node
-from tests.support.attention import FEATURES, HEADS, SPELLINGS, feeds_for, shapes, spelled
+from tests.support.attention import FEATURES, HEADS, SPELLINGS, RowGraph, feeds_for, shapes, spelled
 from tests.support.faults import noise
 from tests.support.guard_pages import check_stream, needs_guard_pages, run_fenced
 from tests.support.models import assert_same, one_node, parse, run
@@ -124,6 +124,31 @@ def test_a_row_is_normalised_in_one_kernel(op_type):
     model, feeds = one_node(op_type, [x, noise(150)][: 1 + op_type.endswith("ion")], 23)
     check_fenced(model, feeds, atol=1e-5 if op_type != "Softmax" else 1e-44)
     assert len(launches(ax.Scheduler(ax.load_onnx(model)), feeds)) == 1
+
+
+def test_a_normalisation_that_is_spelled_out_is_one_kernel():
+    model = parse(
+        """g (float[3,37,150] x) => (y) { mean = ReduceMean(x, last)  centred = Sub(x, mean)  square = Pow(centred, two)
+        variance = ReduceMean(square, last)  deviation = Sqrt(variance)  y = Div(centred, deviation) }""",
+        last=[-1],
+        two=np.float32(2),
+    )
+    check_fenced(model, feeds := {"x": noise(3, 37, 150)})
+    assert len(launches(ax.Scheduler(ax.load_onnx(model)), feeds)) == 1
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.thorough) for n in range(1, 16))])
+def test_random_work_on_rows_over_a_stream_of_sizes(seed):
+    drawn = RowGraph(seed)
+    check_stream(drawn.graph, drawn.stream())
+
+
+def test_a_large_mask_is_judged_though_it_is_never_stored():
+    model = spelled(SPELLINGS["mask of positions"].replace("Less(", "LessOrEqual("))
+    feeds = feeds_for(model, 1, 300, 300)
+    assert any("LessOrEqual" in step.kernel and "Softmax" in step.kernel for step in steps(ax.load_onnx(model), feeds))
+    report = ax.compare(model, feeds)
+    assert report.ok and report.compared == len(model.graph.node)
 
 
 def test_float16_is_rounded_between_the_nodes_of_attention():

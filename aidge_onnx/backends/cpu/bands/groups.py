@@ -16,6 +16,7 @@ from aidge_onnx.backends.lowering import Lowering
 from aidge_onnx.backends.steps import Step, ViewStep
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.sizes import alike
+from aidge_onnx.ops.reduction import ReduceMean
 
 _MOST_NESTS = 12
 
@@ -31,7 +32,7 @@ class Statistic(NamedTuple):
 
 def fuse(lowering: Lowering, statistics: Mapping[Value, Statistic]) -> None:
     """Around each statistic, as many launches as can be become one."""
-    if not statistics:
+    if not (statistics := {**statistics, **dict(_spelled_out(lowering.steps))}):
         return
     flow, replaced, hidden = _Flow(lowering), dict[Launch, Launch | None](), set[Value]()
     for value, statistic in statistics.items():
@@ -42,6 +43,16 @@ def fuse(lowering: Lowering, statistics: Mapping[Value, Statistic]) -> None:
                 flow.taken.update(group)
                 break
     lowering.steps[:] = _merged(lowering, replaced, hidden)
+
+
+def _spelled_out(steps: Iterable[Step]) -> Iterator[tuple[Value, Statistic]]:
+    """The statistics of normalisations that a file writes as ReduceMean and arithmetic."""
+    for step in steps:
+        if isinstance(step, NativeStep) and any(isinstance(node.op, ReduceMean) for node in step.nodes):
+            nest = step.launches[-1].nests[-1]
+            terms = loads(nest.reduce.operands) if nest.reduce and len(nest.reduce.shape) == 1 else []
+            if nest.reduce and any(alike(load.strides[-1], 1) for load in terms):
+                yield sources(nest.targets)[0], Statistic(nest.reduce.shape[0], takes_products=False)
 
 
 def _inner(group: list[Launch]) -> list[Value]:
@@ -78,7 +89,7 @@ class _Flow:
                 self._shown.update(lowering.layouts.base(value) for value in (*step.inputs, *step.outputs) if value)
 
     def groups(self, value: Value, statistic: Statistic) -> Iterator[list[Launch]]:
-        """Ever larger ones: those that touch the statistic, then what leads to their rows, then what follows."""
+        """Ever larger ones: those that touch the statistic, then what follows, then what leads to them."""
         size, passed = value.tensor.size * statistic.width, {value}
         group, more = list[Launch](), [value]
         while more:
@@ -86,8 +97,8 @@ class _Flow:
             if larger := self._closed({*group, *self._users[more[0]]}, statistic.takes_products):
                 yield (group := larger)
             nests = [nest for launch in group for nest in launch.nests]
-            ends = [x for nest in nests if not is_product(nest) for x in nest.loads]
-            ends += [x for nest in nests[-1:] if not is_product(nest) for x in nest.targets]
+            ends = [x for nest in nests[-1:] if not is_product(nest) for x in nest.targets]
+            ends += [x for nest in nests if not is_product(nest) for x in nest.loads]
             passed.update(_inner(group))
             more = [x for x in sources(ends) if x not in passed and x not in self._shown and alike(x.tensor.size, size)]
 
