@@ -15,6 +15,7 @@ import llvmlite.binding as llvm
 from aidge_onnx.backends.cpu.native import assembler, cache
 from aidge_onnx.backends.cpu.native.assembling import assemble_all
 from aidge_onnx.backends.cpu.native.target import Target
+from aidge_onnx.system.memory import release_code
 
 _KEPT = 512
 RECIPE = f"2 {llvm.llvm_version_info}"
@@ -98,7 +99,14 @@ def _loaded(objects: Mapping[str, bytes], target: Target) -> dict[str, Library]:
     loaded = {key: Library(key, engine.get_function_address(_name(key)), engine) for key in objects}
     _alive.update(loaded)
     _recent.extend(loaded.values())
+    _release_llvm()
     return loaded
+
+
+@memoised
+def _release_llvm() -> None:
+    """Loading LLVM touches 20 MB of its code, most of it never again. Once only, since what is needed comes back."""
+    release_code("libllvmlite.")
 
 
 def _name(key: str) -> str:
