@@ -3,7 +3,8 @@
     python benchmarks/generation_memory.py [NAME]
 
 NAME, by default llama_int4, is a decoder in $AIDGE_ONNX_CORPUS as onnxruntime-genai's builder writes one. Each figure
-has a process of its own, which imports one runtime and runs it on one thread. The exit status is 1 above 1.5 times ORT's.
+has a process of its own, which imports one runtime and runs it on one thread. The exit status is 1 if ours is more
+than 1.5 times ORT's.
 """
 
 import os

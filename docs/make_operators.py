@@ -42,6 +42,7 @@ excuses only the elements that have the specification's value, or one that a rea
   - GroupQueryAttention: a quantized cache beside float16 or of floats, and the weights of norms;
   - Attention and QAttention: `do_rotary` and `past_present_share_buffer`, which onnxruntime's CPU provider lacks too;
   - MultiHeadAttention: packed inputs, and the output `qk` in float16;
+  - MatMulNBits: widths other than 2, 4 and 8 bits, and weights that are prepacked for a GPU;
   - MoE and QMoE: a third layer, SwiGLU that is not interleaved, `use_sparse_mixer`, and codes that are floats or have
     3 bits.
 - Nodes of `com.microsoft` for which onnxruntime's kernel contradicts its own description:

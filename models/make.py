@@ -79,7 +79,40 @@ def looped_transformer(width=16):
     return graph
 
 
-MODELS = [digits_cnn, preprocess, looped_transformer]
+def decoder_int4():
+    """A language model of one layer and 100 words, in 4 bits, as onnxruntime-genai's builder writes one."""
+    graph, words, width, features, block = ax.Graph("decoder_int4"), 100, 64, 32, 32
+    ids = graph.add_input("input_ids", "int64", ["batch", "new"])
+    mask = graph.add_input("attention_mask", "int64", ["batch", "total"])
+    past = [graph.add_input(f"past.{part}", "float32", ["batch", 1, "old", features]) for part in ("key", "value")]
+
+    def packed(name, *shape):
+        codes = np.random.RandomState(list(name.encode())).randint(0, 256, shape, np.uint8)
+        scales = add_random(graph, f"{name}.scales", (shape[0], width // block), spread=0.02, centre=0.04)
+        return graph.add_weight(f"{name}.codes", codes), scales
+
+    def dense(name, x, columns):
+        op = ops.MatMulNBits(K=width, N=columns, block_size=block)
+        return graph.add(op, x, *packed(name, columns, width // block, block // 2), name=name)
+
+    codes, scales = packed("embed", words, width // 2)
+    x = graph.add(ops.GatherBlockQuantized(block_size=block), codes, ids, scales, name="embed")
+    last = graph.add(ops.Sub(), graph.add(ops.ReduceSum(keepdims=False), mask, [1]), np.array(1))
+    total = graph.add(ops.Gather(), graph.add(ops.Shape(), mask), np.array(1))
+    counts = [graph.add(ops.Cast(np.dtype("int32")), count) for count in (last, total)]
+    angles = np.outer(np.arange(128), 0.6 ** np.arange(features // 2))
+    tables = [graph.add_weight(f.__name__, f(angles).astype(np.float16).astype(np.float32)) for f in (np.cos, np.sin)]
+    inputs = [dense("qkv", x, width + 2 * features), None, None, *past, *counts, *tables]
+    op = ops.GroupQueryAttention(num_heads=width // features, kv_num_heads=1, do_rotary=1)
+    attended, keys, values = graph.add_node(op, inputs, 3, name="attention").results
+    gain = add_random(graph, "norm.gain", width, spread=0.2, centre=1)
+    x = graph.add(ops.SkipSimplifiedLayerNormalization(), x, attended, gain, name="norm")
+    for name, value in {"logits": dense("head", x, words), "present.key": keys, "present.value": values}.items():
+        graph.add_output(value, name)
+    return graph
+
+
+MODELS = [digits_cnn, preprocess, looped_transformer, decoder_int4]
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent

@@ -18,6 +18,8 @@ FEEDS = {
     "digits_cnn": {"image": RNG.random((3, 1, 8, 8), np.float32)},
     "preprocess": {"input": RNG.integers(0, 256, (3, 4), np.uint8)},
     "looped_transformer": {"tokens": RNG.random((2, 5, 16), np.float32), "normalise": np.array(True)},
+    "decoder_int4": {"input_ids": np.array([[7, 99]]), "attention_mask": np.ones((1, 5), np.int64)}
+    | {f"past.{part}": RNG.random((1, 1, 3, 32), np.float32) for part in ("key", "value")},
 }
 
 

@@ -108,6 +108,8 @@ class GroupQueryAttention(Composite):
     v_quant_type: Literal["NONE", "PER_TENSOR", "PER_CHANNEL"] = "NONE"
     kv_cache_bit_width: Literal[0, 4, 8] = 0
     qk_norm_epsilon: float = 1e-6
+    q_norm_epsilon: float | None = None
+    k_norm_epsilon: float | None = None
 
     def validate(self) -> None:
         if min(self.num_heads, self.kv_num_heads) < 1 or self.num_heads % self.kv_num_heads:
