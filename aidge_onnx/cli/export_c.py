@@ -106,7 +106,8 @@ def _print(network: Network, folder: str) -> None:
     click.echo(f"\nRAM:   {network.ram_bytes:,} bytes and the stack. The arena takes {arena:,}{peak}.")
     click.echo(f"Flash: {network.flash_bytes:,} bytes and the code.")
     click.echo(f"Work:  {network.multiply_adds:,} multiply-adds.")
-    click.echo(printable(f"Wrote {network.name}.h and {network.name}.c to {folder}."))
+    files = ", ".join(name for name in network.files if "/" not in name)
+    click.echo(printable(f"Wrote {files} and an example to {folder}."))
 
 
 def _document(network: Network) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Specialising for a target that runs only a fixed list of its own operators."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import count
@@ -23,7 +24,7 @@ from aidge_onnx.ops.axes import axis_of
 from aidge_onnx.protos.functions import has_standard_body
 
 MOST_UNROLLED = 20_000
-"""Nodes, in all the repetitions of one loop."""
+"""Nodes, in all the repetitions of one loop and of those within it."""
 
 
 def unrolled(graph: Graph, has_kernel: Callable[[Operator], bool]) -> Stretch:
@@ -42,6 +43,7 @@ class _Unroller(Specialiser):
         openings.restart()
         super().__init__(Outline(graph), openings, Options(REFERENCE), Known(), set())
         self._has_kernel = has_kernel
+        self._written = Counter[Node]()
 
     def _operator(self, node: Node, inputs: Sequence[Value | None], caller: Node | None) -> Sequence[Value]:
         results = super()._operator(node, inputs, caller)
@@ -72,7 +74,7 @@ class _Unroller(Specialiser):
             if not goes_on:
                 break
             given = self._counter(iteration, op.body.inputs[0]), proceed, *state
-            if not (results := self._repetition(op.body, iteration, given, outer, origin)):
+            if not (results := self._repetition(op.body, given, outer, origin)):
                 return None
             proceed, state = results[0], results[1:split]
             rows.append(results[split:])
@@ -96,7 +98,7 @@ class _Unroller(Specialiser):
                 self._apply(ops.Gather(axis), origin, x, np.int64(i))
                 for (x, axis), i in zip(scanned, indices, strict=True)
             ]
-            if not (results := self._repetition(op.body, step, [*state, *items], outer, origin)):
+            if not (results := self._repetition(op.body, [*state, *items], outer, origin)):
                 return None
             state = results[: op.num_states]
             rows.append(results[op.num_states :])
@@ -106,10 +108,9 @@ class _Unroller(Specialiser):
         columns = zip(zip(*rows, strict=True), op.output_axes, backwards, strict=False)
         return [*state, *(self._stacked(each[:: -1 if back else 1], axis, origin) for each, axis, back in columns)]
 
-    def _repetition(
-        self, body: Graph, number: int, inputs: Sequence[Value], outer: Copies, origin: Node
-    ) -> list[Value] | None:
-        if (number + 1) * (len(body.nodes) + 1) > MOST_UNROLLED:
+    def _repetition(self, body: Graph, inputs: Sequence[Value], outer: Copies, origin: Node) -> list[Value] | None:
+        self._written[origin] += len(body.nodes) + 1
+        if self._written[origin] > MOST_UNROLLED:
             return None
         results = self._inline(body, outer | dict(zip(body.inputs, inputs, strict=True)), origin)
         return results if results and all(value.is_static for value in results) else None

@@ -16,7 +16,7 @@ from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.export_c.calls import Argument, Block, Call, Out, walk
 from aidge_onnx.export_c.library import library
-from aidge_onnx.export_c.syntax import C_TYPES, Refused
+from aidge_onnx.export_c.syntax import C_TYPES, Refused, c_type
 from aidge_onnx.export_c.tensors import Order, Tensor
 
 ANY, SINGLE = frozenset(C_TYPES), frozenset({FLOAT32})
@@ -83,7 +83,7 @@ class Builder:
     def call(self, kernel: str, *arguments: Argument, overwrites: bool = False, can_fail: bool = False) -> None:
         call = Call(kernel, arguments, overwrites, can_fail)
         if any(each.size for each in call.writes):
-            if not library().has(kernel):
+            if not (library().has(kernel) and all(map(_fits, arguments, library().parameters(kernel)))):
                 dtypes = dict.fromkeys(dtype_name(each.dtype) for each in (*call.reads, *call.writes))
                 raise Refused(f"it has no kernel for {' and '.join(dtypes)}")
             self.block.calls.append(call)
@@ -99,16 +99,12 @@ class Builder:
         first = operands[0]
         assert isinstance(first, Tensor)
         tensors = [x if isinstance(x, Tensor) else self.constant(x, dtype=first.dtype) for x in operands]
-        if any(x.dtype != first.dtype for x in tensors):
-            raise Refused("its inputs have different dtypes")
         if to is None:
             shape = np.broadcast_shapes(*(x.shape for x in tensors))
             to = Tensor.new(first.dtype, shape, first.broadcast(shape).order)
         return self.each(f"{('unary', 'binary', 'ternary')[len(tensors) - 1]}_{function}_{first.word}", to, *tensors)
 
     def copy(self, x: Tensor, y: Tensor) -> Tensor:
-        if x.dtype != y.dtype:
-            raise Refused("its inputs have different dtypes")
         return self.each(f"copy_{y.word}", y, x)
 
     def packed(self, x: Tensor, order: Order | None = None, role: str = "constant") -> Tensor:
@@ -123,3 +119,9 @@ class Builder:
 
     def count(self, multiply_adds: int) -> None:
         self.block.multiply_adds += multiply_adds
+
+
+def _fits(argument: Argument, type: str) -> bool:
+    """A compiler may only warn of a pointer to another type."""
+    x = argument.tensor if isinstance(argument, Out) else argument
+    return not isinstance(x, Tensor) or type in ("void", c_type(x.dtype).name)

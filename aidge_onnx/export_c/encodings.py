@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from aidge_onnx import ops
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.ops.axes import operands
@@ -36,6 +38,6 @@ def encoding_of(value: Value, exponent: int | None = None) -> Encoding | None:
 def _stated(node: Node, codes: Value) -> Encoding | None:
     _, scale, zero = operands(node.inputs, 3)
     scales, zeros = scale.fixed if scale else None, zero.fixed if zero else 0
-    if scales is None or zeros is None or scales.size != 1:
+    if scales is None or zeros is None or scales.size != 1 or np.size(zeros) != 1:
         return None
     return Encoding.of(codes.tensor.dtype, scales, zeros)

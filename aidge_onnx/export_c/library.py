@@ -33,6 +33,7 @@ class Library:
             name for name in self._pieces if any(map(_is_letter, name.split("_"))) and not name.isupper()
         ]
         self._has: dict[str, bool] = {}
+        self._parameters: dict[str, list[str]] = {}
 
     def has(self, name: str) -> bool:
         """Whether it is there, with all that it is made from if it is a template."""
@@ -44,6 +45,13 @@ class Library:
                 made = {_instance(each, words) for each in needs if not re.fullmatch("[A-Z]_(t|MIN|MAX)", each)} - needs
                 self._has[name] = all(map(self.has, made))
         return self._has[name]
+
+    def parameters(self, name: str) -> list[str]:
+        """The type of each parameter of a function, without `const` and the star."""
+        if name not in self._parameters:
+            (listed,) = re.findall(rf" {name}\(([^)]*)\) {{", self._defining(name)[0])
+            self._parameters[name] = [each.split()[-2] for each in listed.split(",")]
+        return self._parameters[name]
 
     def source(self, names: Iterable[str]) -> str:
         """The pieces that define these names, each after those that it needs."""

@@ -18,10 +18,10 @@ from aidge_onnx.export_c.calls import Block
 from aidge_onnx.export_c.encodings import encoding_of
 from aidge_onnx.export_c.network import Port
 from aidge_onnx.export_c.padding import absorb_pads
-from aidge_onnx.export_c.refusals import NO_KERNEL, Refusals
+from aidge_onnx.export_c.refusals import Refusals, reason_for_no_rule
 from aidge_onnx.export_c.rules.cast import widened
 from aidge_onnx.export_c.syntax import C_TYPES, Refused, c_type, identifiers
-from aidge_onnx.export_c.tensors import Order, Storage, Tensor, channels_last
+from aidge_onnx.export_c.tensors import Order, Storage, Tensor, channels_last, require_addressable
 from aidge_onnx.transforms.fixing import specialise_whole
 
 
@@ -115,12 +115,15 @@ class Lowering:
         block.nodes = list(dict.fromkeys(each for fused in b.nodes for each in fused.origins))
         made = {value: x for value, x in zip(b.nodes[-1].outputs, results, strict=False) if value and x}
         self._tensors |= made
+        traced = []
         for value, x in made.items():
             shown = self._stretch.origins.get(value)
             is_news = x.size and not x.is_constant and x.storage not in self._traced
             if shown and shown.graph is self._source and value.is_used and is_news:
-                block.traced.append((self._port(shown, x, value), x))
-        self._traced.update(x.storage for _, x in block.traced)
+                traced.append((shown, value, x))
+        self._traced.update(x.storage for *_, x in traced)
+        # An output is traced at the end, as the caller gets it.
+        block.traced = [(self._port(shown, x, value), x) for shown, value, x in traced if not shown.is_output]
         self.blocks.append(block)
         return b.nodes
 
@@ -133,12 +136,13 @@ class Lowering:
         if not all(value.is_static for value in node.results):
             raise Refused("its result is not a tensor whose shape is known before the data is")
         if rule is None:
-            raise Refused(NO_KERNEL)
+            raise Refused(reason_for_no_rule(op))
         if not all(value in self._tensors or value.constant is not None for value in node.reads()):
             return []  # an earlier node was refused
         inputs = [self._tensor(value) if value else None for value in node.inputs]
         for value in node.results:
             c_type(value.tensor.dtype)
+            require_addressable(value.tensor.dtype, value.tensor.dims)
         if not any(value.tensor.size for value in node.results):
             return list(map(_stand_in, node.outputs))
         first = next(iter(inputs), None)

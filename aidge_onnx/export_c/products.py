@@ -26,7 +26,15 @@ _POINTWISE = {
 
 
 @dataclass(frozen=True)
-class IntegerLayer:
+class FloatProduct:
+    weights: Array
+    bias: Array
+    bounds: Mapping[str, float]
+    """The fields `low` and `high`."""
+
+
+@dataclass(frozen=True)
+class IntegerProduct:
     """Its inputs and results are both int8 or both uint8, and all its sums fit int32."""
 
     weights: Array
@@ -38,57 +46,58 @@ class IntegerLayer:
     coding: Fields
 
 
-def conv_f32(
-    b: Builder, window: Fields, w: Array, bias: Array, bounds: tuple[float, float], x: Tensor, y: Tensor
-) -> None:
+def conv_f32(b: Builder, window: Fields, product: FloatProduct, x: Tensor, y: Tensor) -> None:
     if _is_pointwise(window):  # one long row has the fewest pixels left over by its tiles
-        window = _row(y.size // len(w), window["in_channels"], len(w))
-    params = Struct("conv_f32_params", {"window": window, "low": bounds[0], "high": bounds[1]})
-    b.call("conv_f32", params, b.constant(_tiled(w, 4, 1), "weights"), b.constant(bias, "bias"), x, Out(y))
+        window = _row(y.size // window["out_channels"], window["in_channels"], window["out_channels"])
+    params = Struct("conv_f32_params", {"window": window, **product.bounds})
+    b.call("conv_f32", params, *_constants(b, _tiled(product.weights, 4, 1), product.bias), x, Out(y))
 
 
-def depthwise_f32(
-    b: Builder, window: Fields, w: Array, bias: Array, bounds: tuple[float, float], x: Tensor, y: Tensor
-) -> None:
-    params = Struct("conv_f32_params", {"window": window, "low": bounds[0], "high": bounds[1]})
-    constants = b.constant(np.moveaxis(w, 0, -1), "weights"), b.constant(bias, "bias")
-    b.call("depthwise_f32", params, *constants, x, Out(y), b.scratch(2 * _WORD * w[0].size))
+def depthwise_f32(b: Builder, window: Fields, product: FloatProduct, x: Tensor, y: Tensor) -> None:
+    params = Struct("conv_f32_params", {"window": window, **product.bounds})
+    constants = _constants(b, np.moveaxis(product.weights, 0, -1), product.bias)
+    b.call("depthwise_f32", params, *constants, x, Out(y), b.scratch(2 * _WORD * product.weights[0].size))
 
 
-def dense_f32(b: Builder, rows: int, w: Array, bias: Array, bounds: tuple[float, float], x: Tensor, y: Tensor) -> None:
-    fields = {"rows": rows, "depth": w.shape[1], "columns": len(w), "low": bounds[0], "high": bounds[1]}
-    constants = b.constant(_tiled(w, 4, 1), "weights"), b.constant(bias, "bias")
-    b.call("dense_f32", Struct("dense_f32_params", fields), *constants, x, Out(y))
+def dense_f32(b: Builder, rows: int, product: FloatProduct, x: Tensor, y: Tensor) -> None:
+    columns, depth = product.weights.shape
+    params = Struct("dense_f32_params", {"rows": rows, "depth": depth, "columns": columns, **product.bounds})
+    b.call("dense_f32", params, *_constants(b, _tiled(product.weights, 4, 1), product.bias), x, Out(y))
 
 
-def conv_integer(b: Builder, window: Fields, layer: IntegerLayer, x: Tensor, y: Tensor) -> None:
-    w, bias = _tiled(layer.weights, 2, 4), _filled(layer.bias, 2)
+def conv_integer(b: Builder, window: Fields, product: IntegerProduct, x: Tensor, y: Tensor) -> None:
+    w, bias = _tiled(product.weights, 2, 4), _filled(product.bias, 2)
     blocks, sums = 4 * _WORD * w.shape[1], 2 * _WORD * bias.size
-    settings = _settings(b, "conv_s8_params", {"window": window}, layer, w, bias)
+    settings = _settings(b, "conv_s8_params", {"window": window}, product, w, bias)
     b.call(f"conv_{x.word}", *settings, x, Out(y), b.scratch(blocks + sums))
 
 
-def depthwise_integer(b: Builder, window: Fields, layer: IntegerLayer, x: Tensor, y: Tensor) -> None:
-    taps, sums = 2 * _WORD * layer.weights[0].size, _WORD * layer.bias.size
-    settings = _settings(b, "conv_s8_params", {"window": window}, layer, np.moveaxis(layer.weights, 0, -1), layer.bias)
+def depthwise_integer(b: Builder, window: Fields, product: IntegerProduct, x: Tensor, y: Tensor) -> None:
+    taps, sums = 2 * _WORD * product.weights[0].size, _WORD * product.bias.size
+    w = np.moveaxis(product.weights, 0, -1)
+    settings = _settings(b, "conv_s8_params", {"window": window}, product, w, product.bias)
     b.call(f"depthwise_{x.word}", *settings, x, Out(y), b.scratch(taps + sums))
 
 
-def dense_integer(b: Builder, rows: int, layer: IntegerLayer, x: Tensor, y: Tensor) -> None:
-    columns, depth = layer.weights.shape
+def dense_integer(b: Builder, rows: int, product: IntegerProduct, x: Tensor, y: Tensor) -> None:
+    columns, depth = product.weights.shape
     if rows > 1:  # a convolution widens each weight once for two rows
-        conv_integer(b, _row(rows, depth, columns), layer, x, y)
+        conv_integer(b, _row(rows, depth, columns), product, x, y)
         return
-    w, bias = _tiled(layer.weights, 4, 4), _filled(layer.bias, 4)
-    settings = _settings(b, "dense_s8_params", {"depth": depth, "columns": columns}, layer, w, bias)
+    w, bias = _tiled(product.weights, 4, 4), _filled(product.bias, 4)
+    settings = _settings(b, "dense_s8_params", {"depth": depth, "columns": columns}, product, w, bias)
     b.call(f"dense_{x.word}", *settings, x, Out(y))
 
 
 def _settings(
-    b: Builder, struct: str, sizes: Mapping[str, object], layer: IntegerLayer, w: Array, bias: Array
+    b: Builder, struct: str, sizes: Mapping[str, object], product: IntegerProduct, w: Array, bias: Array
 ) -> tuple[Struct, Tensor, Tensor, Table]:
-    params = Struct(struct, {**sizes, "x_zero": layer.x_zero, "per_channel": len(layer.factors) > 1, "y": layer.coding})
-    return params, b.constant(w, "weights"), b.constant(bias, "bias"), Table("factor", layer.factors, "factors")
+    fields = {**sizes, "x_zero": product.x_zero, "per_channel": len(product.factors) > 1, "y": product.coding}
+    return Struct(struct, fields), *_constants(b, w, bias), Table("factor", product.factors, "factors")
+
+
+def _constants(b: Builder, w: Array, bias: Array) -> tuple[Tensor, Tensor]:
+    return b.constant(w, "weights"), b.constant(bias, "bias")
 
 
 def _tiled(w: Array, filters: int, depth: int) -> Array:

@@ -8,17 +8,20 @@ from aidge_onnx import ops
 from aidge_onnx.compile.unrolling import MOST_UNROLLED
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
+from aidge_onnx.core.operator import Operator
 from aidge_onnx.errors import UnsupportedError, first_few, printable
 from aidge_onnx.export_c.builder import RULES
 from aidge_onnx.export_c.syntax import C_TYPES
 from aidge_onnx.protos.functions import called_function, has_standard_body
 from aidge_onnx.transforms.fixing import Whole
 
-NO_KERNEL = "it has no C kernel"
+_NO_KERNEL = "it has no C kernel"
 _STEERED = "its control flow depends on data"
 _NOT_UNROLLED = f"its control flow depends on data, or is more than {MOST_UNROLLED:,} nodes when it is written out"
+_WAY_OUT = "docs/c.md lists what has a kernel. `convert --from --to` cuts out the part of a model without such nodes."
 _MOST_NAMED = 5
-_WITHOUT_RULE = ops.If | ops.Loop | ops.Scan | ops.Range | ops.ConstantOfShape | ops.QLinearConv | ops.QLinearMatMul
+_QLINEAR = ops.QLinearConv | ops.QLinearMatMul
+_WITHOUT_RULE = ops.If | ops.Loop | ops.Scan | ops.Range | ops.ConstantOfShape | _QLINEAR
 """They may be gone by the time that rules are asked."""
 
 
@@ -53,7 +56,7 @@ class Refusals:
             if self._is_steered(node):
                 self.add(node, _STEERED)
             elif node not in named and not _may_have_code(node):
-                self.add(node, NO_KERNEL)
+                self.add(node, _NO_KERNEL)
 
     def reason_for_nested(self, node: Node) -> str:
         return _STEERED if self._is_steered(node.origin or node) else _NOT_UNROLLED
@@ -63,14 +66,18 @@ class Refusals:
             f"  {first_few(list(things), _MOST_NAMED)}: {printable(why)}" for (_, why), things in self._groups.items()
         ]
         if any(op_type for op_type, _ in self._groups):
-            lines.append(
-                "Export the part of the model without such nodes, which `convert` cuts out with --from and --to."
-            )
+            lines.append(_WAY_OUT)
         return UnsupportedError("\n".join(["The model cannot be exported to C:", *lines]))
 
     def _is_steered(self, node: Node) -> bool:
         steering = node.inputs[: {ops.If: 1, ops.Loop: 2}.get(type(node.op), 0)]
         return not self._from_data.isdisjoint(steering)
+
+
+def reason_for_no_rule(op: Operator) -> str:
+    if isinstance(op, _QLINEAR):
+        return "it has a kernel only for constant scales and zero points, and one of each for its input and its result"
+    return _NO_KERNEL
 
 
 def _from_data(graph: Graph) -> set[Value | None]:

@@ -48,10 +48,8 @@ class Tensor:
 
     @classmethod
     def new(cls, dtype: DType, shape: Sequence[int], order: Order | None = None) -> Tensor:
-        storage = Storage(dtype, math.prod(shape))
-        if storage.nbytes > _MOST_BYTES:
-            raise Refused("one of its tensors has 2 GiB or more")
-        return cls(storage, tuple(shape), packed_strides(shape, order))
+        require_addressable(dtype, shape)
+        return cls(Storage(dtype, math.prod(shape)), tuple(shape), packed_strides(shape, order))
 
     @classmethod
     def constant(cls, data: Array, role: str = "constant") -> Tensor:
@@ -142,6 +140,12 @@ class Tensor:
         view = self.reshaped(shape)
         assert view is not None
         return view
+
+
+def require_addressable(dtype: DType, shape: Sequence[int]) -> None:
+    """The kernels count elements and offsets in 32 bits."""
+    if math.prod(shape) * dtype.itemsize > _MOST_BYTES:
+        raise Refused("one of its tensors has 2 GiB or more")
 
 
 Run = tuple[int, tuple[int, ...]]

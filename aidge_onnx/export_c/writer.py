@@ -69,6 +69,8 @@ _SOURCE = """\
 #include "{name}_kernels.h"
 #include "{name}_weights.h"
 
+typedef char int_must_have_32_bits[sizeof(int) >= 4 ? 1 : -1];
+
 #define AT(type, offset) ((type *)(void *)((unsigned char *)arena + (offset)))
 
 #ifdef {NAME}_TRACE
@@ -120,9 +122,9 @@ class Writer:
         ports = [port for port, _ in (*inputs, *outputs)]
         unused = ["arena", *(port.identifier for port in ports)]
         unused = [f"{INDENT}(void){each};" for each in unused if each not in self._used_ports]
-        shown = [*(port for layer in self._layers for port in layer.tensors), *(port for port, _ in inputs)]
-        last = {port.name: self._trace(port, y) for port, y in outputs if port.name not in {x.name for x in shown}}
-        paragraphs = [unused + [self._trace(*each) for each in inputs], *paragraphs, list(last.values())]
+        shown = [*ports, *(port for layer in self._layers for port in layer.tensors)]
+        first, last = ([self._trace(*each) for each in side] for side in (inputs, outputs))
+        paragraphs = [unused + first, *paragraphs, last]
         declared = [
             f"{'const ' * (i < len(inputs))}{c_type(port.dtype).name} *{port.identifier}"
             for i, port in enumerate(ports)
@@ -133,7 +135,7 @@ class Writer:
             "NAME": name.upper(),
             "alignment": ALIGNMENT,
             "arena": self._plan.arena_bytes,
-            "rank": max([1, *(len(port.shape) for port in (*ports, *shown))]),
+            "rank": max([1, *(len(port.shape) for port in shown)]),
             "ports": "\n\n".join("\n".join(_described(name, port)) for port in ports),
             "signature": listed(f"int {name}_run(", ["void *arena", *declared], ")"),
             "body": "\n\n".join("\n".join(filter(None, lines)) for lines in paragraphs if any(lines)),

@@ -265,6 +265,58 @@ def test_a_loop_that_data_ends_or_that_is_too_long_is_refused(condition, monkeyp
         translate(loaded(LOOP.format(condition=condition), **COUNTS))
 
 
+def test_loops_within_loops_are_counted_together(monkeypatch):
+    body = "<body = b (int64 {0}i, bool {0}go, float[3] {0}s) => (bool {0}go, float[3] {0}t) {{ {0}t = {1} }}>"
+    inner = 'Loop(four, "", as) ' + body.format("b", "Tanh(bs)")
+    graph = loaded(f'g (float[3] x) => (y) {{ y = Loop(four, "", x) {body.format("a", inner)} }}', four=np.int64(4))
+    assert kernels(translate(graph)) == ["unary_tanh_f32"] * 16
+    monkeypatch.setattr("aidge_onnx.compile.unrolling.MOST_UNROLLED", 28)
+    with pytest.raises(ax.UnsupportedError, match="is more than"):
+        translate(graph)
+
+
+BEYOND_THE_KERNELS = {
+    "no kernel for .*int64": (
+        'g (float[1,1,1] x, int64[1] n) => (y) { y = RNN<hidden_size=1>(x, w, w, "", n) }',
+        {"w": normal(1, 1, 1)},
+    ),
+    "2 GiB or more": ("g (int8[1] x) => (y) { e = Expand(x, s) y = ReduceMax(e) }", {"s": np.int64([2**16, 2**15])}),
+    "beyond what 32 bits count": (
+        "g (float[1,8,1,8] x) => (y) { y = Conv<dilations=[67108864,1]>(x, w) }",
+        {"w": normal(1, 8, 1, 1)},
+    ),
+    "too fine for those of its inputs": (
+        """g (int16[4] x, int16[4] v) => (y) {
+            a = DequantizeLinear(x, s)  b = DequantizeLinear(v, t)  c = Add(a, b)  y = QuantizeLinear(c, u, z) }""",
+        {"s": np.float32(2e5), "t": np.float32(1.00012), "u": np.float32(1), "z": np.int16(0)},
+    ),
+    "only for constant scales": (
+        "g (int8[1,1,2] x, float s) => (y) { y = QLinearConv(x, s, z, w, s, z, s, z) }",
+        {"z": np.int8(0), "w": np.int8([[[1]]])},
+    ),
+    r"must be scalars or of shape \[2\]": (
+        "g (int8[1,2] x) => (y) { y = DequantizeLinear(x, s, z) }",
+        {"s": np.float32(1), "z": np.int8([0, 0, 0])},
+    ),
+}
+
+
+@pytest.mark.parametrize("reason", BEYOND_THE_KERNELS)
+def test_what_a_kernel_would_get_wrong_is_refused(reason):
+    text, weights = BEYOND_THE_KERNELS[reason]
+    with pytest.raises(ax.AidgeError, match=reason):
+        translate(loaded(text, **weights))
+
+
+def test_a_fused_clip_makes_infinity_finite_as_onnxruntime_does(tmp_path):
+    model = parse(
+        "g (float[1,1] x) => (y) { a = MatMul(x, w)  y = Clip(a, low) }", w=np.float32([[1, -1]]), low=np.float32(0)
+    )
+    network, feeds = translate(ax.load_onnx(model)), {"x": np.float32([[np.inf]])}
+    assert kernels(network) == ["dense_f32"]
+    assert_same(build(network, tmp_path, flags=[])(feeds)["y"], run_ort(model, feeds)[0])
+
+
 def test_files_of_others_stay_and_a_failure_leaves_nothing(tmp_path):
     (tmp_path / "mine.c").write_text("kept")
     (tmp_path / "example").write_text("in the way")

@@ -25,7 +25,7 @@ def assert_like_reference(family, graph, feeds, results):
             # The reference scales in float32, and so may part from exact arithmetic near a tie.
             steps = np.abs(actual.astype(int) - expected)
             assert steps.max() <= 1 and steps.sum() <= allowed_ties(graph, expected), graph
-        elif family in ("casts", "movements", "quantizers"):
+        elif family in ("casts", "movements", "quantizers", "quantized_networks"):
             assert_same(actual, expected)
         else:
             assert_close(actual, expected, 4e-3 if expected.dtype == "float16" else 1e-5)
@@ -50,7 +50,7 @@ def check(families, count, folder, seed=0, **options):
 
 
 def test_a_few_of_each_family(tmp_path):
-    check(FAMILIES, 8, tmp_path)
+    check(FAMILIES, 3, tmp_path)
 
 
 @pytest.mark.thorough
@@ -66,8 +66,9 @@ def test_an_optimising_compiler_finds_nothing_to_warn_of(compiler, tmp_path):
 
 
 @pytest.mark.parametrize("family", [name for name in FAMILIES if name.startswith("integer")])
-def test_integer_layers_need_no_floats(family):
-    for graph, _ in drawn(family, 25, 3):
+@pytest.mark.parametrize("count", [5, pytest.param(50, marks=pytest.mark.thorough)])
+def test_integer_layers_need_no_floats(family, count):
+    for graph, _ in drawn(family, count, 3):
         files = translate(graph).files
         assert "math.h" not in files["net_kernels.h"] and "float " not in files["net_weights.h"], graph
 

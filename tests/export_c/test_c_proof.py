@@ -115,6 +115,13 @@ def test_it_is_the_real_arena_that_is_judged():
     assert faults(report) == ["add"]
 
 
+def test_an_output_is_judged_where_the_caller_gets_it():
+    """It is computed in the arena with its channels last, and the copy from there is wrong."""
+    proto = parse("g (float[1,1,4,4] x) => (float[1,2,3,3] y) { [conv] y = Conv(x, w) }", w=noise(2, 1, 2, 2))
+    network = planted(translate(ax.load_onnx(proto)), "y[at.y] = x[at.a]", "y[at.y] = x[at.y]")
+    assert faults(prove(proto, network, host(), {"x": noise(1, 1, 4, 4)})) == ["conv"]
+
+
 def test_the_build_that_does_not_trace_is_judged_too():
     network = translate(ax.load_onnx(model()))
     network = planted(
@@ -124,7 +131,8 @@ def test_the_build_that_does_not_trace_is_judged_too():
         prove(model(), network, host(), X)
 
 
-@pytest.mark.parametrize("place", ["host", pytest.param("board", marks=pytest.mark.thorough)])
+@pytest.mark.thorough
+@pytest.mark.parametrize("place", ["host", "board"])
 def test_every_dtype_arrives_bit_for_bit(place):
     target = board(*STRICT) if place == "board" else replace(host(), linking=SANITIZED)
     random, names = np.random.default_rng(0), ["int8", "uint16", "int32", "uint64", "float16", "float32", "float64"]
@@ -250,6 +258,7 @@ def test_a_crash_on_the_board_and_a_model_too_large_for_it_are_told():
         run_example(large, board(), {"x": np.zeros(3_000_000, np.float32)})
 
 
+@pytest.mark.thorough
 def test_the_runtime_runs_the_whole_program_once(monkeypatch):
     monkeypatch.setenv("CFLAGS", WRONG_LIBRARY)
     report = ax.compare(model(), X, runtime="c")
@@ -292,6 +301,7 @@ def test_a_fault_is_reduced_to_a_case(monkeypatch, tmp_path):
     assert statuses == [(1, ""), (0, "")]
 
 
+@pytest.mark.thorough
 def test_a_missing_toolchain_is_named_with_the_way_out(path, tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     assert invoke(["check", path, "--runtime", "cortex-m4"]) == 2

@@ -401,6 +401,55 @@ def integer_layers(c):
     return c.rounded(c.add(c.pick(*unary), c.coded(shape, c.encoding(dtype=c.pick("int8", "uint8", None)))))
 
 
+def _network(c, finish):
+    """Layers that read any earlier results, so that views, overwritten inputs, fusions and outputs meet."""
+    values = [finish(c.x((1, 4, 4, 4)))]
+    for _ in range(c.number(3, 12)):
+        x, other, axis = c.pick(values[-1], values[-1], c.pick(*values)), c.pick(*values), c.number(1, 3)
+        match c.number(0, 8):
+            case 0 | 1:
+                groups, size = c.pick(1, 1, 4, 2), c.pick(1, 3)
+                w = c.array((4, 4 // groups, size, size)) / 4
+                padded = c.add(ops.Pad([0, 0, size // 2, size // 2] * 2), x)
+                y = c.add(ops.Conv(group=groups), padded, finish(w, 1.0))
+            case 2:
+                y = c.add(c.pick(ops.ReLU(), ops.Neg(), ops.Identity(), ops.MaxPool([3, 3], pads=[1] * 4)), x)
+            case 3:
+                y = c.add(c.pick(ops.Add(), ops.Sub()), x, other)
+            case 4:
+                y = c.add(
+                    c.pick(ops.Transpose([0, *c.random.permutation([1, 2, 3])]), ops.Slice([9], [-9], [1], [-1])), x
+                )
+            case 5:
+                y = c.add(ops.Reshape([1, 4, 4, 4]), c.add(ops.Transpose([1, 0]), c.add(ops.Reshape([2, 32]), x)))
+            case 6:
+                halves = c.graph.add_node(ops.Split(axis, [2, 2]), [x], 2).results
+                y = c.add(ops.Concat(axis), c.pick(*halves), finish(c.add(ops.ReLU(), halves[0])))
+            case 7:
+                y = c.add(ops.Mul(), x, finish(c.add(ops.GlobalMaxPool(), other)))
+            case 8:
+                y = c.add(ops.MatMul(), x, finish(c.array((4, 4)) / 4, 1.0))
+        values.append(finish(y))
+    return list(dict.fromkeys([values[-1], c.pick(*values[1:]), c.pick(*values[1:])]))
+
+
+@family
+def networks(c):
+    return _network(c, lambda x, reach=None: x)
+
+
+@family
+def quantized_networks(c):
+    """Powers of two make them exact."""
+    c.is_pow2 = True
+
+    def finish(x, reach=4.0):
+        encoding = c.encoding(reach, c.pick("int8", "int8", "int8", "uint8"))
+        return c.add(ops.DequantizeLinear(), c.add(ops.QuantizeLinear(), x, *encoding), *encoding)
+
+    return _network(c, finish)
+
+
 @family
 def quantizers(c):
     shape, dtype = c.shape(), np.dtype(c.pick("int8", "uint8", "int16"))

@@ -7,7 +7,7 @@ from aidge_onnx.core.dtypes import FLOAT32
 from aidge_onnx.export_c import products
 from aidge_onnx.export_c.builder import Builder, rule
 from aidge_onnx.export_c.calls import Out, Struct
-from aidge_onnx.export_c.rules.epilogue import fused
+from aidge_onnx.export_c.rules.epilogue import UNBOUNDED, fused
 from aidge_onnx.export_c.rules.window import images, in_plane, window_fields
 from aidge_onnx.export_c.tensors import Tensor
 from aidge_onnx.ops.convolution import conv_transpose_window, conv_window
@@ -42,17 +42,15 @@ def _convolved(
     b: Builder, window: Window, groups: int, spread: tuple[int, int], x: Tensor, w: Tensor, bias: Tensor | None
 ) -> Tensor:
     w, bias = filters_of(w), bias or b.constant(np.zeros(w.shape[0], FLOAT32), "bias")
-    layer = fused(b, w.array, bias.array, 1) if w.is_constant and bias.is_constant else None
+    product = fused(b, w.array, bias.array, 1) if w.is_constant and bias.is_constant else None
     x, y = images(b, x)
     fields = window_fields(window, x, y)
-    if layer and spread == (1, 1) and (groups == 1 or groups == x.shape[1] == y.shape[1]):
-        product = products.conv_f32 if groups == 1 else products.depthwise_f32
-        product(b, fields, layer.weights, layer.bias, layer.bounds, x, y)
+    if product and spread == (1, 1) and (groups == 1 or groups == x.shape[1] == y.shape[1]):
+        (products.conv_f32 if groups == 1 else products.depthwise_f32)(b, fields, product, x, y)
         return y
-    if layer:
-        w, bias = b.constant(layer.weights), b.constant(layer.bias)
-    low, high = layer.bounds if layer else (-np.inf, np.inf)
+    if product:
+        w, bias = b.constant(product.weights), b.constant(product.bias)
     settings = {"window": fields, "groups": groups, "spread_y": spread[0], "spread_x": spread[1]}
-    params = Struct("grouped_f32_params", {**settings, "low": low, "high": high})
+    params = Struct("grouped_f32_params", {**settings, **(product.bounds if product else UNBOUNDED)})
     b.call("grouped_conv_f32", params, b.packed(w, role="weights"), b.packed(bias, role="bias"), x, Out(y))
     return y

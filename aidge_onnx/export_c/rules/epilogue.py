@@ -1,7 +1,6 @@
 """What follows a float product and becomes part of it: a factor and a term for each channel, and then bounds."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,25 +8,21 @@ from aidge_onnx import ops
 from aidge_onnx.core.dtypes import FLOAT32, FLOAT64, Array
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.export_c.builder import Builder
+from aidge_onnx.export_c.products import FloatProduct
+from aidge_onnx.ops.axes import operands
 from aidge_onnx.ops.fixed_point import bounds_of
 
-
-@dataclass(frozen=True)
-class Layer:
-    weights: Array
-    """The channels of the result come first."""
-    bias: Array
-    bounds: tuple[float, float] = -math.inf, math.inf
+UNBOUNDED = {"low": -math.inf, "high": math.inf}
 
 
-def fused(b: Builder, weights: Array, bias: Array | None, axis: int) -> Layer:
-    """Take over the nodes that follow. `axis` is that of the result's channels."""
+def fused(b: Builder, weights: Array, bias: Array | None, axis: int) -> FloatProduct:
+    """Take over the nodes that follow. `axis` is that of the result's channels, which come first in the weights."""
     w = weights.astype(FLOAT64)
     term = np.zeros(len(w)) if bias is None else bias.astype(FLOAT64)
     while not b.widens and (node := _sole_reader(y := b.nodes[-1].results[0])):
-        if (bounds := bounds_of(node.op, node.inputs)) and node.inputs[0] is y:
+        if (bounds := _bounds(node)) and node.inputs[0] is y:
             b.nodes.append(node)
-            return Layer(w.astype(FLOAT32), term.astype(FLOAT32), (float(bounds[0]), float(bounds[1])))
+            return FloatProduct(w.astype(FLOAT32), term.astype(FLOAT32), bounds)
         with np.errstate(all="ignore"):
             if not (line := _line(node, y, axis)):
                 break
@@ -36,7 +31,17 @@ def fused(b: Builder, weights: Array, bias: Array | None, axis: int) -> Layer:
                 break
         w, term = scaled, moved
         b.nodes.append(node)
-    return Layer(w.astype(FLOAT32), term.astype(FLOAT32))
+    return FloatProduct(w.astype(FLOAT32), term.astype(FLOAT32), UNBOUNDED)
+
+
+def _bounds(node: Node) -> dict[str, float] | None:
+    if not (bounds := bounds_of(node.op, node.inputs)):
+        return None
+    low, high = map(float, bounds)
+    if isinstance(node.op, ops.Clip):  # a bound that is left out is the largest float, and not infinity
+        (_, has_low, has_high), largest = operands(node.inputs, 3), float(np.finfo(FLOAT32).max)
+        low, high = low if has_low else -largest, high if has_high else largest
+    return {"low": low, "high": high}
 
 
 def _sole_reader(y: Value) -> Node | None:

@@ -25,6 +25,8 @@ from aidge_onnx.ops.convolution import conv_window
 from aidge_onnx.ops.fixed_point import CODES, WIDEST_SHIFT, FixedPoint, FixedPointProduct
 
 _LONGEST_SHIFT = 62
+_WORST_SUM = 1 / 16
+"""How many steps of its result the rounding of its multipliers may move a sum."""
 _BIAS_FRACTION, _SAMPLE_FRACTION = 16, 22
 
 
@@ -102,7 +104,8 @@ def binary(b: Builder, op: FixedPoint, *inputs: Tensor) -> Tensor:
         return b.each(f"mul_{words}_{y.word}", y, first, second, settings=[params])
     ratios = _ratio(op, 0), _ratio(op, 1) * (-1 if isinstance(op.inner, ops.Sub) else 1)
     shift = min(30 - math.frexp(max(map(abs, ratios)))[1], _LONGEST_SHIFT)
-    if shift < 12:
+    missed = sum(abs(math.remainder(ratio, 2.0**-shift)) for ratio in ratios)
+    if shift < 1 or missed * 256 ** max(x.dtype.itemsize for x in inputs) > _WORST_SUM:
         raise Refused("the scale of its result is too fine for those of its inputs")
     multipliers = {f"{name}_multiplier": round(ratio * 2**shift) for name, ratio in zip("ab", ratios, strict=True)}
     params = Struct("add_params", {**zeros, **multipliers, "shift": shift, "y": _coding(op)})
@@ -199,7 +202,7 @@ class _Sums:
             raise Refused("its bias is too large for the scale of its sums")
         return cls(op, sums)
 
-    def simple(self, x: Tensor, w: Array | None) -> products.IntegerLayer | None:
+    def tuned(self, x: Tensor, w: Array | None) -> products.IntegerProduct | None:
         """If the tuned kernels take it. The channels come first in `w`."""
         op = self.op
         if w is None or x.dtype != op.result.dtype or x.dtype.itemsize != 1:
@@ -214,7 +217,9 @@ class _Sums:
         if (bias % 1).any() or reach.max() >= 2**31:
             return None
         factors = [factor(ratio) for ratio in op.multipliers.tolist()]
-        return products.IntegerLayer(w.astype(INT8), op.encoding(0).zeros[0], bias.astype(INT32), factors, _coding(op))
+        return products.IntegerProduct(
+            w.astype(INT8), op.encoding(0).zeros[0], bias.astype(INT32), factors, _coding(op)
+        )
 
     def general(self, b: Builder, depth: int, channels: int = 1) -> tuple[Struct, Table, Tensor]:
         """The parameters, and the channels and their biases in one shape, with at least this many."""
@@ -238,9 +243,9 @@ def conv(b: Builder, op: FixedPointProduct, x: Tensor, w: Tensor, bias: Tensor |
     (x, y), w, depth = images(b, x), filters_of(w), w.size // w.shape[0]
     fields = window_fields(window, x, y)
     b.count(y.size * depth)
-    simple = sums.simple(x, w.array if w.is_constant else None)
-    if simple and (groups == 1 or groups == x.shape[1] == y.shape[1]):
-        (products.conv_integer if groups == 1 else products.depthwise_integer)(b, fields, simple, x, y)
+    tuned = sums.tuned(x, w.array if w.is_constant else None)
+    if tuned and (groups == 1 or groups == x.shape[1] == y.shape[1]):
+        (products.conv_integer if groups == 1 else products.depthwise_integer)(b, fields, tuned, x, y)
     else:
         settings = Struct("window", fields, "window"), groups, *sums.general(b, depth, y.shape[1])
         b.call(f"grouped_conv_{x.word}_{w.word}_{y.word}", *settings, b.packed(w, role="weights"), x, Out(y))
@@ -250,9 +255,9 @@ def conv(b: Builder, op: FixedPointProduct, x: Tensor, w: Tensor, bias: Tensor |
 @rule(fixed_point.FixedPointMatMul, dtypes=CODES)
 def matmul(b: Builder, op: FixedPointProduct, a: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor:
     factors, sums = Factors.of(b, op.inner, a, w), _Sums.of(op, bias)
-    if simple := sums.simple(a, factors.columns(b)):
+    if tuned := sums.tuned(a, factors.columns(b)):
         rows, x, y = factors.rows(b)
-        products.dense_integer(b, rows, simple, x, y)
+        products.dense_integer(b, rows, tuned, x, y)
         return y
     y, (params, channels, biases) = b.result(), sums.general(b, factors.depth)
     settings = *factors.walks(y, biases), params, channels, biases

@@ -88,9 +88,9 @@ def gemm(b: Builder, op: ops.Gemm, a: Tensor, w: Tensor, c: Tensor | None = None
 
 
 def _dense(b: Builder, factors: Factors, columns: Array, bias: Array | None) -> Tensor:
-    layer = fused(b, columns, bias, len(b.shape) - 1)
+    product = fused(b, columns, bias, len(b.shape) - 1)
     rows, x, y = factors.rows(b)
-    products.dense_f32(b, rows, layer.weights, layer.bias, layer.bounds, x, y)
+    products.dense_f32(b, rows, product, x, y)
     return y
 
 

@@ -41,7 +41,12 @@ def _spread(
         raise Refused("it has no kernel for blocks, or for scales that are not float32")
 
     def spread(x: Tensor) -> Tensor:
-        return x.viewed() if x.size == 1 else x.viewed(x.size, *[1] * (codes.rank - axis_of(op.axis, codes.rank) - 1))
+        if x.size == 1:
+            return x.viewed()
+        size, *later = codes.shape[axis_of(op.axis, codes.rank) :]
+        if x.shape != (size,):
+            raise ValueError(f"the scale and the zero point must be scalars or of shape [{size}], not {list(x.shape)}")
+        return x.viewed(size, *[1] * len(later))
 
     return [spread(scale).named("scale"), spread(zero or b.constant(np.zeros((), codes.dtype))).named("zero")]
 

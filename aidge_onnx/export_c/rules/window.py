@@ -1,5 +1,6 @@
 """The geometry of convolutions and pools, as the kernels take it."""
 
+import math
 from collections.abc import Sequence
 
 from aidge_onnx.export_c.builder import Builder
@@ -32,7 +33,8 @@ def window_fields(window: Window, x: Tensor, y: Tensor) -> dict[str, int]:
         "dilation_y dilation_x": in_plane(window.dilations),
         "pad_top pad_left": in_plane(window.before, 0),
     }
-    if max(*window.reach(y.shape[2:]), *window.strides, *window.dilations, *map(abs, window.before)) >= 2**30:
+    steps = (dilation * x.shape[1] * math.prod(x.shape[i + 3 :]) for i, dilation in enumerate(window.dilations))
+    if max(*window.reach(y.shape[2:]), *window.strides, *steps, *map(abs, window.before)) >= 2**30:
         raise Refused("its window reaches beyond what 32 bits count")
     pairs = (pair for names, each in numbers.items() for pair in zip(names.split(), each, strict=True))
     return {"batch": x.shape[0], **dict(pairs)}
