@@ -15,7 +15,7 @@ LAYERS = [
 ]
 CHECK_LAYERS = ["survey", "batch", "reduce", "case", "compare", "report", "passes", "subjects", "verdict", "oracle"]
 FAMILY_FOLDERS = {"ops", "history", "reference", "gradients", "rules", "equivalents"}
-CPU_LAYERS = ["compiler", "rules", "rulebook", "builder", "masks", "bands", "archive", "steps", "loops", "native"]
+CPU_LAYERS = ["compiler", "rules", "rulebook", "builder", "bands", "archive", "steps", "loops", "native"]
 FILES = [path for path in sorted(PACKAGE.rglob("*.py")) if path.parent != PACKAGE or not path.stem.startswith("__")]
 
 

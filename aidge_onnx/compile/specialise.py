@@ -6,9 +6,10 @@ when that shape is known, so every node is always planned with the exact types o
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 
 from aidge_onnx.backends.lowering import Options, Sizing
+from aidge_onnx.backends.masks import masks_of
 from aidge_onnx.backends.registry import FORWARD, REFERENCE
 from aidge_onnx.backends.transfers import has_own_memory
 from aidge_onnx.compile.nested import Nested
@@ -92,6 +93,7 @@ class Specialiser:
         self._permanent: set[Value] = set()  # constants that do not depend on shapes either
         self._inputs: list[Value] = []
         self._budget = FOLDED_BYTES.value
+        self._masks_in = cache(lambda graph: masks_of(graph.nodes))
 
     def run(self) -> Stretch:
         nodes, stretch = self.outline.nodes, self.stretch
@@ -187,11 +189,21 @@ class Specialiser:
                     _check_size(value.tensor)
         except LimitError as error:
             raise LimitError(f"In {copy.describe()}: {error}") from error
-        folds = not (symbolic or (_is_large_mask(copy) and self.options.is_claimed(copy)))
+        folds = not (symbolic or self._is_large_mask(node, copy))
         if folds and (constants := self._fold(node, copy, REFERENCE if has_own_memory(backend) else backend)):
             return constants
         self._open.update(value for value in copy.results if not value.is_static)
         return copy.results
+
+    def _is_large_mask(self, node: Node, copy: Node) -> bool:
+        """Generated code can make it of its small operands as it goes, so that it takes no memory."""
+        operands = list(copy.reads())
+        if len(copy.results) != 1 or not all(value.is_static for value in (*operands, *copy.results)):
+            return False
+        result = copy.results[0].tensor
+        if result.size < _LARGE_MASK or result.size < 16 * sum(value.tensor.size for value in operands):
+            return False
+        return self.options.is_claimed(copy) and (result.dtype == BOOL or node.results[0] in self._masks_in(node.graph))
 
     def _from_sizes(self, name: str, dtype: DType, numbers: Array) -> Value:
         if not varies(numbers):
@@ -274,14 +286,6 @@ class Specialiser:
     def _open_results(self, node: Node) -> list[Value]:
         self._open.update(node.results)
         return node.results
-
-
-def _is_large_mask(node: Node) -> bool:
-    """Generated code can make it of its small operands as it goes, so that it takes no memory."""
-    results, operands = node.results, node.reads()
-    if [value.dtype for value in results] != [BOOL] or not all(value.is_static for value in (*operands, *results)):
-        return False
-    return results[0].tensor.size >= max(_LARGE_MASK, 16 * sum(value.tensor.size for value in operands))
 
 
 def _set_types(node: Node, types: Sequence[Type | None]) -> None:

@@ -49,6 +49,8 @@ _MASK = "".join(
 )
 _MASK += "rows = Unsqueeze(q9, one) earlier = Less(k9, rows) kept = Equal(padding, zero) both = And(earlier, kept) "
 _MASK += "m = Where(both, zero, never) "
+_SQUARE = "n1 = Shape<start=1, end=2>(q) t1 = Shape<start=1, end=2>(k) square = Concat<axis=0>(n1, t1) "
+_MASKED = "r = MatMul(a, c) s = Add(r, m) p = Softmax(s) y = MatMul(p, d)"
 SPELLINGS = {
     "plain": _QKV + "s = MatMul(a, c) p = Softmax(s) y = MatMul(p, d)",
     "bert": _QKV + "[first] r = MatMul(a, c) [scale] u = Div(r, root) [mask] s = Add(u, padding)"
@@ -60,7 +62,13 @@ SPELLINGS = {
     + _MERGED
     + "r = MatMul(a3, c3) r1 = Shape<start=1>(r) r2 = Concat<axis=0>(any, heads, r1)"
     " u = Reshape(r, r2) w = Add(u, padding) r3 = Shape(r) s = Reshape(w, r3) p = Softmax(s) y = MatMul(p, d3)",
-    "mask of positions": _QKV + _MASK + "r = MatMul(a, c) s = Add(r, m) p = Softmax(s) y = MatMul(p, d)",
+    "mask of positions": _QKV + _MASK + _MASKED,
+    "triangle": _QKV + _SQUARE + "ones = Expand(root, square) low = Trilu<upper=0>(ones) later = Equal(low, zero)"
+    " m = Where(later, never, zero) " + _MASKED,
+    "triangle, twice": _QKV + _SQUARE + "full = ConstantOfShape<value=float[1]{-1e30}>(square)"
+    " high = Trilu(full, step) m = Add(high, padding) e = MatMul(a, c) f = Add(e, m) g = Softmax(f) h = MatMul(g, d) "
+    + _MASKED.replace("(a,", "(h,"),
+    "expanded padding": _QKV + _SQUARE + "wide = Expand(padding, square) m = Mul(wide, share) " + _MASKED,
     "mask of positions for the operator": _BY_HEAD + _MASK + "y = Attention(a, c, d, both)",
     "unidirectional": _FLAT + f"y = com.microsoft.MultiHeadAttention<num_heads={HEADS}, unidirectional=1>(a, c, d)",
     "repeated": _REPEATED + "c = Transpose<perm=[0,1,3,2]>(all_k) f = Mul(c, share) r = MatMul(a, f)"

@@ -8,22 +8,23 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from aidge_onnx.backends.cpu.bands.groups import Statistic, fuse
-from aidge_onnx.backends.cpu.loops.expressions import Expr, Load, loads, rewrite
+from aidge_onnx.backends.cpu.loops.expressions import Expr, Load, loads, rewrite, walk
 from aidge_onnx.backends.cpu.loops.nest import Nest
 from aidge_onnx.backends.cpu.loops.tensor import Parts, Tensor, dense_strides
-from aidge_onnx.backends.cpu.masks import is_outer, masks_of
 from aidge_onnx.backends.cpu.native.target import Target
 from aidge_onnx.backends.cpu.ranges import Search, fuse_searches
 from aidge_onnx.backends.cpu.steps import Launch, NativeStep, step_of
 from aidge_onnx.backends.layout import Layout
 from aidge_onnx.backends.lowering import Lowering
+from aidge_onnx.backends.masks import masks_of
 from aidge_onnx.core.dtypes import Array, DType
 from aidge_onnx.core.limits import TENSOR_BYTES
 from aidge_onnx.core.node import Node, Value
-from aidge_onnx.core.sizes import Pinned, Span, alike
+from aidge_onnx.core.sizes import Pinned, Span, alike, hint
 from aidge_onnx.core.types import TensorType
 
 _LINE = 16
+_LONGEST_MASK = 32
 Stores = Sequence[tuple[Tensor, Tensor]]
 """Pairs of a home and its content, all of one shape."""
 
@@ -155,7 +156,7 @@ class Builder:
     def rereadable(self, x: Tensor) -> Tensor:
         """`x`, for readers that come to each element several times: in memory, unless it is a mask that is cheap."""
         x, value = self._current(x)
-        return x if value in self._masks and is_outer(x) else self.stored(x)
+        return x if value in self._masks and _is_outer(x) else self.stored(x)
 
     def statistic(self, x: Tensor, of: Tensor, *, takes_products: bool = False) -> Tensor:
         """`x` in memory. It has a number for each row of a tensor, so the work around it may go by bands of rows."""
@@ -230,6 +231,14 @@ def _nest(stores: Stores) -> Nest:
 
 def _window(layout: Layout) -> Tensor:
     return Tensor(layout.shape, Load(layout.base.tensor.dtype, layout.base, layout.strides, layout.offset))
+
+
+def _is_outer(x: Tensor) -> bool:
+    """Whether it is a short formula, of which no operand varies along both of the last two axes."""
+    if x.pending or x.rank < 2 or min(map(hint, x.shape[-2:])) == 1 or len(exprs := walk([x.expr])) > _LONGEST_MASK:
+        return False
+    accesses = [expr for expr in exprs if isinstance(expr, Load)]
+    return all(not load.shift and any(alike(stride, 0) for stride in load.strides[-2:]) for load in accesses)
 
 
 def _needs_copy(output: Tensor) -> bool:

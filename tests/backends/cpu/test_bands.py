@@ -1,5 +1,7 @@
 """Attention, Softmax and the normalisations, by bands of rows."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -60,6 +62,17 @@ def test_the_memory_of_attention_grows_in_step_with_the_length(spelling):
     scheduler = ax.Scheduler(ax.load_onnx(model), threads=2)
     short, long = (scheduler.memory_plan(shapes(model, 2, length, length)).peak_bytes for length in (512, 5120))
     assert long <= 10 * short
+
+
+@pytest.mark.parametrize("spelling", ["mask of positions", "unidirectional", "triangle", "triangle, twice"])
+def test_a_mask_that_follows_from_the_length_is_not_folded(spelling):
+    model = spelled(SPELLINGS[spelling])
+    scheduler = ax.Scheduler(ax.load_onnx(model))
+    tracemalloc.start()
+    scheduler.memory_plan(shapes(model, 1, 5120, 5120))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 5120**2 / 2
 
 
 @pytest.mark.parametrize("spelling", ["bert", "heads in the batch", "repeated", "causal"])
@@ -143,12 +156,20 @@ def test_random_work_on_rows_over_a_stream_of_sizes(seed):
     check_stream(drawn.graph, drawn.stream())
 
 
-def test_a_large_mask_is_judged_though_it_is_never_stored():
-    model = spelled(SPELLINGS["mask of positions"].replace("Less(", "LessOrEqual("))
+@pytest.mark.parametrize(("spelling", "op"), [("mask of positions", "LessOrEqual"), ("triangle, twice", "Trilu")])
+def test_a_large_mask_is_judged_though_it_is_never_stored(spelling, op):
+    model = spelled(SPELLINGS[spelling].replace("Less(", "LessOrEqual("))
     feeds = feeds_for(model, 1, 300, 300)
-    assert any("LessOrEqual" in step.kernel and "Softmax" in step.kernel for step in steps(ax.load_onnx(model), feeds))
+    assert any(op in step.kernel and "Softmax" in step.kernel for step in steps(ax.load_onnx(model), feeds))
     report = ax.compare(model, feeds)
     assert report.ok and report.compared == len(model.graph.node)
+
+
+@pytest.mark.parametrize("body", ["s = Div(r, c)  y = Softmax(s)", "t = Div(r, c)  s = Abs(t)  y = Softmax(r)"])
+def test_a_division_is_exact_unless_only_a_softmax_sees_it(body):
+    model = parse(f"g (float[99,1] a, float[1,99] b) => (s, y) {{ r = MatMul(a, b)  {body} }}", c=np.float32(41))
+    a = np.arange(99, dtype=np.float32)[:, None]
+    assert np.array_equal(run(model, {"a": a, "b": a.T}, "cpu")[0], a @ a.T / 41)
 
 
 def test_float16_is_rounded_between_the_nodes_of_attention():

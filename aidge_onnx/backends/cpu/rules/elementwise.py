@@ -5,19 +5,22 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial, reduce
+from operator import mul
 
 import ml_dtypes
 
 from aidge_onnx import ops
 from aidge_onnx.backends.cpu.builder import Builder, Declined, constant, single
-from aidge_onnx.backends.cpu.loops.tensor import Tensor, apply
+from aidge_onnx.backends.cpu.loops.tensor import Tensor, apply, filled
 from aidge_onnx.backends.cpu.native import maths as m
 from aidge_onnx.backends.cpu.native.code import Reg, where
 from aidge_onnx.backends.cpu.rulebook import MOVABLE, SINGLES, rule
+from aidge_onnx.backends.masks import scales_scores
 from aidge_onnx.core.dtypes import BOOL, FLOAT32, FLOATS, HALVES, INTEGERS, NUMBERS, SIGNED, DType
 from aidge_onnx.core.operator import Operator
 
 _MOST_INPUTS = 16
+_LARGEST_ROOT = 1024
 _BOOLS = frozenset({BOOL})
 _POWERS: dict[float, Callable[[Reg], Reg]] = {
     -1: lambda x: 1 / x,
@@ -105,7 +108,6 @@ formula(ops.Erf, SINGLES, lambda op, x: m.erf(x))
 formula(ops.Add, NUMBERS, lambda op, a, b: a + b)
 formula(ops.Sub, NUMBERS, lambda op, a, b: a - b)
 formula(ops.Mul, NUMBERS, lambda op, a, b: a * b)
-formula(ops.Div, NUMBERS, lambda op, a, b: _divide(a, b))
 formula(ops.Sum, FLOATS, lambda op, first, *others: sum(others, first))
 formula(ops.Mean, FLOATS, lambda op, first, *others: sum(others, first) / (1 + len(others)))
 formula(ops.Max, NUMBERS, lambda op, *inputs: reduce(m.maximum, inputs))
@@ -126,6 +128,18 @@ formula(ops.BitwiseAnd, INTEGERS, lambda op, a, b: a & b)
 formula(ops.BitwiseOr, INTEGERS, lambda op, a, b: a | b)
 formula(ops.BitwiseXor, INTEGERS, lambda op, a, b: a ^ b)
 formula(ops.Where, _BOOLS, lambda op, condition, yes, no: where(condition, yes, no))
+
+
+@rule(ops.Div, dtypes=NUMBERS, elementwise=True)
+def divide(b: Builder, op: ops.Div, x: Tensor, divisor: Tensor) -> Tensor:
+    """Dividing the scores of attention would take half as long as summing them, so they are multiplied."""
+    if getattr(op, "axis", None) is not None or x.dtype != divisor.dtype:
+        raise Declined
+    if x.dtype == FLOAT32 and divisor.weights and divisor.size == 1 and scales_scores(b.node):
+        number = constant(divisor).item()
+        if 1 <= number <= _LARGEST_ROOT:
+            return apply(mul, x, filled(1 / number, FLOAT32, divisor.shape))
+    return apply(_divide, x, divisor)
 
 
 @rule(ops.Clip, dtypes=NUMBERS, elementwise=True)
