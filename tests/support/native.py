@@ -15,7 +15,7 @@ def assert_all_native(graph, feeds):
 def _integer_targets():
     """Every way to multiply integers that this machine runs."""
     targets = dict(runnable())
-    name, host = next(iter(targets.items()))
+    name, host = next((name, target) for name, target in targets.items() if not target.has_amx)
     if host.has_dot:
         targets[f"{name}-without-dot"] = replace(host, has_dot=False)
     if name == "avx512" and "+avxvnni" in host.features.split(","):

@@ -126,3 +126,29 @@ def test_sums_that_int32_cannot_hold_are_exact_too(depth, bits):
     feeds = {"x": np.full((2, depth), low, dtype)}
     assert_all_native(graph, feeds)
     assert run(graph, feeds, "cpu")[0].tolist() == [[round((high - low) ** 2 / 2 ** (bits + 2))] * 3] * 2
+
+
+@needs_guard_pages
+@pytest.mark.skipif("amx" not in INTEGER_TARGETS, reason="it needs AMX")
+@pytest.mark.parametrize(
+    ("op", "shape", "weights"),
+    [
+        (ax.ops.MatMulInteger(), ["n", 320], (320, 70)),
+        (ax.ops.ConvInteger(pads=[1] * 4), [1, 40, 3, "n"], (48, 40, 3, 3)),
+        pytest.param(ax.ops.MatMulInteger(), [2, "n", 300], (2, 300, 260), marks=pytest.mark.thorough),
+        pytest.param(ax.ops.ConvInteger(pads=[1, 1], group=2), [2, 128, "n"], (128, 64, 3), marks=pytest.mark.thorough),
+    ],
+)
+def test_amx_takes_any_number_of_rows_and_reads_no_other(op, shape, weights, monkeypatch):
+    monkeypatch.setattr(compiler, "current", lambda: INTEGER_TARGETS["amx"])
+    graph = ax.Graph()
+    x, w = graph.add_input("x", "uint8", shape), RANDOM.integers(-128, 128, weights, np.int8)
+    graph.add_output(graph.add(ax.ops.Transpose(), graph.add(op, x, w, np.uint8(7))))  # the sums may lie as they like
+    stream = [{"x": RANDOM.integers(0, 256, [n if s == "n" else s for s in shape], np.uint8)} for n in (31, 97, 3, 32)]
+    expected = list(map(ax.Scheduler(graph, "reference").forward, stream))
+    for at_end in False, True:
+        with fencing(at_end) as fence:
+            scheduler = ax.Scheduler(graph, threads=1 + 2 * at_end)
+            assert_same([scheduler.forward(fence(feeds)) for feeds in stream], expected)
+    listing = "".join(step.code() for step in steps(graph, stream[0]))
+    assert "tdpbusd" in listing and "tilerelease" in listing

@@ -7,6 +7,7 @@ from functools import reduce
 from operator import mul
 from typing import Any
 
+from aidge_onnx.backends.cpu.loops import amx
 from aidge_onnx.backends.cpu.loops.cursor import Cursor, Stream, stream_of
 from aidge_onnx.backends.cpu.loops.emit_tile import Prefetcher, emit_tile, open_vectors
 from aidge_onnx.backends.cpu.loops.expressions import Load
@@ -20,7 +21,7 @@ from aidge_onnx.core.dtypes import INT64
 from aidge_onnx.core.sizes import Term, alike, is_fixed, terms_of
 
 _LINE_BYTES = 64
-_MOST_PREFETCHES = 4
+_MOST_PREFETCHES, _MOST_AMX_PREFETCHES = 4, 32
 
 
 def arguments(tiled_nests: Sequence[TiledNest]) -> dict[Stream, Load]:
@@ -66,6 +67,7 @@ def kernel_text(tiled_nests: Sequence[TiledNest], turns: int | None, target: Tar
             for tiled in tiled_nests:
                 tasks = reduce(mul, (_count(code, tiled, axis) for axis in tiled.chunks), 1)
                 _emit_tasks(cursor.at_turn(turn, tiled.nest), tiled, 0, tasks)
+    amx.release(code)
     with code.when(code.failed.get()):
         code.do(f"store atomic i64 1, ptr {code.advance('%cells', FAILED, 8)} monotonic, align 8")
     code.do("ret void")
@@ -137,16 +139,19 @@ def _starts(tiled: TiledNest, task: Reg | int) -> dict[int, Reg | int]:
 
 def _tiles(
     code: Code, tiled: TiledNest, axis: int, starts: Mapping[int, Reg | int]
-) -> Iterator[tuple[Reg | int, int, Reg | None]]:
-    """The start, size and mask of each tile of a task, along one axis."""
+) -> Iterator[tuple[Reg | int, Any, Reg | None]]:
+    """The start, size and mask of each tile of a task, along one axis. The number of AMX's rows is a register."""
     size, tile, start, chunk = tiled.nest.shape[axis], tiled.tile, starts.get(axis, 0), tiled.chunks.get(axis, 0)
     step = {tile.row_axis: tile.rows, tile.lane_axis: tile.width}.get(axis, 1)
     if chunk == step == 1:
         return iter([(start, 1, None)])
-    if is_fixed(size) and (isinstance(start, int) or chunk % step == 0):
+    on_amx = tile.on_amx and axis == tile.row_axis
+    if is_fixed(size) and (isinstance(start, int) or chunk % step == 0) and not on_amx:
         return ((index, length, None) for index, length in _fixed_tiles(code, tiled, axis, start, step))
     first = code.number(start)
     end = at_most(first + chunk, size) if chunk else code.constant(size)
+    if on_amx:
+        return ((index, at_most(end - index, step), None) for index in code.loop(first, end, step))
     if is_fixed(size):
         return _uneven_tiles(first, end, step, {chunk % step, size % chunk % step} - {0})
     if axis == tile.lane_axis and not tile.horizontal:
@@ -210,12 +215,11 @@ def _prefetcher(cursor: Cursor, tiled: TiledNest, task: Reg | int) -> Prefetcher
         return bands * per_band if is_fixed(per_band) else code.constant(per_band) * bands
 
     lines = -(-total // (_LINE_BYTES * steps(list(map(typical, nest.shape)))))
-    if lines > (
-        _MOST_PREFETCHES if tile.rows > 1 else 1
-    ):  # so little is reused that the processor's own prefetching keeps up
+    most = _MOST_AMX_PREFETCHES if tile.on_amx else _MOST_PREFETCHES
+    if lines > (most if tile.rows > 1 else 1):  # so little is reused that the processor's own prefetching keeps up
         return None
     if not is_fixed(*nest.shape):  # a call may have fewer rows than the typical one, and so need its weights sooner
-        lines = min(lines + 1, _MOST_PREFETCHES)
+        lines = min(lines + 1, most)
     with code.at_entry():
         tasks = reduce(mul, (_count(code, tiled, axis) for axis in tiled.chunks), 1)
         share, pace = _rounded_up(code, total, tasks), _rounded_up(code, total, steps(nest.shape) * lines)

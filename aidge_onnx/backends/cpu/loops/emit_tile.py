@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce as fold
+from itertools import product
 
+from aidge_onnx.backends.cpu.loops import amx
 from aidge_onnx.backends.cpu.loops.chains import Chains, Sizes
 from aidge_onnx.backends.cpu.loops.cursor import Cell, Cursor
-from aidge_onnx.backends.cpu.loops.expressions import Load, Reduce
+from aidge_onnx.backends.cpu.loops.expressions import Load, Reduce, loads
 from aidge_onnx.backends.cpu.loops.nest import Nest
 from aidge_onnx.backends.cpu.loops.tile_cost import RegisterTile
 from aidge_onnx.backends.cpu.native import access
 from aidge_onnx.backends.cpu.native.code import Code, Reg, Variable, where
 from aidge_onnx.backends.cpu.native.peaks import raise_peaks
 from aidge_onnx.core.dtypes import BOOL
-from aidge_onnx.core.sizes import is_fixed
+from aidge_onnx.core.sizes import alike, is_fixed
 
 _BYTES_AHEAD = 2048
 _LONG_CHAIN = 24
@@ -46,23 +48,33 @@ def emit_tile(
     cursor: Cursor,
     nest: Nest,
     tile: RegisterTile,
-    rows: int,
+    rows: Reg | int,
     width: int,
     mask: Reg | None,
     prefetcher: Prefetcher | None,
 ) -> None:
     """With a mask, the tile is one vector wide."""
+    height = 1 if tile.on_amx else rows
+    assert isinstance(height, int)
     cells = [
         Cell(tile.lane_axis, start, min(tile.lanes, width - start), tile.lanes, ((tile.row_axis, row),), mask)
-        for row in range(rows)
+        for row in range(height)
         for start in range(0, width, tile.lanes)
     ]
+    if tile.on_amx:
+        for row in _amx_rows(cursor, nest, tile, cursor.code.number(rows), cells, prefetcher):
+            _epilogue(row, nest, tile, cells)
+        return
     if nest.reduce and tile.horizontal:
         cursor.known[nest.reduce, cells[0]] = _reduce_across(cursor, nest, nest.reduce, tile, width)
     elif nest.reduce:
         totals = _reduce_down(cursor, nest, nest.reduce, tile, cells, prefetcher)
         cursor.known |= {(nest.reduce, cell): total for cell, total in zip(cells, totals, strict=True)}
-    groups = [[cell] for cell in cells] if mask else _groups(cursor, nest, tile, cells)
+    _epilogue(cursor, nest, tile, cells)
+
+
+def _epilogue(cursor: Cursor, nest: Nest, tile: RegisterTile, cells: list[Cell]) -> None:
+    groups = [[cell] for cell in cells] if cells[0].mask else _groups(cursor, nest, tile, cells)
     for group in groups:
         for target, expr in nest.stores:
             _store(cursor, target, cursor.value(expr, *group), group)
@@ -142,6 +154,29 @@ def _reduce_down(
         return [total.get() for total in totals.values()]
 
     return Chains(chain, reduce, len(cells), tile.lanes, nest.levels).totals(cursor, _reduced_sizes(cursor, nest))
+
+
+def _amx_rows(
+    cursor: Cursor, nest: Nest, tile: RegisterTile, rows: Reg, cells: Sequence[Cell], prefetcher: Prefetcher | None
+) -> Iterator[Cursor]:
+    """A loop over the rows of the tile, whose cursor knows the sums of the `cells`."""
+    code, last = cursor.code, len(nest.sizes) - 1
+
+    def steps() -> Iterator[Cursor]:
+        for outer in _loops(cursor, _reduced_sizes(cursor, nest) | {last: 1}):
+            for start in code.loop(0, nest.sizes[last], tile.unroll):
+                yield outer.moved({last: start})
+                if prefetcher:
+                    prefetcher.step()
+
+    sums = amx.sums_in_memory(code, nest, tile, rows, len(cells), steps())
+    for load, cell in product(loads(nest.exprs, into_reduce=False), cells):
+        if not load.shift and alike(load.strides[tile.row_axis], 0):
+            cursor.value(load, cell)  # once for all rows
+    for index in code.loop(0, rows):
+        row = cursor.moved({tile.row_axis: index})
+        row.known = cursor.known | {(nest.reduce, x): amx.row_of(code, sums, index, i) for i, x in enumerate(cells)}
+        yield row
 
 
 def _reduce_across(cursor: Cursor, nest: Nest, reduce: Reduce, tile: RegisterTile, width: int) -> Reg:

@@ -65,6 +65,8 @@ class Reducer:
     """How many products that makes in each lane: each element is a word of so many narrower factors."""
     dtype: DType | None = None
     """Of the total, if it is not that of the operands."""
+    suits_amx: bool = False
+    """It is the plain sum of products of words of uint8 by words of int8."""
     unpacked: int = 0
     """How many registers a vector of packed weights fills while the rows of a tile pass by."""
 

@@ -14,7 +14,7 @@ from aidge_onnx.backends.cpu.loops.expressions import Apply, Load, loads, walk
 from aidge_onnx.backends.cpu.loops.nest import Nest, typical, typical_strides
 from aidge_onnx.backends.cpu.native.access import DENSE_STRIDE
 from aidge_onnx.backends.cpu.native.target import Target
-from aidge_onnx.core.sizes import is_fixed
+from aidge_onnx.core.sizes import alike, is_fixed
 
 # Cycles
 _LATENCY = 4
@@ -28,6 +28,9 @@ _PER_PARTIAL_STORE = 2
 _PER_STEP = 0.4
 _PER_REDUCTION = 4
 _PER_FOLD = 8
+_PER_AMX_LOAD = 64
+"""It is 20 on a core of one's own, and 100 beside a busy twin thread, which costs VNNI far less."""
+_PER_AMX_TILE = 400
 # Factors
 _HORIZONTAL_SLOWDOWN = 1.3
 _MASKED_SLOWDOWN = 1.2
@@ -54,6 +57,8 @@ _MOST_UNPACKING_ROWS = 8
 _LARGE_MATRIX = 1 << 16
 _PANEL_VECTORS = (2, 3), (3, 4)
 """With few registers and with many. The first that leaves little of its last panel empty is taken."""
+AMX_SIDE, AMX_VECTORS = 16, 4
+"""The most rows and words in a register of AMX, and how many registers of sums a tile has."""
 
 
 class RegisterTile(NamedTuple):
@@ -68,6 +73,8 @@ class RegisterTile(NamedTuple):
     """Of the innermost reduced axis, so that neighbouring rows share their loads."""
     horizontal: int = 0
     """If not 0, each position's reduction runs through this many vectors of its own, which are folded at the end."""
+    on_amx: bool = False
+    """AMX makes its sums, `unroll` words at a time. The same code serves any number of rows up to `rows`."""
 
     @property
     def vectors(self) -> int:
@@ -111,6 +118,7 @@ class _Profile:
     """The axes whose sizes change. The code has variants for whatever is left at their ends."""
     panels: tuple[int, int] | None
     """The lane axis and the width, if large weights decide them."""
+    suits_amx: bool
 
 
 def best_tile(nest: Nest, target: Target) -> tuple[RegisterTile, float]:
@@ -142,7 +150,8 @@ def best_tile(nest: Nest, target: Target) -> tuple[RegisterTile, float]:
             tuple(Counter(typical_strides(target) for target, _ in nest.stores).items()),
             2 * sum(isinstance(expr, Apply) for expr in outer),
             frozenset(axis for axis, size in enumerate(nest.sizes) if not is_fixed(size)),
-            _panels(nest, target.vector_bytes // widest, target.registers),
+            _panels(nest, target.vector_bytes // widest, target),
+            _suits_amx(nest, target),
         )
     )
 
@@ -162,7 +171,16 @@ def _unpacking_tile(nest: Nest, target: Target) -> tuple[RegisterTile, float] | 
     return RegisterTile(lane_axis, target.lanes, target.lanes, row_axis, rows), cycles
 
 
-def _panels(nest: Nest, lanes: int, registers: int) -> tuple[int, int] | None:
+def _suits_amx(nest: Nest, target: Target) -> bool:
+    """Whether it multiplies runs of words by weights."""
+    if not (target.has_amx and nest.reduce and nest.reduce.reducer.suits_amx):
+        return False
+    left, right = nest.reduce.operands
+    is_run = isinstance(left, Load) and not left.shift and alike(left.strides[-1], 1)
+    return is_run and isinstance(right, Load) and nest.is_packable(right) and is_fixed(*nest.reduced)
+
+
+def _panels(nest: Nest, lanes: int, target: Target) -> tuple[int, int] | None:
     """Those of a large matrix depend on it and on the target alone, so that it is packed once for all shapes."""
     if not nest.reduce or len(nest.reduced) > 1:
         return None
@@ -170,7 +188,8 @@ def _panels(nest: Nest, lanes: int, registers: int) -> tuple[int, int] | None:
         axes = [axis for axis, stride in enumerate(load.strides[: len(nest.shape)]) if stride]
         is_large = nest.is_packable(load) and math.prod(nest.extent(load)) * nest.reduce.reducer.depth >= _LARGE_MATRIX
         if is_large and len(axes) == 1:
-            size, widths = nest.shape[axes[0]], [count * lanes for count in _PANEL_VECTORS[registers > 16]]
+            counts = [AMX_VECTORS] if _suits_amx(nest, target) else _PANEL_VECTORS[target.registers > 16]
+            size, widths = nest.shape[axes[0]], [count * lanes for count in counts]
             if size >= widths[0] and load.strides[-1]:
                 return axes[0], min(widths, key=lambda width: -size % width > size // 50)
     return None
@@ -191,6 +210,8 @@ def _candidates(nest: _Profile) -> Iterator[RegisterTile]:
         if not nest.reduced:
             yield from _plain_tiles(nest, lane_axis, lanes, widths, others)
             continue
+        if nest.suits_amx and lanes == AMX_SIDE:
+            yield from _amx_tiles(nest, lane_axis, widths, others)
         is_short = nest.reduced[-1] <= _LONGEST_UNROLL and len(nest.shape + nest.reduced) - 1 not in nest.open
         unrolls = {1, nest.reduced[-1] if is_short else 1}
         for row_axis, width, unroll in product(others[:3], widths, unrolls):
@@ -204,6 +225,20 @@ def _candidates(nest: _Profile) -> Iterator[RegisterTile]:
         for width in {min(size, 4), min(size, 2)}:
             vectors = min(8 // width, 4, nest.reduced[-1] // nest.lanes)
             yield RegisterTile(lane_axis, width, 1 << (width - 1).bit_length(), others[0], horizontal=vectors)
+
+
+def _amx_tiles(nest: _Profile, lane_axis: int, widths: list[int], others: list[int]) -> Iterator[RegisterTile]:
+    left, right = nest.terms
+    if left.varies(lane_axis) or not right.varies(lane_axis):
+        return
+    depth = next(words for words in range(AMX_SIDE, 0, -1) if nest.reduced[-1] % words == 0)
+    for row_axis, width in product(others, widths):
+        if width <= AMX_VECTORS * AMX_SIDE and not right.varies(row_axis):
+            size = AMX_SIDE if row_axis in nest.open else nest.shape[row_axis]
+            even = (rows for rows in range(AMX_SIDE, AMX_SIDE - 3, -1) if size % rows == 0)
+            yield RegisterTile(
+                lane_axis, width, AMX_SIDE, row_axis, next(even, min(size, AMX_SIDE)), depth, on_amx=True
+            )
 
 
 def _plain_tiles(
@@ -227,7 +262,7 @@ def _cycles(nest: _Profile, tile: RegisterTile) -> float:
     def cuts(axis: int, step: int) -> list[tuple[int, float]]:
         """The size of each variant of the tile, and how often it runs."""
         whole, rest = divmod(size := nest.shape[axis], step)
-        if axis not in nest.open:
+        if axis not in nest.open or tile.on_amx:
             return [(step, whole), (rest, 1)] if rest else [(step, whole)]
         sizes = range(max(size - step // 2, 1), max(size - step // 2, 1) + step)  # each rest once
         share = size / sum(sizes)
@@ -254,6 +289,8 @@ def _reduction(nest: _Profile, tile: RegisterTile, rows: int, width: int) -> flo
     if not nest.reduced:
         return 0
     steps, last = math.prod(nest.reduced), len(nest.shape) + len(nest.reduced) - 1
+    if tile.on_amx:
+        return steps / tile.unroll * (-(-width // tile.lanes) + 1) * _PER_AMX_LOAD + _PER_AMX_TILE
     if tile.horizontal:
         loading = sum(x.cost(last, nest.lanes) * (width if x.varies(tile.lane_axis) else 1) for x in nest.terms)
         step = max(width * nest.term_work * _PER_OPERATION, loading, _LATENCY / tile.horizontal)
@@ -280,7 +317,7 @@ def _epilogue(nest: _Profile, tile: RegisterTile, rows: int, width: int) -> floa
     for strides, times in nest.targets:
         if strides[tile.lane_axis] in (0, 1):
             cycles += times * (1 if count == tile.lanes else _PER_PARTIAL_STORE)
-        elif strides[tile.row_axis] == 1 and rows > 1:
+        elif strides[tile.row_axis] == 1 and rows > 1 and not tile.on_amx:
             cycles += times * (rows if strides[tile.lane_axis] == rows else count * (_PER_TRANSPOSED_LANE + 1 / rows))
         else:
             cycles += times * count * _PER_SCATTERED_LANE

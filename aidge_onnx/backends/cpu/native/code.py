@@ -173,6 +173,8 @@ class Code:
         self._sizes: dict[Polynomial, Reg] = {}
         self.failed = Variable(self.constant(False, BOOL))
         """Whether some `require` was not met."""
+        self.amx_shape: Variable | None = None
+        """The one that AMX's registers were last given, if the function uses them."""
 
     def fresh(self) -> str:
         self._count += 1

@@ -1,7 +1,9 @@
 """The processor that code is generated for."""
 
+import ctypes
 import os
 import platform
+import sys
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -27,6 +29,8 @@ class Target:
     """The widest vector that its own multiply-adds of integers take, or 0 if `dot` is to use none of them."""
     has_dot: bool = False
     """It sums four products of bytes in one instruction: VNNI, or NEON's dot product."""
+    has_amx: bool = False
+    """It multiplies matrices of bytes, and the system lets this process do so."""
 
     @property
     def is_x86(self) -> bool:
@@ -63,13 +67,22 @@ def runnable() -> dict[str, Target]:
         return {"generic": Target(*host, 16, 16, False, False, l2)}
     targets = {}
     if all(features.get(name) for name in ("avx512f", "avx512vl", "avx512bw", "avx512dq")):
-        targets["avx512"] = Target(*host, 64, 32, True, True, l2, 64, bool(features.get("avx512vnni")))
+        own = Target(*host, 64, 32, True, True, l2, 64, bool(features.get("avx512vnni")))
+        if own.has_dot and features.get("amx-int8") and _may_use_amx():
+            targets["amx"] = replace(own, has_amx=True)
+        targets["avx512"] = own
     if all(features.get(name) for name in ("avx2", "fma", "f16c")):
         own = Target(*host, 32, 16, True, True, l2, 32, bool(features.get("avxvnni")))
         targets["avx2"] = replace(own, cpu="x86-64-v3", features="", has_dot=False) if targets else own
     if features.get("sse4.2"):
         targets["sse4"] = Target(triple, "x86-64-v2", "", 16, 16, False, True, l2, 16)
     return targets or {"generic": Target(*host, 16, 16, False, False, l2)}
+
+
+def _may_use_amx() -> bool:
+    """Linux must be asked. Its answer holds for all threads, and after a fork."""
+    arch_prctl, request_permission, tile_data = map(ctypes.c_long, (158, 0x1023, 18))
+    return sys.platform == "linux" and not ctypes.CDLL(None).syscall(arch_prctl, request_permission, tile_data)
 
 
 def _arm_has_dot() -> bool:

@@ -6,6 +6,7 @@ So an integer product is an ordinary one over words, with a multiply-add of its 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, reduce
 from operator import or_
 from typing import Any, NamedTuple
@@ -22,7 +23,7 @@ from aidge_onnx.backends.cpu.native.code import Reg
 from aidge_onnx.backends.cpu.native.dot import dot, quickest_bytes, viewed
 from aidge_onnx.backends.cpu.native.target import Target
 from aidge_onnx.backends.cpu.rules.window import innermost
-from aidge_onnx.core.dtypes import INT8, INT16, INT32, Array, DType
+from aidge_onnx.core.dtypes import INT8, INT16, INT32, UINT8, Array, DType
 from aidge_onnx.core.sizes import Span, alike, is_fixed
 
 
@@ -52,7 +53,8 @@ def _reducer(packing: Packing) -> Reducer:
         return dot(total, viewed(x, packing.first), cast(viewed(w, packing.second), INT16 if is_wide else INT8))
 
     is_wide, instructions = packing.first == INT16, 2 if packing.depth == 2 else 1
-    return Reducer(SUM.combine, SUM.identity, instructions, multiply_add=multiply_add, depth=packing.depth, dtype=INT32)
+    plain = Reducer(SUM.combine, SUM.identity, instructions, multiply_add=multiply_add, dtype=INT32)
+    return replace(plain, depth=packing.depth, suits_amx=packing == (UINT8, INT8, 4))
 
 
 def folded(function: Callable[..., Any], *operands: Tensor) -> Tensor:
