@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cache, partial
 
+from aidge_onnx.backends.attention import masks_of
 from aidge_onnx.backends.lowering import Options, Sizing
-from aidge_onnx.backends.masks import masks_of
 from aidge_onnx.backends.registry import FORWARD, REFERENCE
 from aidge_onnx.backends.transfers import has_own_memory
 from aidge_onnx.compile.nested import Nested

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+from aidge_onnx.backends.attention import masks_of
 from aidge_onnx.backends.cpu.bands.groups import Statistic, fuse
 from aidge_onnx.backends.cpu.loops.expressions import Expr, Load, loads, rewrite, walk
 from aidge_onnx.backends.cpu.loops.nest import Nest
@@ -16,7 +17,6 @@ from aidge_onnx.backends.cpu.ranges import Search, fuse_searches
 from aidge_onnx.backends.cpu.steps import Launch, NativeStep, step_of
 from aidge_onnx.backends.layout import Layout
 from aidge_onnx.backends.lowering import Lowering
-from aidge_onnx.backends.masks import masks_of
 from aidge_onnx.core.dtypes import Array, DType
 from aidge_onnx.core.limits import TENSOR_BYTES
 from aidge_onnx.core.node import Node, Value

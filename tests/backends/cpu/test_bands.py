@@ -150,7 +150,8 @@ def test_a_normalisation_that_is_spelled_out_is_one_kernel():
     assert len(launches(ax.Scheduler(ax.load_onnx(model)), feeds)) == 1
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.thorough) for n in range(1, 16))])
+@pytest.mark.thorough
+@pytest.mark.parametrize("seed", range(16))
 def test_random_work_on_rows_over_a_stream_of_sizes(seed):
     drawn = RowGraph(seed)
     check_stream(drawn.graph, drawn.stream())
@@ -170,6 +171,16 @@ def test_a_division_is_exact_unless_only_a_softmax_sees_it(body):
     model = parse(f"g (float[99,1] a, float[1,99] b) => (s, y) {{ r = MatMul(a, b)  {body} }}", c=np.float32(41))
     a = np.arange(99, dtype=np.float32)[:, None]
     assert np.array_equal(run(model, {"a": a, "b": a.T}, "cpu")[0], a @ a.T / 41)
+
+
+def test_only_the_weights_of_attention_lose_their_subnormals():
+    scores = np.stack([np.zeros(2000), np.linspace(-110, 0, 2000)], 1).astype(np.float32)
+    (exact,) = run(alone := parse("g (float[2000,2] s) => (p) { p = Softmax(s) }"), feeds := {"s": scores})
+    assert_same(run(alone, feeds, "cpu"), [exact], 1e-6, 2e-45)
+    weighing = parse("g (float[2000,2] s) => (y) { p = Softmax(s)  y = MatMul(p, v) }", v=np.eye(2, dtype="f"))
+    (weights,) = run(weighing, feeds, "cpu")
+    assert_same([weights], [exact], 1e-6, np.finfo(np.float32).tiny)
+    assert not weights[scores < -88].any()
 
 
 def test_float16_is_rounded_between_the_nodes_of_attention():

@@ -82,10 +82,14 @@ def exp(x: Reg) -> Reg:
     return where(vanishes, 0, fraction * _two_to(half) * _two_to(power - half))
 
 
-def exp_of_negative(x: Reg) -> Reg:
-    """For `x` up to 0, or NaN, in fewer steps. The power is raised so that one factor reaches the subnormals."""
-    rest, power = _reduced(at_least(x, -104), [math.log(2)])
-    return polynomial(rest, [c * 2.0**-64 for c in _EXP]) * where(x < -104, 0, _two_to(power + 64))
+def exp_of_negative(x: Reg, subnormals: bool = False) -> Reg:
+    """For `x` up to 0, or NaN, in fewer steps. The least power of two has the bits of 0, and so makes the result 0.
+
+    To reach the subnormals, the power is raised and the polynomial lowered.
+    """
+    lift = 24 if subnormals else 0
+    rest, power = _reduced(at_least(x, -(127 + lift) * math.log(2)), [math.log(2)], 127 + lift)
+    return polynomial(rest, [c * 2.0**-lift for c in _EXP]) * (power << 23).convert("bitcast", FLOAT32)
 
 
 def _exp_apart(x: Reg) -> tuple[Reg, Reg]:
@@ -94,10 +98,10 @@ def _exp_apart(x: Reg) -> tuple[Reg, Reg]:
     return polynomial(rest, _EXP), power
 
 
-def _reduced(x: Reg, parts_of_log_2: Sequence[float]) -> tuple[Reg, Reg]:
-    """What is left of `x` after the nearest multiple of log(2), and which multiple that is."""
-    shifted = multiply_add(x, 1 / math.log(2), _ROUNDER)
-    whole = shifted - _ROUNDER
+def _reduced(x: Reg, parts_of_log_2: Sequence[float], bias: int = 0) -> tuple[Reg, Reg]:
+    """What is left of `x` after the nearest multiple of log(2), and which multiple that is, plus `bias`."""
+    shifted = multiply_add(x, 1 / math.log(2), _ROUNDER + bias)
+    whole = shifted - (_ROUNDER + bias)
     for part in parts_of_log_2:
         x = multiply_add(whole, -part, x)
     return x, shifted.convert("bitcast", INT32) - 0x4B400000  # the bits of _ROUNDER

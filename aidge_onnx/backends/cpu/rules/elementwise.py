@@ -10,12 +10,12 @@ from operator import mul
 import ml_dtypes
 
 from aidge_onnx import ops
+from aidge_onnx.backends.attention import scales_scores
 from aidge_onnx.backends.cpu.builder import Builder, Declined, constant, single
 from aidge_onnx.backends.cpu.loops.tensor import Tensor, apply, filled
 from aidge_onnx.backends.cpu.native import maths as m
 from aidge_onnx.backends.cpu.native.code import Reg, where
 from aidge_onnx.backends.cpu.rulebook import MOVABLE, SINGLES, rule
-from aidge_onnx.backends.masks import scales_scores
 from aidge_onnx.core.dtypes import BOOL, FLOAT32, FLOATS, HALVES, INTEGERS, NUMBERS, SIGNED, DType
 from aidge_onnx.core.operator import Operator
 

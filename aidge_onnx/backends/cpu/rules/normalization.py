@@ -1,9 +1,11 @@
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from aidge_onnx import ops
+from aidge_onnx.backends.attention import weighs_values
 from aidge_onnx.backends.cpu.builder import Builder, Declined, constant
 from aidge_onnx.backends.cpu.loops.expressions import Reducer
 from aidge_onnx.backends.cpu.loops.reducing import MAXIMUM, SUM
@@ -27,8 +29,9 @@ def peak_of(b: Builder, x: Tensor, axes: Sequence[int], floor: Tensor | None = N
 
 
 def softmax_over(b: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
-    x = b.stored(x)
-    weights = b.stored(apply(m.exp_of_negative, x - peak_of(b, x, axes)))
+    """Subnormal weights would make a product ten times slower, and Swin's masks give many."""
+    x, exp = b.stored(x), partial(m.exp_of_negative, subnormals=not weighs_values(b.node))
+    weights = b.stored(apply(exp, x - peak_of(b, x, axes)))
     return weights * b.stored(apply(lambda total: 1 / total, reduced(b, SUM, weights, axes)))
 
 

@@ -1,4 +1,4 @@
-"""What leads to the scores of attention. A mask that is stored grows with the square of the length."""
+"""The parts of attention in a graph that spells it out: masks, scores and weights."""
 
 from collections.abc import Sequence
 
@@ -11,6 +11,7 @@ _CHEAP = (
     *(ops.Cast, ops.CastLike, ops.Identity, ops.Expand, ops.Unsqueeze, ops.Slice, ops.Trilu, ops.ConstantOfShape),
     *(ops.Add, ops.Sub, ops.Mul, ops.Max, ops.Neg, ops.Abs),
 )
+_PASSING = ops.Where, ops.Cast, ops.CastLike, ops.Identity, ops.Dropout, ops.Reshape
 _SCORED: dict[type[Operator], int] = {
     ops.Softmax: 0,
     ops.Attention: 3,
@@ -21,7 +22,10 @@ _SCORED: dict[type[Operator], int] = {
 
 
 def masks_of(nodes: Sequence[Node]) -> set[Value]:
-    """The values that are cheap to make, and whose elements do nothing but lead to the scores of attention."""
+    """The values that are cheap to make, and whose elements do nothing but lead to the scores of attention.
+
+    Stored, such a mask would grow with the square of the length.
+    """
     leading: set[Value] = set()
 
     def leads(reader: Node, position: int) -> bool:
@@ -44,3 +48,14 @@ def scales_scores(node: Node) -> bool:
         if not isinstance(node.op, ops.Add | ops.Where):
             return isinstance(node.op, ops.Softmax)
     return False
+
+
+def weighs_values(node: Node) -> bool:
+    """Whether its result is read only by matrix products, perhaps after a view, or a Where that takes out NaN."""
+    values = list(node.results)
+    for value in values:
+        readers = [reader for reader, _ in value.uses if not isinstance(reader.op, ops.MatMul | ops.IsNaN)]
+        if value.is_output or not all(isinstance(reader.op, _PASSING) for reader in readers):
+            return False
+        values += {reader.results[0] for reader in readers}.difference(values)
+    return True
