@@ -16,7 +16,6 @@ from aidge_onnx.protos.functions import called_function, has_standard_body
 from aidge_onnx.transforms.fixing import Whole
 
 _NO_KERNEL = "it has no C kernel"
-_STEERED = "its control flow depends on data"
 _NOT_UNROLLED = f"its control flow depends on data, or is more than {MOST_UNROLLED:,} nodes when it is written out"
 _WAY_OUT = "docs/c.md lists what has a kernel. `convert --from --to` cuts out the part of a model without such nodes."
 _MOST_NAMED = 5
@@ -29,7 +28,7 @@ class Refusals:
     def __init__(self, graph: Graph) -> None:
         self._groups: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
         """By the operator and the reason, so that each operator is named however many nodes another has."""
-        self._from_data = _from_data(graph)
+        self._sources = _sources(graph)
         for value in graph.inputs:
             if value.dtype not in C_TYPES:
                 self.add(f"the input {value.name!r}", f"C has no {value.type or 'tensors of unknown type'}")
@@ -53,13 +52,13 @@ class Refusals:
             self.add(item.node, item.reason)
         named = {item.node for item in whole.unsupported}
         for node in whole.cut_off:
-            if self._is_steered(node):
-                self.add(node, _STEERED)
+            if reason := self._steering(node):
+                self.add(node, reason)
             elif node not in named and not _may_have_code(node):
                 self.add(node, _NO_KERNEL)
 
     def reason_for_nested(self, node: Node) -> str:
-        return _STEERED if self._is_steered(node.origin or node) else _NOT_UNROLLED
+        return self._steering(node.origin or node) or _NOT_UNROLLED
 
     def error(self) -> UnsupportedError:
         lines = [
@@ -69,9 +68,12 @@ class Refusals:
             lines.append(_WAY_OUT)
         return UnsupportedError("\n".join(["The model cannot be exported to C:", *lines]))
 
-    def _is_steered(self, node: Node) -> bool:
+    def _steering(self, node: Node) -> str:
+        """Why it is refused, if data steers it."""
         steering = node.inputs[: {ops.If: 1, ops.Loop: 2}.get(type(node.op), 0)]
-        return not self._from_data.isdisjoint(steering)
+        names = sorted({repr(name) for value in steering for name in self._sources.get(value, ())})
+        way_out = "docs/c.md shows how an input that never changes is made a constant"
+        return f"its control flow depends on data, from {first_few(names, _MOST_NAMED)}. {way_out}" if names else ""
 
 
 def reason_for_no_rule(op: Operator) -> str:
@@ -80,13 +82,13 @@ def reason_for_no_rule(op: Operator) -> str:
     return _NO_KERNEL
 
 
-def _from_data(graph: Graph) -> set[Value | None]:
-    """The values that depend on more than the shapes of the inputs."""
-    found: set[Value | None] = set(graph.inputs)
+def _sources(graph: Graph) -> dict[Value | None, set[str]]:
+    """For each value, the inputs on more than whose shapes it depends."""
+    found: dict[Value | None, set[str]] = {value: {value.name} for value in graph.inputs}
     for node in graph.nodes:
         read = [value for i, value in enumerate(node.inputs) if i not in node.op.type_inputs]
-        if not found.isdisjoint([*read, *node.captures]):
-            found.update(node.results)
+        names = {name for value in (*read, *node.captures) for name in found.get(value, ())}
+        found |= dict.fromkeys(node.results, names)
     return found
 
 

@@ -145,7 +145,7 @@ class Tensor:
 def require_addressable(dtype: DType, shape: Sequence[int]) -> None:
     """The kernels count elements and offsets in 32 bits."""
     if math.prod(shape) * dtype.itemsize > _MOST_BYTES:
-        raise Refused("one of its tensors has 2 GiB or more")
+        raise Refused(f"a tensor of the shape {list(shape)} has 2 GiB or more")
 
 
 Run = tuple[int, tuple[int, ...]]

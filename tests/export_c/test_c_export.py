@@ -169,9 +169,9 @@ def test_names_never_become_code(tmp_path):
         assert text.isascii() and "abort(" not in code, name
 
 
-@pytest.mark.parametrize("name", ["", "2x", "a-b", "../net", "_net", "math", "net\n", None])
+@pytest.mark.parametrize("name", ["", "2x", "a-b", "../net", "_net", "math", "Time", "main", "n" * 64, "net\n", None])
 def test_a_name_that_c_cannot_take_is_refused(name, tmp_path):
-    with pytest.raises(InputError, match="must be a C identifier"):
+    with pytest.raises(InputError, match="The name (must be a letter|.* is that of)"):
         ax.export_c(ax.load_onnx(DIGITS), tmp_path / "out", name, ONE_IMAGE)
 
 
@@ -199,7 +199,13 @@ def test_all_that_stands_in_the_way_is_named_at_once_and_nothing_is_written(batc
     graph = ax.load_onnx(parse(EVERYTHING_WRONG.format(batch=batch), domains={"custom": 1}))
     with pytest.raises(ax.UnsupportedError) as refusal:
         ax.export_c(graph, tmp_path / "out")
-    expected = ["'words': C has no string", "If .*depends on data", "Mystery", "NonZero", "Det .*no C kernel"]
+    expected = [
+        "'words': C has no string",
+        "If .*depends on data, from 'flag'\\.",
+        "Mystery",
+        "NonZero",
+        "Det .*no C kernel",
+    ]
     assert [text for text in expected if not re.search(text, str(refusal.value))] == []
     assert ("'x' (float32[N,3]): it has open dimensions" in str(refusal.value)) == (batch == "N")
     assert list(tmp_path.iterdir()) == []
@@ -327,6 +333,11 @@ def test_files_of_others_stay_and_a_failure_leaves_nothing(tmp_path):
     network = ax.export_c(ax.load_onnx(DIGITS), tmp_path, shapes=ONE_IMAGE)
     written = {path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*") if path.is_file()}
     assert written == {"mine.c", *network.files}
+    ax.export_c(ax.load_onnx(DIGITS), tmp_path, shapes={"image": (2, 1, 8, 8)})
+    assert "{2, 1, 8, 8}" in (tmp_path / "net.h").read_text()
+    with pytest.raises(InputError, match=r"No export wrote .*mine\.c"):
+        ax.export_c(ax.load_onnx(DIGITS), tmp_path, "mine", ONE_IMAGE)
+    assert (tmp_path / "mine.c").read_text() == "kept" and not (tmp_path / "mine.h").exists()
 
 
 def test_the_command_prints_each_layer_and_keeps_to_max_ram(tmp_path, capsys):

@@ -1,4 +1,5 @@
-/* Start-up code for a Cortex-M4 as QEMU emulates it (mps2-an386). Files and the console are the host's, by semihosting. */
+/* Start-up code for a Cortex-M4 as QEMU emulates it (mps2-an386). Files and the console are the host's, by semihosting.
+   @origin@ */
 #include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>

@@ -1,4 +1,5 @@
-/* The memory of QEMU's mps2-an386. Code lies where the core boots from, and all else in the 16 MB of its PSRAM. */
+/* The memory of QEMU's mps2-an386. Code lies where the core boots from, and all else in the 16 MB of its PSRAM.
+   @origin@ */
 MEMORY
 {
     CODE (rx) : ORIGIN = 0x00000000, LENGTH = 4M

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from aidge_onnx.core.dtypes import FLOAT16
 from aidge_onnx.export_c.network import Network, Port
-from aidge_onnx.export_c.syntax import INDENT, c_type, listed
+from aidge_onnx.export_c.syntax import INDENT, ORIGIN, c_type, listed
 
 FOLDER = "example"
 BOARD_COMPILER, EMULATOR = "arm-none-eabi-gcc", "qemu-system-arm"
@@ -28,6 +28,7 @@ def example_files(network: Network) -> dict[str, str]:
     ports = *network.inputs, *network.outputs
     arguments = ["arena", *(port.identifier for port in ports)]
     fields = {
+        "origin": ORIGIN,
         "name": network.name,
         "NAME": network.name.upper(),
         "buffers": "\n".join(f"static {c_type(p.dtype).name} {p.identifier}[{max(p.size, 1)}];" for p in ports),
