@@ -171,7 +171,7 @@ def test_names_never_become_code(tmp_path):
 
 @pytest.mark.parametrize("name", ["", "2x", "a-b", "../net", "_net", "math", "Time", "main", "n" * 64, "net\n", None])
 def test_a_name_that_c_cannot_take_is_refused(name, tmp_path):
-    with pytest.raises(InputError, match="The name (must be a letter|.* is that of)"):
+    with pytest.raises(InputError, match=r"The name (must be a letter|.* is that of)"):
         ax.export_c(ax.load_onnx(DIGITS), tmp_path / "out", name, ONE_IMAGE)
 
 

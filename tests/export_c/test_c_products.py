@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import aidge_onnx as ax
-from aidge_onnx.export_c.exporting import translate
+from aidge_onnx.export_c.exporting import translate, write
 from aidge_onnx.export_c.proof.running import run_example, shown_tensors
-from tests.support.c_programs import SANITIZED, STRICT, board, build, side_by_side
+from tests.support.c_programs import SANITIZED, STRICT, board, build, compile_c, side_by_side
 from tests.support.models import assert_close, assert_same, parse
 
 # The intrinsics as Arm's manual defines them, so that the sanitizers can watch the code that calls them.
@@ -127,3 +127,14 @@ def test_floats(count, tmp_path):
     assert products_of(network) == {"conv_f32", "depthwise_f32", "dense_f32"}
     for name, y in build(network, tmp_path)(feeds).items():
         assert_close(y, expected[name], 1e-5)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("make", [integer_case, float_case])
+@pytest.mark.parametrize("kind", ["conv", "depthwise", "dense"])
+def test_a_kernel_with_one_caller_gives_no_warning_once_its_sizes_are_known(make, kind, tmp_path):
+    compiler, *flags = board().compiler
+    random = np.random.default_rng(0)
+    for _ in range(12):
+        write(translate(ax.load_onnx(make(random, kind)[0])), tmp_path)
+        compile_c(tmp_path, *flags, "-S", "net.c", compiler=compiler)

@@ -124,7 +124,7 @@ static void depthwise_f32(
     const conv_f32_params *p, const float *w, const float *bias, const float *x, float *y, void *scratch
 ) {
     const window *g = &p->window;
-    const int32_t channels = g->in_channels;
+    const int32_t channels = g->in_channels, whole = channels - channels % 4;
     const float low = p->low, high = p->high;
     tap_offsets *const taps = (tap_offsets *)scratch, *end = taps;
     patch listed = {0, 0, 0, 0};
@@ -133,12 +133,11 @@ static void depthwise_f32(
             for (int32_t out_x = 0; out_x < g->out_width; out_x++, y += channels) {
                 const patch inside = patch_at(g, out_y, out_x);
                 const float *inputs = x + inside.pixel * channels;
-                int32_t c = 0;
                 if (!are_alike(inside, listed)) {
                     listed = inside;
                     end = list_taps(g, inside, taps);
                 }
-                for (; c + 4 <= channels; c += 4) {
+                for (int32_t c = 0; c < whole; c += 4) {
                     four_floats s = {0, 0, 0, 0};
                     for (const tap_offsets *tap = taps; tap != end; tap++) {
                         const four_floats u = load_four(inputs + c + tap->x), v = load_four(w + c + tap->w);
@@ -149,7 +148,7 @@ static void depthwise_f32(
                     }
                     store_four(s, bias + c, low, high, 4, y + c);
                 }
-                for (; c < channels; c++) {
+                for (int32_t c = whole; c < channels; c++) {
                     float sum = 0;
                     for (const tap_offsets *tap = taps; tap != end; tap++) sum += inputs[c + tap->x] * w[c + tap->w];
                     y[c] = clip_f32(sum + bias[c], low, high);
