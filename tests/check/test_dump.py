@@ -6,7 +6,7 @@ import aidge_onnx as ax
 from aidge_onnx import cli
 from aidge_onnx.errors import InputError
 from tests.support.faults import noise
-from tests.support.models import parse, run_ort
+from tests.support.models import parse, run, run_ort
 from tests.support.shared import corpus_model
 
 X = {"x": noise(1, 4, 6, 5)}
@@ -182,3 +182,28 @@ def test_a_module_is_known_by_the_scopes_of_the_dynamo_exporter():
     dump = {"body.swish": right["l"], "body.head": right["m"], "body.squash": right["y"]}
     assert faults(ax.compare(proto, X, dump=dump)) == []
     assert faults(ax.compare(proto, X, dump=dump | {"body.squash": right["y"] * 2})) == ["last"]
+
+
+def normalised_far_from_zero():
+    x = noise(1, 4, 6, 6) + np.float32(1000)
+    groups = x.astype(np.float64).reshape(2, -1)
+    y = (groups - groups.mean(1, keepdims=True)) / np.sqrt(groups.var(1, keepdims=True) + 1e-5)
+    weights = {"g": np.ones(4, np.float32), "b": np.zeros(4, np.float32)}
+    return "GroupNormalization<num_groups=2>(a, g, b)", weights, x, np.float32(y.reshape(x.shape)), "rounding"
+
+
+def strided_beyond_its_window():
+    x = noise(1, 4, 6, 6)
+    node = 'ConvTranspose<strides=[1,3], auto_pad="SAME_UPPER">(a, w)'
+    weights = {"w": noise(4, 1, 1, 1, seed=1)}
+    alone = parse(f"g (float[1,4,6,6] a) => (float[?,?,?,?] y) {{ y = {node} }}", **weights)
+    return node, weights, x, run(alone, {"a": x})[0], "known"
+
+
+@pytest.mark.parametrize("case", [normalised_far_from_zero, strided_beyond_its_window])
+def test_a_node_that_the_dump_lacks_keeps_its_excuse_but_lends_it_to_no_fault(case):
+    node, weights, x, right, verdict = case()
+    proto = parse(f"g (float[1,4,6,6] x) => (float[?,?,?,?] y) {{ a = Identity(x) t = {node} y = Neg(t) }}", **weights)
+    report = ax.compare(proto, {"x": x}, dump={"a": x, "y": -right})
+    assert report.ok and report.nodes[-1].verdict == verdict and "onnxruntime" in report.nodes[-1].reason
+    assert faults(ax.compare(proto, {"x": x}, dump={"a": x, "y": -right * np.float32(1.05)}))

@@ -20,6 +20,7 @@ from aidge_onnx.check.verdict.finding import Finding, Verdict
 from aidge_onnx.check.verdict.judge import Judge
 from aidge_onnx.check.verdict.side_by_side import narrowing
 from aidge_onnx.check.verdict.side_by_side.counterpart import Counterpart
+from aidge_onnx.check.verdict.side_by_side.retrial import retried
 from aidge_onnx.check.verdict.side_by_side.ruling import Pair, finding_on, measured, signal
 from aidge_onnx.check.verdict.side_by_side.span import Span
 from aidge_onnx.core.dtypes import INT64, Array
@@ -74,6 +75,8 @@ class Against:
         self._void: dict[str, Finding] = {}
         """The tensors whose readers prove nothing, with what is found for those."""
         self._forms: dict[str, list[Counterpart]] = {}
+        self._sources: dict[str, dict[str, Data]] = {}
+        """For each unmatched result, the matched tensors and the inputs that it comes of."""
         self._misfits: set[str] = set()
         self._saturated_inputs: set[str] = set()
 
@@ -89,6 +92,7 @@ class Against:
                 if not self.isolated.is_needed(name):
                     self.span.forget(name)
                     self._forms.pop(name, None)
+                    self._sources.pop(name, None)
         ours = {name: self.free[name] for name in self.outputs if name in self.other}
         return BothOutputs(ours, {name: _like(self.other.output(name), data) for name, data in ours.items()})
 
@@ -119,10 +123,19 @@ class Against:
                 self.known.add(name)
                 self.span.forget(name)
                 self.span.blur(name, forms[0].data, forms[0].blur)
+            else:
+                self._sources[name] = self._sources_of(evaluation)
             if name in self.other:
                 self.other.release(name)
         if node not in self.findings.gravest:
             self.findings.record(node, void or self.unmatched)
+
+    def _sources_of(self, evaluation: Evaluation) -> dict[str, Data]:
+        sources: dict[str, Data] = {}
+        for name, x in evaluation.inputs.items():
+            is_weight = name not in self.isolated.producers and name not in self.isolated.given
+            sources |= self._sources.get(name, {} if is_weight else {name: x})
+        return sources
 
     def _take_over(self, name: str, reader: Node) -> None:
         """Give the reader the tensor in the form in which the other side reads it there."""
@@ -200,6 +213,9 @@ class Against:
             is_quantized_alike=lambda: self._is_quantized_alike(name, evaluation.outputs[name], theirs),
         )
         finding = finding_on(self.judge, pair)
+        if finding.verdict is Verdict.FAULT and theirs.is_saved and (nodes := self.span_to(node))[1:]:
+            trace = Trace(self.isolated.original, self.graph, self._sources_of(evaluation))
+            finding = retried(finding, self.judge, trace, nodes, name, theirs)
         unexplained = self._saturated_inputs and theirs.precision.name and not finding.reason
         if unexplained and not self._saturated_inputs.isdisjoint(self._read_by(self.span_to(node))):
             return replace(finding, reason="an input of the model saturates, beyond the range that was calibrated")

@@ -9,10 +9,12 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
+from onnx import NodeProto, TensorProto
 
+from aidge_onnx import ops
 from aidge_onnx.check.oracle.original import Evaluation
 from aidge_onnx.check.verdict.appeal.dispute import Dispute, Elements, only
-from aidge_onnx.check.verdict.appeal.witnesses import on_built_in_kernels
+from aidge_onnx.check.verdict.appeal.witnesses import on_built_in_kernels, with_attributes
 from aidge_onnx.check.verdict.difference import errors, is_float, magnitude
 from aidge_onnx.check.verdict.finding import Float64
 from aidge_onnx.check.verdict.tolerance.terms import epsilon
@@ -103,7 +105,16 @@ class Referee:
 
 
 def _on_onnxruntime(evaluation: Evaluation, inputs: Mapping[str, Data]) -> dict[str, Data]:
-    return evaluation.rerun({name: inputs[name] for name, x in evaluation.inputs.items() if inputs[name] is not x})
+    changed = {name: inputs[name] for name, x in evaluation.inputs.items() if inputs[name] is not x}
+    return evaluation.rerun(changed, _without_narrowing(evaluation, inputs))
+
+
+def _without_narrowing(evaluation: Evaluation, inputs: Mapping[str, Data]) -> NodeProto | None:
+    """From opset 21 on, GroupNormalization casts even float64 to its `stash_type`."""
+    stashes = isinstance(evaluation.op, ops.GroupNormalization) and evaluation.original.graph.model.opsets[""] >= 21
+    if not stashes or inputs[evaluation.proto.input[0]].dtype != FLOAT64:
+        return None
+    return with_attributes(evaluation.proto, stash_type=TensorProto.DOUBLE)
 
 
 def _on_onnx_reference(evaluation: Evaluation, inputs: Mapping[str, Data]) -> dict[str, Data]:

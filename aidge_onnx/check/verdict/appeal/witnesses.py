@@ -44,13 +44,19 @@ class Witness(Evaluation):
         return self.outputs
 
 
-def respelled(evaluation: Evaluation, inputs: Mapping[int, Data] | None = None, **attributes: Any) -> Witness:
-    """onnxruntime, with other inputs by position and other attributes. An attribute that is None is left out."""
+def with_attributes(node: NodeProto, **attributes: Any) -> NodeProto:
+    """A copy. An attribute that is None is left out."""
     proto = NodeProto()
-    proto.CopyFrom(evaluation.proto)
+    proto.CopyFrom(node)
     del proto.attribute[:]
-    proto.attribute.extend(item for item in evaluation.proto.attribute if item.name not in attributes)
+    proto.attribute.extend(item for item in node.attribute if item.name not in attributes)
     proto.attribute.extend(helper.make_attribute(key, value) for key, value in attributes.items() if value is not None)
+    return proto
+
+
+def respelled(evaluation: Evaluation, inputs: Mapping[int, Data] | None = None, **attributes: Any) -> Witness:
+    """onnxruntime, with other inputs by position and other attributes."""
+    proto = with_attributes(evaluation.proto, **attributes)
     added = {}
     for position, data in (inputs or {}).items():  # under a new name, as two positions may share the old one
         proto.input.extend([""] * (position + 1 - len(proto.input)))
