@@ -65,6 +65,9 @@ def command(
     graph = load_onnx(model)
     inputs = inputs.split(graph)[0]
     network = export_c(graph, output, name, inputs.stated_shapes(graph), max_ram=max_ram)
+    for port in (*network.inputs, *network.outputs):
+        for remark in port.remarks:
+            note(f"{port.name!r} {remark}.")
     if not as_json:
         _print(network, output)
     proof = _proof(model, network, inputs) if verify else "--no-verify was given."

@@ -12,16 +12,16 @@ from aidge_onnx.ops.fixed_point import CODES, REARRANGING, Encoding, FixedPoint
 _KEEPING = (*REARRANGING, ops.MaxPool, ops.QuantizedLeakyReLU)
 
 
-def encoding_of(value: Value, exponent: int | None = None) -> Encoding | None:
-    """As the node that rounds it says, or else as all its readers do. None unless it has one scale."""
+def encodings_of(value: Value, exponent: int | None = None) -> set[Encoding | None]:
+    """As the node that rounds it says, or else as its readers do. None stands for any without one constant scale."""
     if value.dtype is None or value.dtype not in CODES:
-        return None
+        return set()
     if exponent is not None:
-        return Encoding.of(value.dtype, 2.0**exponent)
+        return {Encoding.of(value.dtype, 2.0**exponent)}
     while (node := value.producer) and isinstance(node.op, _KEEPING):
         value = next(node.reads())
     if node and isinstance(node.op, FixedPoint | ops.QuantizeLinear):
-        return node.op.result if isinstance(node.op, FixedPoint) else _stated(node, node.results[0])
+        return {node.op.result if isinstance(node.op, FixedPoint) else _stated(node, node.results[0])}
     found, pending = set(), [value]
     for each in pending:
         for reader, position in each.uses:
@@ -31,8 +31,7 @@ def encoding_of(value: Value, exponent: int | None = None) -> Encoding | None:
                 found.add(_stated(reader, each))
             elif isinstance(reader.op, _KEEPING) and position == 0:
                 pending += reader.results
-    only = found.pop() if len(found) == 1 else None
-    return only if only and only.axis is None else None
+    return {each if each and each.axis is None else None for each in found}
 
 
 def _stated(node: Node, codes: Value) -> Encoding | None:

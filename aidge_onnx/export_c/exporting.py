@@ -15,7 +15,7 @@ from aidge_onnx.export_c.network import Network
 from aidge_onnx.export_c.syntax import ORIGIN
 from aidge_onnx.export_c.writer import Writer
 from aidge_onnx.system.scratch import UNDISTURBED, scratch_folder
-from aidge_onnx.transforms.fixing import Shapes, with_fixed_inputs
+from aidge_onnx.transforms.fixing import Shapes
 
 _TAKEN = re.compile(
     "main|assert|complex|ctype|errno|features|fenv|float|inttypes|limits|locale|math|newlib|setjmp|signal|strings?|time"
@@ -50,7 +50,7 @@ def translate(graph: Graph, name: str = "net", shapes: Shapes | None = None) -> 
     if _TAKEN.fullmatch(name):
         raise InputError(f"The name {name!r} is that of a standard header or of the example. Give another.")
     reserved = [f"{name}_{end}" for end in ("run", "trace", "tensor")]
-    network = Writer(name, Lowering(with_fixed_inputs(graph, shapes), reserved).run()).network()
+    network = Writer(name, Lowering(graph, shapes, reserved).run()).network()
     return replace(network, files={**network.files, **example_files(network)})
 
 

@@ -15,20 +15,22 @@ from aidge_onnx.errors import MALFORMED
 from aidge_onnx.export_c import rules  # noqa: F401 (it fills RULES)
 from aidge_onnx.export_c.builder import RULES, Builder
 from aidge_onnx.export_c.calls import Block
-from aidge_onnx.export_c.encodings import encoding_of
+from aidge_onnx.export_c.encodings import encodings_of
 from aidge_onnx.export_c.network import Port
 from aidge_onnx.export_c.padding import absorb_pads
 from aidge_onnx.export_c.refusals import Refusals, reason_for_no_rule
 from aidge_onnx.export_c.rules.cast import widened
 from aidge_onnx.export_c.syntax import C_TYPES, Refused, c_type, identifiers
 from aidge_onnx.export_c.tensors import Order, Storage, Tensor, channels_last, require_addressable
-from aidge_onnx.transforms.fixing import specialise_whole
+from aidge_onnx.transforms.fixing import Shapes, specialise_whole, with_fixed_inputs
 
 
 class Lowering:
-    """`source` is a graph from `with_fixed_inputs`. `reserved` are identifiers that no input or output may have."""
+    """`reserved` are identifiers that no input or output may have."""
 
-    def __init__(self, source: Graph, reserved: Sequence[str]) -> None:
+    def __init__(self, graph: Graph, shapes: Shapes | None, reserved: Sequence[str]) -> None:
+        source = with_fixed_inputs(graph, shapes)
+        self._declared = {value.name: value.shape for value in graph.outputs}
         self._source, self._reserved, self._keys = source, reserved, file_names(source)
         self.inputs: list[tuple[Port, Tensor]] = []
         self.outputs: list[tuple[Port, Tensor]] = []
@@ -60,8 +62,14 @@ class Lowering:
         return self
 
     def _port(self, value: Value, x: Tensor, copy: Value | None, identifier: str = "") -> Port:
-        encoding = encoding_of(copy, value.exponent) if copy else None
-        return Port(value.name, self._keys.get(value.name, ""), x.dtype, x.shape, encoding, identifier)
+        encodings, remarks = encodings_of(copy, value.exponent) if copy else set(), []
+        encoding = next(iter(encodings)) if len(encodings) == 1 else None
+        if encodings and not encoding:
+            remarks.append("holds codes, but has no single scale: see the model for what they stand for")
+        declared = self._declared.get(value.name) or ()
+        if any(isinstance(said, int) and said != size for said, size in zip(declared, x.shape, strict=False)):
+            remarks.append(f"has the shape {list(x.shape)}, though the model declares {list(declared)}")
+        return Port(value.name, self._keys.get(value.name, ""), x.dtype, x.shape, encoding, identifier, remarks)
 
     def _take_inputs(self) -> None:
         values = [value for value in self._source.inputs if value.is_static]

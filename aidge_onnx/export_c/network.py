@@ -22,6 +22,8 @@ class Port:
     encoding: Encoding | None = None
     identifier: str = ""
     """Of an input or an output, in C."""
+    remarks: Sequence[str] = ()
+    """What a caller would not expect of it. Each is a sentence without its subject."""
 
     @property
     def size(self) -> int:

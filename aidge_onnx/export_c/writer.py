@@ -229,6 +229,7 @@ class Writer:
 def _described(name: str, port: Port) -> Iterator[str]:
     macro = f"{name}_{port.identifier}".upper()
     yield comment(f"{port.identifier} is '{port.name}': {dtype_name(port.dtype)} {list(port.shape)}")
+    yield from (comment(f"It {remark}.") for remark in port.remarks)
     yield f"#define {macro}_ELEMENTS {port.size}"
     if port.shape:
         yield f"#define {macro}_SHAPE {literal(port.shape)}"

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import aidge_onnx as ax
@@ -113,6 +114,15 @@ def test_the_header_gives_shapes_and_scales():
     layer = ax.sequential([ax.QuantizedLeakyReLU(alpha=45, exponent=-8)], dtype="int8", shape=[3])
     layer.inputs[0].exponent = -4
     assert translate(layer).files["net.h"].count("_SCALE 0.0625f") == 2
+
+
+def test_what_a_caller_would_not_expect_is_said(tmp_path, capsys):
+    text = "g (int8[N,2] x) => (float[N,2] y, float[1] z) { y = DequantizeLinear(x, s)  z = Neg(w) }"
+    onnx.save(parse(text, s=np.float32([1, 2]), w=normal(3)), path := str(tmp_path / "model.onnx"))
+    assert invoke(["export-c", path, "--shape", "1,2", "--no-verify", "-o", str(tmp_path)]) == 0
+    for said in capsys.readouterr().err, (tmp_path / "net.h").read_text():
+        assert said.count("no single scale") == said.count("declares") == 1
+        assert "has the shape [3], though the model declares [1]" in said
 
 
 def test_transposes_pads_and_activations_around_convolutions_vanish():
@@ -295,6 +305,10 @@ BEYOND_THE_KERNELS = {
         """g (int16[4] x, int16[4] v) => (y) {
             a = DequantizeLinear(x, s)  b = DequantizeLinear(v, t)  c = Add(a, b)  y = QuantizeLinear(c, u, z) }""",
         {"s": np.float32(2e5), "t": np.float32(1.00012), "u": np.float32(1), "z": np.int16(0)},
+    ),
+    "a weight is not finite": (
+        "g (float[1,1,2] x) => (y) { y = Conv<pads=[1,0]>(x, w) }",
+        {"w": np.float32([[[np.inf]]])},
     ),
     "only for constant scales": (
         "g (int8[1,1,2] x, float s) => (y) { y = QLinearConv(x, s, z, w, s, z, s, z) }",

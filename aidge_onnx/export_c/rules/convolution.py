@@ -9,6 +9,7 @@ from aidge_onnx.export_c.builder import Builder, rule
 from aidge_onnx.export_c.calls import Out, Struct
 from aidge_onnx.export_c.rules.epilogue import UNBOUNDED, fused
 from aidge_onnx.export_c.rules.window import images, in_plane, window_fields
+from aidge_onnx.export_c.syntax import Refused
 from aidge_onnx.export_c.tensors import Tensor
 from aidge_onnx.ops.convolution import conv_transpose_window, conv_window
 from aidge_onnx.ops.window import Window
@@ -17,7 +18,10 @@ from aidge_onnx.ops.window import Window
 @rule(ops.Conv, wish="channels last")
 def conv(b: Builder, op: ops.Conv, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor:
     b.count(int(np.prod(b.shape)) * (w.size // w.shape[0]))
-    return _convolved(b, conv_window(op, x.shape, w.shape), op.group, (1, 1), x, w, bias)
+    window = conv_window(op, x.shape, w.shape)
+    if any(window.before + window.after) and w.is_constant and not np.isfinite(w.array).all():
+        raise Refused("a weight is not finite, and the kernels skip the padding that it would turn into NaN")
+    return _convolved(b, window, op.group, (1, 1), x, w, bias)
 
 
 @rule(ops.ConvTranspose, wish="channels last")
