@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TypeAlias
@@ -12,6 +12,7 @@ import numpy as np
 from onnx import FunctionProto, GraphProto, ModelProto
 
 from aidge_onnx.check.oracle.session import Oracle, OrtCannotLoad, OrtCannotRun, OrtTooOld
+from aidge_onnx.check.oracle.unset import following_unset_rows
 from aidge_onnx.convert.verification import Verification
 from aidge_onnx.core.dtypes import FLOAT64, NUMBERS
 from aidge_onnx.core.graph import Graph
@@ -85,6 +86,7 @@ class SideBySide:
             oracle = Oracle(self.source)
         runs, given = [], {value.name for value in self.edited.inputs}
         frozen = {value.name for value in self.original.inputs if value.constant is not None} - given
+        self._leave_out(following_unset_rows(self.original), "onnxruntime leaves some of its rows unset")
         samples = self._samples(inputs, note)
         unlike = self._beside(samples[0], {name: _narrowed(data) for name, data in samples[-1].items()})
         if self._batched:
@@ -101,10 +103,13 @@ class SideBySide:
             runs.append(({name: seen[name] for name in given & seen.keys()}, outputs))
             if len(runs) == 1 and self._may_be_random():
                 random = self._unrepeatable(oracle, feeds, runs[0][1])
-                self.report.gaps += [f"the output {name!r}: it is random." for name in random]
-                self.edited.outputs = [value for value in self.edited.outputs if value.name not in random]
+                self._leave_out(random, "it is random")
                 runs[0] = runs[0][0], {name: data for name, data in runs[0][1].items() if name not in random}
         return runs
+
+    def _leave_out(self, names: Collection[str], reason: str) -> None:
+        self.report.gaps += [f"the output {v.name!r}: {reason}." for v in self.edited.outputs if v.name in names]
+        self.edited.outputs = [value for value in self.edited.outputs if value.name not in names]
 
     def _samples(self, inputs: InputSource | Mapping[str, Data], note: Note) -> list[Feeds]:
         if isinstance(inputs, Mapping):

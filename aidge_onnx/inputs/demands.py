@@ -27,8 +27,8 @@ def demands(node: Node) -> list[bool]:
         case Attention() if all(value.is_static for value in node.reads()) and shapes.get(3):
             keys, mask, past = shapes[1], shapes[3], shapes.get(4)
             return [mask[-1] == keys[-2] + (past[-2] if past else 0)]
-        case GroupQueryAttention() if all(value.is_static for value in node.reads()):
-            return _of_a_cache(node, shapes)
+        case GroupQueryAttention() as op if all(value.is_static for value in node.reads()):
+            return _of_a_cache(node, op, shapes)
         case MultiHeadAttention() if {1, 6, 8} <= shapes.keys() and (kept := _number(node, 8)) is not None:
             total = kept + shapes[1][1]
             return [
@@ -59,15 +59,19 @@ def _shapes(node: Node) -> dict[int, Ints]:
     return {i: value.tensor.dims for i, value in enumerate(node.inputs) if value and value.is_static}
 
 
-def _of_a_cache(node: Node, shapes: Mapping[int, Ints]) -> list[bool]:
+def _of_a_cache(node: Node, op: GroupQueryAttention, shapes: Mapping[int, Ints]) -> list[bool]:
     last, keys = node.inputs[5].constant if node.inputs[5] else None, _number(node, 6)
     if last is None or keys is None:
         return []
     (batch, steps, _), held = shapes[0], shapes[3][2] if 3 in shapes else 0
     continues = keys == held + steps or steps < keys <= held
+    if 10 in shapes:  # a bias says how many keys there are
+        continues = steps <= keys and (keys <= held + steps or bool(op.sliding_window_cache))
+    counts = node.inputs[16].constant if node.inputs[16:] and node.inputs[16] else None
     return [
         # A prompt leaves the past unread, but onnxruntime takes nothing else for several sequences of several tokens.
-        keys == steps if min(batch, steps) > 1 else continues,
+        keys == steps if min(batch, steps) > 1 and counts is None else continues,
+        counts is None or bool((counts == steps).all()),
         7 not in shapes or keys <= shapes[7][0],
         10 not in shapes or shapes[10][-2:] == (steps, keys),
         last.size == batch and bool((last + 1 == keys).all()),

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import aidge_onnx as ax
-from tests.backends.reference.test_microsoft_drawn import NODES, REFUSED, Draw, draw_node
+from tests.backends.reference.test_microsoft_drawn import NODES, REFUSED, Draw, draw_node, special_cache
 from tests.support.models import assert_same, run, run_ort
 
 UNDEFINED = "DynamicQuantizeLSTM", "Tokenizer"
@@ -34,6 +34,17 @@ def standard(model, **options):
 def test_it_computes_the_same_in_onnxruntime(op_type, seed, opset):
     model, feeds = draw_node(op_type, seed)
     assert_same(run_ort(standard(model, opset=opset), feeds), run(model, feeds), 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.thorough) for seed in range(2, 10))])
+def test_a_special_cache_is_verified_but_for_what_onnxruntime_leaves_unset(seed, tmp_path):
+    model, feeds = special_cache(Draw(seed))
+    onnx.save(model, tmp_path / "source.onnx")
+    report = ax.convert_onnx(tmp_path / "source.onnx", tmp_path / "result.onnx", standard=True)
+    op = ax.load_onnx(model).nodes[0].op
+    assert report.ok and all("unset" in gap for gap in report.gaps)
+    assert len(report.gaps) == 2 * op.sliding_window_cache + ("x16" in feeds)
+    assert_same(run_ort(tmp_path / "result.onnx", feeds), run(model, feeds), 1e-4, 1e-5)
 
 
 @pytest.mark.parametrize("which", [True, False])

@@ -9,6 +9,7 @@ import numpy as np
 
 from aidge_onnx.check.oracle.original import Evaluation, Original, is_random
 from aidge_onnx.check.oracle.trace import Trace
+from aidge_onnx.check.oracle.unset import following_unset_rows
 from aidge_onnx.check.passes.walk import Walk
 from aidge_onnx.check.verdict.difference import Bound, dense, is_float, measure, relative_gap
 from aidge_onnx.check.verdict.judge import FLIP
@@ -18,17 +19,12 @@ from aidge_onnx.core.node import Node
 from aidge_onnx.core.printing import labels
 from aidge_onnx.core.types import Data
 from aidge_onnx.errors import AidgeError
-from aidge_onnx.ops.decoder import GroupQueryAttention
 
 TOGETHER = 2e-4
 """Floats that part by less need no explaining."""
 _NOISY_RUNS = 6
 _UNSTABLE = 0.03
 """In a model with 16-bit floats, as a share of an output's largest value."""
-
-
-def _leaves_rows_unset(node: Node) -> bool:
-    return isinstance(node.op, GroupQueryAttention) and bool(node.op.sliding_window_cache or any(node.inputs[16:]))
 
 
 class Yardstick:
@@ -44,15 +40,11 @@ class Yardstick:
     ) -> None:
         self.walk, self.original, self.graph = walk, original, original.graph
         self.feeds, self.by_nodes = feeds, by_nodes
-        self.drawn: set[str] = set()
+        self.unset = following_unset_rows(self.graph)
+        self.drawn = set(self.unset)
         """The values that follow from random numbers, or from memory that onnxruntime leaves as it finds it."""
-        self.has_unset_rows = any(map(_leaves_rows_unset, self.graph.nodes))
         for node in self.graph.nodes:
-            if (
-                is_random(node)
-                or _leaves_rows_unset(node)
-                or not self.drawn.isdisjoint(value.name for value in node.reads())
-            ):
+            if is_random(node) or not self.drawn.isdisjoint(value.name for value in node.reads()):
                 self.drawn.update(value.name for value in node.results)
         self.theirs = {name: y if name in self.drawn else whole.get(name, y) for name, y in by_nodes.items()}
         """What outputs are held against. Only node by node can both sides draw the same random numbers."""

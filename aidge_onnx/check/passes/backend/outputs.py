@@ -47,7 +47,7 @@ class Outputs:
             if self._findings.scenes or not value.producer:
                 continue
             if name in self._yardstick.drawn:
-                if self._yardstick.has_unset_rows:
+                if name in self._yardstick.unset:
                     yield f"The output {name!r} follows rows that onnxruntime leaves unset, so only its nodes count."
                 else:
                     yield f"The output {name!r} follows a random node, so it is compared on onnxruntime's draws alone."
