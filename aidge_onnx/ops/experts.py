@@ -13,7 +13,7 @@ from aidge_onnx.core.operator import operator
 from aidge_onnx.core.types import TensorType, Type
 from aidge_onnx.ops.block_quantized import Bits, unpacked
 from aidge_onnx.ops.composite import MICROSOFT, Composite, like, rank, size
-from aidge_onnx.ops.elementwise import Clip, Div, Equal, Gelu, Greater, Mul, ReLU, Sub, Swish, Where
+from aidge_onnx.ops.elementwise import Clip, Div, Equal, Gelu, Greater, Mul, Sub, Swish, Where
 from aidge_onnx.ops.fused import plus
 from aidge_onnx.ops.indexing import Gather, GatherElements, TopK
 from aidge_onnx.ops.matrix import MatMul
@@ -98,14 +98,21 @@ class _Mixture(Composite):
         return g.add(Reshape(allowzero=True), g.add(ReduceSum(keepdims=False), weighted, [1]), g.add(Shape(), x))
 
     def _activated(self, g: Graph, x: Value) -> Value:
+        if self.activation_type == "relu":
+            return _positive(g, x)
         if self.activation_type != "swiglu":
-            op = {"relu": ReLU(), "gelu": Gelu("tanh"), "silu": Swish()}.get(self.activation_type)
+            op = {"gelu": Gelu("tanh"), "silu": Swish()}.get(self.activation_type)
             return g.add(op, x) if op else x
         gate, linear = (g.add(Slice(), x, [start], [_END], [2], [2]) for start in (0, 1))
         if (limit := self.swiglu_limit) is not None:
             gate, linear = g.add(Clip(min=-np.inf, max=limit), gate), g.add(Clip(min=-limit, max=limit), linear)
         linear = plus(g, linear, g.literal(np.float32(self.activation_beta)))
         return g.add(Mul(), g.add(Swish(self.activation_alpha), gate), linear)
+
+
+def _positive(g: Graph, x: Value) -> Value:
+    """Relu, but NaN gives 0, as in onnxruntime's mixtures."""
+    return g.add(Where(), g.add(Greater(), x, np.float32(0)), x, np.float32(0))
 
 
 def _refuse(names: Sequence[str], inputs: Sequence[Value | None]) -> None:
@@ -140,10 +147,10 @@ class MoE(_Mixture):
     ) -> Value:
         _refuse(("fc3_experts_weights", "fc3_experts_bias"), others)
         chosen, hidden = self.choose(g, logits), g.add(Shape(start=-1), x)
+        shares = g.add(GatherElements(axis=1), g.add(Softmax(), logits), chosen)
         if self.normalize_routing_weights:
-            shares = g.add(Softmax(), g.add(GatherElements(axis=1), logits, chosen))
-        else:
-            shares = g.add(GatherElements(axis=1), g.add(Softmax(), logits), chosen)
+            shares = g.add(Div(), shares, g.add(ReduceSum(), shares, [1]))
+        shares = _positive(g, shares)
         w1, w2 = g.add(Reshape(), w1, g.add(Concat(axis=0), [0, -1], hidden)), _stacked(g, w2, hidden)
         return self.mix(
             g, x, chosen, shares, _layer(g, ExpertProduct(), bias1, w1), _layer(g, ExpertProduct(), bias2, w2)

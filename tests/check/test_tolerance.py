@@ -8,7 +8,7 @@ import pytest
 import aidge_onnx as ax
 from aidge_onnx.core.operator import OPERATORS
 from tests.support.faults import next_float, noise, spoil
-from tests.support.models import one_node
+from tests.support.models import one_node, run
 from tests.support.shared import trap_cases
 from tests.support.too_new import is_older
 
@@ -153,3 +153,12 @@ def test_a_model_s_own_function_is_not_taken_for_the_operator_of_its_name(backen
         g (float[64] x) => (float[64] y) { y = my.Relu(x) }
         <domain: "my", opset_import: ["": 21]> Relu (a) => (b) { t = Tanh(a)  b = Exp(t) }""")
     assert ax.compare(model, backend=backend).ok
+
+
+def test_experts_that_tie_do_not_widen_the_tolerance():
+    experts = [noise(2, 8, 8), None, noise(2, 8, 8, seed=1)]
+    model, feeds = one_node("MoE", [noise(1, 8), np.float32([[1, 1]]), *experts], 1, domain="com.microsoft")
+    (right,) = run(model, feeds)
+    for factor, is_right in (1 + 2e-7, True), (1.005, False):
+        ax.register_forward(ax.ops.MoE, f"times {factor}")(lambda op, *inputs, factor=factor: right * factor)
+        assert ax.compare(model, feeds, f"times {factor}").ok == is_right

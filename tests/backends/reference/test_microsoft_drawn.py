@@ -416,6 +416,13 @@ def test_a_table_of_narrow_codes_is_gathered_along_any_axis(code, backend):
         assert_same(run(model, feeds, backend), run_ort(model, feeds), 1e-6)
 
 
+@pytest.mark.parametrize("name", ["x0", "x1", "x2"])
+def test_nan_goes_as_far_through_experts_as_in_onnxruntime(name):
+    model, feeds = draw_node("MoE", 4)  # with Relu
+    feeds[name].flat[0] = np.nan
+    assert_same(run(model, feeds), run_ort(model, feeds), 1e-4, 1e-5)
+
+
 def test_attention_gives_its_scores(backend):
     inputs, _, attributes = growing_cache(Draw(0))
     model, feeds = node("MultiHeadAttention", inputs, 4, **attributes)

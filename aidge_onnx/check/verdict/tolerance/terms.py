@@ -8,6 +8,7 @@ from functools import cached_property
 import ml_dtypes
 import numpy as np
 
+from aidge_onnx import ops
 from aidge_onnx.check.oracle.original import Evaluation
 from aidge_onnx.check.verdict.difference import Bound, dense, is_float, magnitude, peak
 from aidge_onnx.check.verdict.tolerance.probing import (
@@ -61,6 +62,8 @@ class Terms:
         if kind == "interpolation":  # its other inputs are coordinates, which round against the size of the image
             for name in floats.keys() - evaluation.proto.input[:1]:
                 bounds[name] = _COORDINATE_SHAKE * epsilon(floats[name]) * (1 + magnitude(floats[name]))
+        if isinstance(self.op, ops.MoE | ops.QMoE):  # equal logits stay equal: both sides break that tie alike
+            bounds[evaluation.proto.input[1]] *= _is_alone_in_row(evaluation.input(1))
         moved = shaken(evaluation, bounds, self._probes)
         if kind == "quantizing" and is_float(evaluation.input(0)) and self._jumped(moved):
             # One flip at a tie brings on others, so that any operand may be a step off.
@@ -74,6 +77,10 @@ class Terms:
         smooth = _MOST_SMOOTH * SHAKE * self.unit
         results = {name: y for name, y in self.evaluation.outputs.items() if is_float(y)}
         return any(np.any(moved[name] > smooth * peak(y)) for name, y in results.items())
+
+
+def _is_alone_in_row(x: Array) -> Array:
+    return np.asarray((x[..., None] == x[..., None, :]).sum(-1) == 1)
 
 
 def epsilon(array: Array) -> float:
