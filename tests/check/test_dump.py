@@ -197,7 +197,7 @@ def strided_beyond_its_window():
     node = 'ConvTranspose<strides=[1,3], auto_pad="SAME_UPPER">(a, w)'
     weights = {"w": noise(4, 1, 1, 1, seed=1)}
     alone = parse(f"g (float[1,4,6,6] a) => (float[?,?,?,?] y) {{ y = {node} }}", **weights)
-    return node, weights, x, run(alone, {"a": x})[0], "known"
+    return node, weights, x, run(alone, {"a": x})[0], "known difference"
 
 
 @pytest.mark.parametrize("case", [normalised_far_from_zero, strided_beyond_its_window])

@@ -111,7 +111,6 @@ CASES = [
     case("mask is all ones", "Dropout", X, opset=10, outputs=2, output=1),
     case("saved variance", "BatchNormalization", X, *np.abs(noise(4, 2)), opset=9, outputs=5, output=4),
     case("nothing varies", "MeanVarianceNormalization", F([[1, 1], [1, 2]]), axes=[1]),
-    case("variance cancels", "GroupNormalization", noise(1, 4, 6, 6) + 1000, *noise(2, 4), num_groups=2, opset=21),
     case("default alpha", "RNN", noise(2, 1, 3), noise(1, 4, 3), noise(1, 4, 4), hidden_size=4, activations=["Affine"]),
     case(
         *("past keys", "Attention", noise(1, 1, 1, 4), *noise(2, 1, 1, 3, 4), None, *noise(2, 1, 1, 2, 4, seed=1)),

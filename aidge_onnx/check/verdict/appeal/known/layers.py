@@ -7,7 +7,6 @@ import numpy as np
 from aidge_onnx import ops
 from aidge_onnx.check.verdict.appeal.dispute import Dispute, Elements, only
 from aidge_onnx.check.verdict.appeal.known.entries import known
-from aidge_onnx.check.verdict.appeal.witnesses import respelled
 from aidge_onnx.check.verdict.tolerance.terms import epsilon
 from aidge_onnx.core.dtypes import FLOAT64
 
@@ -33,14 +32,6 @@ def _saved_variance(dispute: Dispute) -> Elements:
 def _no_variance(dispute: Dispute) -> Elements:
     x, axes = dispute.input(0), tuple(dispute.attribute("axes", (0, 2, 3)))
     return only(dispute.near(np.zeros_like(x)), np.ptp(x, axes or None, keepdims=True) == 0)
-
-
-@known("onnxruntime's variance cancels where the mean is far larger than the spread", ops.GroupNormalization)
-def _large_mean(dispute: Dispute) -> Elements:
-    x = dispute.input(0)
-    groups = x.astype(FLOAT64).reshape(len(x), dispute.attribute("num_groups"), -1)
-    centred = (groups - groups.mean(-1, keepdims=True)).reshape(x.shape).astype(x.dtype)
-    return dispute.confirmed(respelled(dispute.evaluation, {0: centred}))
 
 
 @known("onnxruntime does not give Affine and ThresholdedRelu their default alpha", ops.GRU, ops.LSTM, ops.RNN)
