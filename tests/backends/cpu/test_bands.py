@@ -173,6 +173,14 @@ def test_a_division_is_exact_unless_only_a_softmax_sees_it(body):
     assert np.array_equal(run(model, {"a": a, "b": a.T}, "cpu")[0], a @ a.T / 41)
 
 
+@pytest.mark.parametrize("spelling", ["bert", "repeated"])
+def test_heads_are_merged_without_a_copy(spelling):
+    model = spelled(SPELLINGS[spelling] + " z = Transpose<perm=[0,2,1,3]>(y) o = Reshape(z, flat) x = Neg(o)", "x")
+    check_fenced(model, feeds := feeds_for(model, *SIZES[0]))
+    *_, attention, _ = launches(ax.Scheduler(ax.load_onnx(model)), feeds)
+    assert attention.bands
+
+
 def test_only_the_weights_of_attention_lose_their_subnormals():
     scores = np.stack([np.zeros(2000), np.linspace(-110, 0, 2000)], 1).astype(np.float32)
     (exact,) = run(alone := parse("g (float[2000,2] s) => (p) { p = Softmax(s) }"), feeds := {"s": scores})

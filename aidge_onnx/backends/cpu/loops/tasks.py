@@ -77,6 +77,8 @@ def cut_into_tasks(nest: Nest, target: Target) -> TiledNest:
         if reused.in_panels and math.prod(map(typical, nest.extent(reused))) * reused.dtype.itemsize > 2 * _L1_BYTES:
             streamed = reused
             order.sort(key=lambda axis: not reused.strides[axis] or axis == lane)
+    elif not nest.reduce and tile.rows > 1:  # it transposes, and a few long runs are quicker to write than many short
+        across = max(1, tiles * tile.rows // shape[row])
     across = min(across, panels)
     chunks = {row: max(1, tiles // across) * tile.rows, lane: across * tile.width}
     chunks = {axis: chunks.get(axis, 1) for axis in order}

@@ -91,6 +91,9 @@ def transpose(b: Builder, op: ops.Transpose, x: Tensor) -> Tensor:
     order = range(x.rank)[::-1] if op.perm is None else op.perm
     if x.pending and (repetition := repetition_of(x)):
         return repetition.transposed(order).tensor
+    is_merged = all(isinstance(reader.op, ops.Reshape) for reader, _ in b.node.results[0].uses)
+    if x.pending and is_merged and x.rank and order[-1] == x.order[-1]:  # as the heads of attention are, without a copy
+        return b.stored(x, order).transposed(order)
     return b.viewable(x).transposed(order)
 
 
