@@ -11,6 +11,7 @@ from aidge_onnx.compile.unrolling import unrolled
 from aidge_onnx.core.dtypes import FLOAT16, FLOAT32, dtype_name
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, NodeError, Value
+from aidge_onnx.core.types import TensorType
 from aidge_onnx.errors import MALFORMED
 from aidge_onnx.export_c import rules  # noqa: F401 (it fills RULES)
 from aidge_onnx.export_c.builder import RULES, Builder
@@ -30,7 +31,7 @@ class Lowering:
 
     def __init__(self, graph: Graph, shapes: Shapes | None, reserved: Sequence[str]) -> None:
         source = with_fixed_inputs(graph, shapes)
-        self._declared = {value.name: value.shape for value in graph.outputs}
+        self._declared = {v.name: v.declared.shape for v in graph.outputs if isinstance(v.declared, TensorType)}
         self._source, self._reserved, self._keys = source, reserved, file_names(source)
         self.inputs: list[tuple[Port, Tensor]] = []
         self.outputs: list[tuple[Port, Tensor]] = []
