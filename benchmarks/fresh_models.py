@@ -1,7 +1,7 @@
 """Make models with today's tools, and compare our outputs with onnxruntime's on both backends.
 
 A CNN, an LSTM and a small transformer go through each of PyTorch's exporters, and then through onnxruntime's
-quantizers and optimisers. Needs torch and onnxscript. Run `python benchmarks/fresh_models.py [FOLDER]`; models that
+quantizers and optimisers. Needs torch and onnxscript. Run `python -m benchmarks.fresh_models [FOLDER]`; models that
 are in FOLDER already are not made again. The exit status is 1 if any differs.
 
 The error is the largest difference over the largest output. A float model may have 1e-4. A static int8 model may

@@ -4,26 +4,26 @@
 
 The corpus is in $AIDGE_ONNX_CORPUS. The int8 copies are made by onnxruntime's quantizer, in the forms that it runs
 fastest on x86: unsigned activations, and for dynamic convolutions unsigned weights too. Those marked "signed" have
-its default types, and count towards no mean. Outputs must agree before anything is timed.
+its default types. The rows after the mean count towards none. Outputs must agree before anything is timed.
 """
 
+import argparse
 import logging
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 from types import SimpleNamespace
 
-import corpus
 import numpy as np
-from onnxruntime.quantization import QuantType, quantize_dynamic, quantize_static
-from streams import floats, sentences
+from onnxruntime.quantization import QuantFormat, QuantType, quantize_dynamic, quantize_static
 
 import aidge_onnx as ax
 from aidge_onnx.bench.benchmark import require_agreement
 from aidge_onnx.bench.stream import benchmark_stream
 from aidge_onnx.bench.timing import ORT, OURS, peers, race
+from benchmarks import corpus
+from benchmarks.streams import floats, sentences
 
 THREADS = 1, 2
 
@@ -73,34 +73,62 @@ def dynamic(folder, scratch, **options):
     return repeated(scratch, inputs_of(folder))
 
 
-CASES = [
+def dynamic_lstm(folder, scratch, batch, hidden=256, inputs=128):
+    """Both directions of 100 steps, with random weights."""
+    graph, x = ax.Graph(), floats(100, batch, inputs)
+    weights = (floats(2, 4 * hidden, size) / hidden**0.5 for size in (inputs, hidden))
+    lstm = ax.ops.LSTM(hidden_size=hidden, direction="bidirectional")
+    graph.add_output(graph.add(lstm, graph.add_input("x", "float32", x.shape), *weights))
+    ax.export_onnx(graph, scratch)
+    quantize_dynamic(scratch, scratch)
+    return repeated(scratch, {"x": x})
+
+
+unsigned = partial(static, activation_type=QuantType.QUInt8)
+COUNTED = [
     ("llama_int4", "token by token", token_by_token),
     ("whisper_encoder", "float32", as_it_is),
     ("dinov2", "float32", as_it_is),
     ("minilm_fp32", "512 tokens", at_512_tokens),
-    ("resnet50", "static int8", partial(static, activation_type=QuantType.QUInt8, per_channel=True)),
+    ("resnet50", "static int8", partial(unsigned, per_channel=True)),
     ("resnet50", "dynamic int8", partial(dynamic, weight_type=QuantType.QUInt8)),
-    ("minilm_fp32", "static int8", partial(static, activation_type=QuantType.QUInt8, op_types_to_quantize=["MatMul"])),
+    ("minilm_fp32", "static int8", partial(unsigned, op_types_to_quantize=["MatMul"])),
     ("minilm_fp32", "dynamic int8", dynamic),
+]
+OTHERS = [
     ("resnet50", "static int8, signed", static),
     ("minilm_fp32", "static int8, signed", static),
+    ("fastestdet", "static int8", unsigned),
+    ("fastestdet", "static int8, QOperator", partial(unsigned, quant_format=QuantFormat.QOperator)),
+    ("lstm", "dynamic int8, 1 sequence", partial(dynamic_lstm, batch=1)),
+    ("lstm", "dynamic int8, 16 sequences", partial(dynamic_lstm, batch=16)),
 ]
 
 
-def main(names):
-    logging.disable(logging.WARNING)  # the quantizer's advice
-    print("| Model | Form | ms, 1 thread | Speed | ms, 2 threads | Speed |\n|---|---|--:|--:|--:|--:|")
-    speeds = []
-    for name, form, measure in (case for case in CASES if case[0] in names or not names):
+def rows(cases, names):
+    """Prints each, and gives its speeds."""
+    for name, form, measure in (case for case in cases if case[0] in names or not names):
         with tempfile.TemporaryDirectory() as scratch:
             results = list(measure(corpus.CORPUS / name, Path(scratch) / "model.onnx"))
         cells = " | ".join(f"{seconds * 1e3:.3g} | {speed:.2f}" for seconds, speed in results)
         print(f"| `{name}` | {form} | {cells} |", flush=True)
-        if "signed" not in form:
-            speeds.append([speed for _, speed in results])
-    means = " | | ".join(f"**{geometric_mean(column):.2f}**" for column in zip(*speeds, strict=True))
-    print(f"| Geometric mean of {len(speeds)} | | | {means} |")
+        yield [speed for _, speed in results]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    known = sorted({name for name, *_ in COUNTED + OTHERS})
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(known)}; by default all")
+    names = parser.parse_args().names
+    if unknown := set(names) - set(known):
+        parser.error(f"there is no case for {', '.join(sorted(unknown))}")
+    logging.disable(logging.WARNING)  # the quantizer's advice
+    print("| Model | Form | ms, 1 thread | Speed | ms, 2 threads | Speed |\n|---|---|--:|--:|--:|--:|")
+    if speeds := list(rows(COUNTED, names)):
+        means = " | | ".join(f"**{geometric_mean(column):.2f}**" for column in zip(*speeds, strict=True))
+        print(f"| Geometric mean of {len(speeds)} | | | {means} |")
+    list(rows(OTHERS, names))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -13,7 +13,6 @@ from itertools import product
 from pathlib import Path
 from statistics import geometric_mean
 
-import corpus
 import numpy as np
 import onnx
 import onnxruntime as ort
@@ -21,6 +20,7 @@ import onnxruntime as ort
 import aidge_onnx as ax
 from aidge_onnx.backends.cpu.loops import weights
 from aidge_onnx.bench.stream import benchmark_stream
+from benchmarks import corpus
 
 NUMBERS = np.random.default_rng(0)
 GROWING = """<ir_version: 8, opset_import: ["": 17]> g (int64 turns, float[1, 16] row) => (float[?, 16] rows) {
