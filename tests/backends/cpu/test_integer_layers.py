@@ -10,10 +10,13 @@ import aidge_onnx as ax
 from aidge_onnx.backends.cpu import compiler
 from aidge_onnx.backends.cpu.rulebook import RULES
 from aidge_onnx.ops.fixed_point import Encoding, FixedPointBinary, FixedPointConv, FixedPointMatMul
+from aidge_onnx.ops.quantize import DynamicQuantizeLSTM
 from tests.support.guard_pages import fencing, needs_guard_pages
 from tests.support.models import assert_same, one_node, parse, run
 from tests.support.native import INTEGER_TARGETS, assert_all_native, steps
 from tests.support.quantized_graphs import QuantizedGraph
+
+needs_amx = pytest.mark.skipif("amx" not in INTEGER_TARGETS, reason="it needs AMX")
 
 
 @pytest.fixture(params=INTEGER_TARGETS)
@@ -129,7 +132,7 @@ def test_sums_that_int32_cannot_hold_are_exact_too(depth, bits):
 
 
 @needs_guard_pages
-@pytest.mark.skipif("amx" not in INTEGER_TARGETS, reason="it needs AMX")
+@needs_amx
 @pytest.mark.parametrize(
     ("op", "shape", "weights"),
     [
@@ -152,3 +155,18 @@ def test_amx_takes_any_number_of_rows_and_reads_no_other(op, shape, weights, mon
             assert_same([scheduler.forward(fence(feeds)) for feeds in stream], expected)
     listing = "".join(step.code() for step in steps(graph, stream[0]))
     assert "tdpbusd" in listing and "tilerelease" in listing
+
+
+@needs_amx
+@pytest.mark.thorough
+def test_amx_gives_the_bits_of_vnni_within_a_recurrence(monkeypatch):
+    w, r = (RANDOM.integers(-64, 64, (1, size, 1024), np.int8) for size in (192, 256))
+    graph, encoding = ax.Graph(), [np.float32([0.001]), np.int8([3])] * 2
+    x = graph.add_input("x", "float32", [4, "n", 192])
+    graph.add_output(graph.add(DynamicQuantizeLSTM(hidden_size=256), x, w, r, *[None] * 5, *encoding))
+    stream, results = [{"x": RANDOM.normal(size=(4, n, 192)).astype(np.float32)} for n in (29, 18, 2)], {}
+    for name in "avx512", "amx":
+        monkeypatch.setattr(compiler, "current", lambda name=name: INTEGER_TARGETS[name])
+        results[name] = list(map(ax.Scheduler(graph).forward, stream))
+    assert_same(results["amx"], results["avx512"])
+    assert "".join(step.code() for step in steps(graph, stream[0])).count("tilerelease") == 2
