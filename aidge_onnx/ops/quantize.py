@@ -7,9 +7,7 @@ from aidge_onnx.core.dtypes import INT32, DType
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import Operator, operator
 from aidge_onnx.core.types import TensorType, Type
-from aidge_onnx.ops.composite import MICROSOFT
 from aidge_onnx.ops.convolution import Convolution, conv_window
-from aidge_onnx.ops.recurrent import LSTM
 from aidge_onnx.ops.window import AutoPad, windowed_shape
 
 
@@ -93,15 +91,3 @@ def _convolved(op: Convolution, x: Value | None, w: Value | None, dtype: DType |
     dims = w.tensor.dims
     shape = (x.shape[0], dims[1] * op.group, *x.shape[2:])
     return [TensorType(dtype, windowed_shape(shape, dims[0], lambda given: conv_window(op, given, dims)))]
-
-
-@operator(domain=MICROSOFT)
-class DynamicQuantizeLSTM(LSTM):
-    """An LSTM with quantized, transposed weights, which quantizes what it multiplies them with."""
-
-    accuracy = Accuracy("quantizing")
-
-    def infer(self, inputs: Sequence[Value | None], outputs: int) -> Sequence[Type] | None:
-        r = inputs[2]
-        sized = self.replace(hidden_size=self.hidden_size or (r.shape[1] if r and r.shape else None))
-        return LSTM.infer(sized, inputs, outputs)

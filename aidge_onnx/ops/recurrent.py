@@ -9,6 +9,7 @@ from aidge_onnx.core.fields import Floats, Strings
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import Operator, operator
 from aidge_onnx.core.types import TensorType, Type
+from aidge_onnx.ops.composite import MICROSOFT
 
 # The defaults of alpha and beta, for the functions that take them.
 _PARAMETERS: dict[str, Floats] = {
@@ -117,3 +118,15 @@ class LSTM(Recurrent):
     usual_activations = ("Sigmoid", "Tanh", "Tanh")
     input_forget: bool = False
     """The forget gate is 1 less the input gate."""
+
+
+@operator(domain=MICROSOFT)
+class DynamicQuantizeLSTM(LSTM):
+    """An LSTM with quantized, transposed weights, which quantizes what it multiplies them with."""
+
+    accuracy = Accuracy("quantizing")
+
+    def infer(self, inputs: Sequence[Value | None], outputs: int) -> Sequence[Type] | None:
+        r = inputs[2]
+        sized = self.replace(hidden_size=self.hidden_size or (r.shape[1] if r and r.shape else None))
+        return LSTM.infer(sized, inputs, outputs)

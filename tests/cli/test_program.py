@@ -15,13 +15,14 @@ import aidge_onnx as ax
 from aidge_onnx import cli
 from tests.support.models import parse
 
-COMMANDS = [module.name for module in pkgutil.iter_modules(cli.__path__) if not module.name.startswith("_")]
+COMMANDS = [each.name.replace("_", "-") for each in pkgutil.iter_modules(cli.__path__) if not each.name.startswith("_")]
 ENDLESS = """g (float x) => (float y) <bool yes = {1}> { t = Loop("", yes, x) <body = b (int64 i, bool c, float a) =>
     (bool d, float z) { d = Identity(c)  z = Neg(a) }>  y = Relu(t) }"""
 RUNNING = {
     "bench": "",
     "check": "--html out.html",
     "convert": "-o out.onnx",
+    "export-c": "-o out",
     "inspect": "--memory",
     "quantize": "--inputs x.npy -o out.onnx",
     "reduce": "-o out",

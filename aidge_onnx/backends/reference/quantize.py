@@ -8,7 +8,6 @@ from aidge_onnx import ops
 from aidge_onnx.backends.reference.cast import cast
 from aidge_onnx.backends.reference.convolution import add_bias, convolve
 from aidge_onnx.backends.reference.matrix import matmul
-from aidge_onnx.backends.reference.recurrent import lstm
 from aidge_onnx.backends.registry import register_forward
 from aidge_onnx.core.dtypes import (
     FLOAT8S,
@@ -173,36 +172,3 @@ def _convolution(op: Convolution, x: Array, w: Array, x_zero: Array | None, w_ze
 
 def _by_filter(parameter: Array, w: Array, axes_after: int) -> Array:
     return _one_or(parameter, w.shape[:1]).reshape(-1, *[1] * axes_after)
-
-
-@register_forward(ops.DynamicQuantizeLSTM, "reference", [FLOAT32])
-def dynamic_quantize_lstm(
-    op: ops.DynamicQuantizeLSTM,
-    x: Array,
-    w: Array,
-    r: Array,
-    b: Array | None,
-    lengths: Array | None,
-    initial_h: Array | None,
-    initial_c: Array | None,
-    peepholes: Array | None,
-    w_scale: Array,
-    w_zero: Array,
-    r_scale: Array,
-    r_zero: Array,
-) -> tuple[Array, ...]:
-    # In float64, so that codes which cancel exactly do so at any scale.
-    def real(weights: Array, scale: Array, zero: Array) -> Array:
-        """The parameters are by direction, or by direction and column."""
-        scale, zero = (p.reshape(len(weights), 1, -1).astype(np.float64) for p in (scale, zero))
-        return np.asarray((weights - zero) * scale).mT
-
-    def rounded(x: Array) -> Array:
-        codes, scale, zero = dynamic_quantize_linear(ops.DynamicQuantizeLinear(), x.astype(FLOAT32))
-        return np.asarray((codes - zero.astype(np.float64)) * scale)
-
-    w, r = real(w, w_scale, w_zero), real(r, r_scale, r_zero)
-    x = np.concatenate([rounded(x[: (read := len(x) if lengths is None else lengths.max(initial=0))]), x[read:]])
-    return tuple(
-        y.astype(FLOAT32) for y in lstm(op, x, w, r, b, lengths, initial_h, initial_c, peepholes, recall=rounded)
-    )

@@ -4,9 +4,11 @@ from typing import TypeAlias
 import numpy as np
 
 from aidge_onnx.backends.reference.operands import expect_indices, expect_shape
+from aidge_onnx.backends.reference.quantize import dynamic_quantize_linear
 from aidge_onnx.backends.registry import register_forward
-from aidge_onnx.core.dtypes import FLOATS, Array
-from aidge_onnx.ops.recurrent import GRU, LSTM, RNN, Activation, Recurrent
+from aidge_onnx.core.dtypes import FLOAT32, FLOATS, Array
+from aidge_onnx.ops.quantize import DynamicQuantizeLinear
+from aidge_onnx.ops.recurrent import GRU, LSTM, RNN, Activation, DynamicQuantizeLSTM, Recurrent
 
 Function: TypeAlias = Callable[[Array], Array]
 Cell: TypeAlias = Callable[..., tuple[Array, ...]]
@@ -154,3 +156,36 @@ def lstm(
         return gate(1, c) * squash[d](c), c
 
     return _unroll(op, cell, x, w, wb + rb, lengths, [initial_h, initial_c])
+
+
+@register_forward(DynamicQuantizeLSTM, "reference", [FLOAT32])
+def dynamic_quantize_lstm(
+    op: DynamicQuantizeLSTM,
+    x: Array,
+    w: Array,
+    r: Array,
+    b: Array | None,
+    lengths: Array | None,
+    initial_h: Array | None,
+    initial_c: Array | None,
+    peepholes: Array | None,
+    w_scale: Array,
+    w_zero: Array,
+    r_scale: Array,
+    r_zero: Array,
+) -> tuple[Array, ...]:
+    # In float64, so that codes which cancel exactly do so at any scale.
+    def real(weights: Array, scale: Array, zero: Array) -> Array:
+        """The parameters are by direction, or by direction and column."""
+        scale, zero = (p.reshape(len(weights), 1, -1).astype(np.float64) for p in (scale, zero))
+        return np.asarray((weights - zero) * scale).mT
+
+    def rounded(x: Array) -> Array:
+        codes, scale, zero = dynamic_quantize_linear(DynamicQuantizeLinear(), x.astype(FLOAT32))
+        return np.asarray((codes - zero.astype(np.float64)) * scale)
+
+    w, r = real(w, w_scale, w_zero), real(r, r_scale, r_zero)
+    x = np.concatenate([rounded(x[: (read := len(x) if lengths is None else lengths.max(initial=0))]), x[read:]])
+    return tuple(
+        y.astype(FLOAT32) for y in lstm(op, x, w, r, b, lengths, initial_h, initial_c, peepholes, recall=rounded)
+    )

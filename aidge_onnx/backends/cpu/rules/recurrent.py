@@ -16,8 +16,7 @@ from aidge_onnx.backends.cpu.rules.quantize import BYTES, dynamically_quantized
 from aidge_onnx.backends.cpu.rules.words import Factor
 from aidge_onnx.core.dtypes import FLOAT32, INT32
 from aidge_onnx.core.sizes import Span
-from aidge_onnx.ops.quantize import DynamicQuantizeLSTM
-from aidge_onnx.ops.recurrent import GRU, LSTM, RNN, Activation, Recurrent
+from aidge_onnx.ops.recurrent import GRU, LSTM, RNN, Activation, DynamicQuantizeLSTM, Recurrent
 
 Function = Callable[[Tensor], Tensor]
 _ACTIVATIONS: dict[str, Callable[..., Reg]] = {
