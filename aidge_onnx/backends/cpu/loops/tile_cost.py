@@ -29,7 +29,7 @@ _PER_STEP = 0.4
 _PER_REDUCTION = 4
 _PER_FOLD = 8
 _PER_AMX_LOAD = 64
-"""It is 20 on a core of one's own, and 100 beside a busy twin thread, which costs VNNI far less."""
+"""It swings from 20 to 100 on a shared host, where VNNI stays steady."""
 _PER_AMX_TILE = 400
 # Factors
 _HORIZONTAL_SLOWDOWN = 1.3
