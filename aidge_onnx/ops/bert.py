@@ -11,7 +11,7 @@ from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import operator
 from aidge_onnx.ops.cast import Cast, CastLike
-from aidge_onnx.ops.composite import MICROSOFT, Composite, positions, rank, size
+from aidge_onnx.ops.composite import END, MICROSOFT, Composite, merge_heads, positions, rank, size, swap_heads
 from aidge_onnx.ops.decoder import Within
 from aidge_onnx.ops.elementwise import (
     Add,
@@ -109,10 +109,10 @@ class _Heads(Composite):
         terms = list(filter(None, (bias, penalty and g.add(CastLike(), penalty, q))))
         scores = plus(g, scores, plus(g, *terms)) if terms else scores
         y = g.add(MatMul(), g.add(Softmax(), scores), v)
-        return g.add(Reshape(), g.add(Transpose(perm=(0, 2, 1, 3)), y), [0, 0, -1]), k, v, scores
+        return merge_heads(g, y), k, v, scores
 
     def heads(self, g: Graph, x: Value) -> Value:
-        return g.add(Transpose(perm=(0, 2, 1, 3)), g.add(Reshape(), x, [0, 0, self.num_heads, -1]))
+        return swap_heads(g, g.add(Reshape(), x, [0, 0, self.num_heads, -1]))
 
     def attend_packed(
         self, g: Graph, packed: Value, sizes: Ints | None, past: Value | None, mask: Value | None, bias: Value | None
@@ -150,7 +150,7 @@ def _attended(g: Graph, mask: Value, keys: Value) -> Value:
         raise ValueError("a mask must have rank 1, 2 or 3")
     # It begins with where each sequence ends. Only if it is just twice that long does it go on with where each starts.
     mask, batch, places = g.add(Cast(INT64), mask), g.add(Shape(end=1), keys), positions(g, keys, 2)
-    ends, last = g.add(Slice(), mask, [0], batch), g.add(Slice(), mask, g.add(Neg(), batch), [2**62])
+    ends, last = g.add(Slice(), mask, [0], batch), g.add(Slice(), mask, g.add(Neg(), batch), [END])
     starts = g.add(Where(), g.add(Equal(), g.add(Shape(), mask), g.add(Add(), batch, batch)), last, np.array(0))
     starts, ends = (g.add(Unsqueeze(), bound, [1, 2, 3]) for bound in (starts, ends))
     return g.add(And(), g.add(GreaterOrEqual(), places, starts), g.add(Less(), places, ends))
@@ -248,7 +248,7 @@ class MultiHeadAttention(_Heads):
         if (past_k is None) != (past_v is None):
             raise ValueError("past_key and past_value go together")
         width = g.add(Shape(start=2), q)
-        bounds = [g.literal([0]), width, g.add(Add(), width, width), g.literal([2**62])]
+        bounds = [g.literal([0]), width, g.add(Add(), width, width), g.literal([END])]
         qkv = [
             x if rank(x) == 4 else self.heads(g, plus(g, x, bias and g.add(Slice(), bias, *bounds[i : i + 2])))
             for i, x in enumerate((q, k, v))
@@ -264,7 +264,7 @@ class MultiHeadAttention(_Heads):
         past, end = [g.add(Slice(), x, [0], kept, [2]) for x in buffers], g.add(Add(), kept, new)
         seen: list[Value | None] = [_of_beams(g, x, indirection, q) if indirection else x for x in past]
         y, _, _, scores = self.attend(g, qkv, seen, mask, attention_bias)
-        rests = (g.add(Slice(), x, end, [2**62], [2]) for x in buffers)
+        rests = (g.add(Slice(), x, end, [END], [2]) for x in buffers)
         return y, *(g.add(Concat(axis=2), *parts) for parts in zip(past, qkv[1:], rests, strict=True)), scores
 
 

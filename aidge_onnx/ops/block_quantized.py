@@ -5,14 +5,14 @@ from typing import Literal
 
 import numpy as np
 
-from aidge_onnx.core.dtypes import FLOAT16, FLOAT32, INT8, INT32, INT64, NARROW_INTEGERS, UINT8
+from aidge_onnx.core.dtypes import FLOAT16, FLOAT32, INT8, INT32, INT64, NARROW_INTEGERS, UINT8, Array
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import operator
 from aidge_onnx.core.types import TensorType, Type
 from aidge_onnx.ops.axes import axis_of
 from aidge_onnx.ops.cast import Cast
-from aidge_onnx.ops.composite import MICROSOFT, Composite, positions, rank, size
+from aidge_onnx.ops.composite import END, MICROSOFT, Composite, positions, rank, size
 from aidge_onnx.ops.elementwise import Add, And, Div, GreaterOrEqual, Less, Mul, Sub, Where
 from aidge_onnx.ops.fused import plus
 from aidge_onnx.ops.indexing import Gather
@@ -22,11 +22,17 @@ from aidge_onnx.ops.movement import Concat, Reshape, Shape, Slice, Transpose, Un
 Bits = Literal[2, 4, 8]
 
 
+def codes_in(packed: Array, bits: int) -> Array:
+    """Those in the bytes along the last axis. The first of a byte has its lowest bits."""
+    codes = packed[..., None] >> np.arange(0, 8, bits, dtype=UINT8) & (1 << bits) - 1
+    return np.asarray(codes.reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits))
+
+
 def unpacked(g: Graph, packed: Value, bits: int, axes: int) -> Value:
-    """As floats, the codes in the bytes along the last of so many `axes`. The first of a byte has its lowest bits."""
+    """The same as nodes, and in float32, for a tensor of so many `axes`."""
     if bits == 8:
         return g.add(Cast(FLOAT32), packed)
-    codes = np.arange(256)[:, None] >> np.arange(0, 8, bits) & (1 << bits) - 1
+    codes = codes_in(np.arange(256, dtype=UINT8)[:, None], bits)
     by_byte = g.add(Gather(), codes.astype(FLOAT32), g.add(Cast(INT32), packed))
     count = g.add(Mul(), g.add(Shape(start=-1), packed), [8 // bits])
     return g.add(Reshape(), by_byte, g.add(Concat(axis=0), np.zeros(axes - 1, INT64), count))
@@ -130,8 +136,10 @@ class GatherBlockQuantized(Composite):
 
     def define(self, g: Graph, data: Value, indices: Value, scales: Value, zeros: Value | None = None) -> Value:
         gathered, quantized = (axis_of(axis, rank(data)) for axis in (self.gather_axis, self.quantize_axis))
-        axes, count, zero = rank(data) + rank(indices) - 1, size(g, data, gathered), np.array(0)
-        block = np.array(self.block_size or 1 << 62)
+        axes, zero, is_packed = rank(data) + rank(indices) - 1, np.array(0), data.dtype == UINT8
+        table = _gatherable(g, data)
+        count = size(g, table, gathered)
+        block = np.array(self.block_size or END)
         rows = g.add(Cast(INT64), indices)
         rows = g.add(Where(), g.add(Less(), rows, zero), g.add(Add(), rows, count), rows)
         exists = g.add(And(), g.add(GreaterOrEqual(), rows, zero), g.add(Less(), rows, count))
@@ -139,12 +147,9 @@ class GatherBlockQuantized(Composite):
         blocks = g.add(Div(), rows, block) if gathered == quantized else rows
 
         def codes(x: Value, at: Value) -> Value:
-            if x.dtype == UINT8:
-                return unpacked(g, g.add(Gather(gathered), x, at), self.bits, axes)
-            wide = g.add(Cast(INT8 if x.dtype in NARROW_INTEGERS else FLOAT16), x)  # Gather takes no narrower type
-            return g.add(Cast(FLOAT32), g.add(Gather(gathered), wide, at))
+            return unpacked(g, g.add(Gather(gathered), x, at), self.bits if is_packed else 8, axes)
 
-        y = codes(data, rows)
+        y = codes(table, rows)
 
         def spread(x: Value) -> Value:
             if gathered == quantized:
@@ -154,8 +159,13 @@ class GatherBlockQuantized(Composite):
 
         shared = scales.shape and scales.shape[gathered] == 1
         factors = spread(g.add(Gather(gathered), scales, g.add(Mul(), blocks, zero) if shared else blocks))
-        middle = np.float32(1 << self.bits - 1 if data.dtype == UINT8 else 0)
-        y = g.add(Mul(), g.add(Sub(), y, spread(codes(zeros, blocks)) if zeros else middle), factors)
+        middle = np.float32(1 << self.bits - 1 if is_packed else 0)
+        y = g.add(Mul(), g.add(Sub(), y, spread(codes(_gatherable(g, zeros), blocks)) if zeros else middle), factors)
         if later := list(range(rank(indices), axes - gathered)):
             exists = g.add(Unsqueeze(), exists, later)
         return g.add(Where(), exists, y, np.float32(0))
+
+
+def _gatherable(g: Graph, codes: Value) -> Value:
+    """Gather takes no narrower types than these, and neither does onnxruntime's Shape."""
+    return codes if codes.dtype == UINT8 else g.add(Cast(INT8 if codes.dtype in NARROW_INTEGERS else FLOAT16), codes)

@@ -9,15 +9,15 @@ from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.ops.block_quantized import unpacked
 from aidge_onnx.ops.cast import Cast
-from aidge_onnx.ops.composite import size
+from aidge_onnx.ops.composite import END, size, swap_heads
 from aidge_onnx.ops.elementwise import Add, Clip, Div, Less, Max, Mul, Round, Sub, Where
 from aidge_onnx.ops.indexing import GatherND
-from aidge_onnx.ops.movement import Concat, Pad, Slice, Transpose, Unsqueeze
+from aidge_onnx.ops.movement import Concat, Pad, Slice, Unsqueeze
 
 _ZERO, _ONE = np.array(0), np.array(1)
 
 
-class Step(NamedTuple):
+class Progress(NamedTuple):
     """Where a call stands in the sequences of its batch. Each is int64, and one number or [batch, 1]."""
 
     total: Value
@@ -34,11 +34,6 @@ class Step(NamedTuple):
     """How many of the new keys go into the cache."""
 
 
-def swapped(g: Graph, x: Value) -> Value:
-    """From [batch, position, head, feature] to [batch, head, position, feature], or back."""
-    return g.add(Transpose(perm=(0, 2, 1, 3)), x)
-
-
 def evicted(g: Graph, lengths: Value, past: Value, window: int) -> Value:
     """How many positions a cache that slides has dropped. When it is full, it keeps only what the window needs."""
     capacity = size(g, past, 2)
@@ -47,14 +42,14 @@ def evicted(g: Graph, lengths: Value, past: Value, window: int) -> Value:
     return g.add(Mul(), g.add(Div(), g.add(Add(), beyond, g.add(Sub(), stride, _ONE)), stride), stride)
 
 
-def rows_at(g: Graph, positions: Value, past: Value, new: Value, step: Step, dropped: Value | None) -> Value:
+def rows_at(g: Graph, positions: Value, past: Value, new: Value, progress: Progress, dropped: Value | None) -> Value:
     """The keys or values at these positions, or zeros beyond the last. The past begins after those `dropped`."""
-    held, since = size(g, past, 2), g.add(Sub(), positions, step.kept)
+    held, since = size(g, past, 2), g.add(Sub(), positions, progress.kept)
     pool = g.add(Pad(), g.add(Concat(axis=2), past, new), [0, 0, 0, 0, 0, 0, 1, 0])
     earlier = g.add(Max(), g.add(Sub(), positions, dropped), _ZERO) if dropped else positions
-    later = g.add(Add(), g.add(Where(), g.add(Less(), since, step.added), since, size(g, new, 2)), held)
+    later = g.add(Add(), g.add(Where(), g.add(Less(), since, progress.added), since, size(g, new, 2)), held)
     sources = g.add(Unsqueeze(), g.add(Where(), g.add(Less(), since, _ZERO), earlier, later), [2])
-    return swapped(g, g.add(GatherND(batch_dims=1), swapped(g, pool), sources))
+    return swap_heads(g, g.add(GatherND(batch_dims=1), swap_heads(g, pool), sources))
 
 
 def as_codes(g: Graph, x: Value, scale: Value, bits: int) -> Value:
@@ -63,7 +58,7 @@ def as_codes(g: Graph, x: Value, scale: Value, bits: int) -> Value:
     codes = g.add(Clip(), g.add(Round(), g.add(Div(), x, scale)), -limit, limit - 1)
     if bits == 8:
         return g.add(Cast(INT8), codes)
-    low, high = (g.add(Slice(), g.add(Add(), codes, limit), [start], [1 << 62], [3], [2]) for start in (0, 1))
+    low, high = (g.add(Slice(), g.add(Add(), codes, limit), [start], [END], [3], [2]) for start in (0, 1))
     return g.add(Cast(UINT8), g.add(Add(), low, g.add(Mul(), high, np.float32(16))))
 
 

@@ -13,11 +13,13 @@ from aidge_onnx.core.types import TensorType
 from aidge_onnx.ops.cast import Cast
 from aidge_onnx.ops.generator import Range
 from aidge_onnx.ops.indexing import Gather
-from aidge_onnx.ops.movement import Shape
+from aidge_onnx.ops.movement import Reshape, Shape, Transpose
 
 MICROSOFT = "com.microsoft"
 ON_ONNXRUNTIME = "run this node on the backend 'onnxruntime'"
 """The way out of a feature that is not supported."""
+END = 1 << 62
+"""Beyond the end of any axis."""
 
 
 class Composite(Operator):
@@ -69,3 +71,13 @@ def size(g: Graph, x: Value, axis: int) -> Value:
 
 def positions(g: Graph, x: Value, axis: int) -> Value:
     return g.add(Range(), np.array(0), size(g, x, axis), np.array(1))
+
+
+def swap_heads(g: Graph, x: Value) -> Value:
+    """From [batch, position, head, feature] to [batch, head, position, feature], or back."""
+    return g.add(Transpose(perm=(0, 2, 1, 3)), x)
+
+
+def merge_heads(g: Graph, x: Value) -> Value:
+    """From [batch, head, position, feature] to [batch, position, feature]."""
+    return g.add(Reshape(), swap_heads(g, x), [0, 0, -1])

@@ -13,9 +13,9 @@ from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import operator
 from aidge_onnx.core.types import Dim, TensorType, Type
 from aidge_onnx.ops.attention import Attention, RotaryEmbedding
-from aidge_onnx.ops.caches import Step, as_codes, evicted, from_codes, rows_at, swapped
+from aidge_onnx.ops.caches import Progress, as_codes, evicted, from_codes, rows_at
 from aidge_onnx.ops.cast import Cast
-from aidge_onnx.ops.composite import MICROSOFT, Composite, like, positions, rank, size
+from aidge_onnx.ops.composite import MICROSOFT, Composite, like, merge_heads, positions, rank, size, swap_heads
 from aidge_onnx.ops.elementwise import Add, And, Div, Equal, Greater, Less, Max, Min, Sub, Where
 from aidge_onnx.ops.generator import Range
 from aidge_onnx.ops.indexing import Gather
@@ -71,12 +71,8 @@ class MicrosoftRotaryEmbedding(Composite):
         known = self.num_heads or _rotated_features(cos)
         other = g.add(Div(), g.add(Shape(start=2), x), [known])
         shape = g.add(Concat(axis=0), [0, 0], *([[known], other] if self.num_heads else [other, [known]]))
-        y = g.add(op, swapped(g, g.add(Reshape(), x, shape)), cos, sin, ids)
-        return g.add(Reshape(), swapped(g, y), g.add(Shape(), x))
-
-
-def _merged(g: Graph, x: Value) -> Value:
-    return g.add(Reshape(), swapped(g, x), [0, 0, -1])
+        y = g.add(op, swap_heads(g, g.add(Reshape(), x, shape)), cos, sin, ids)
+        return g.add(Reshape(), swap_heads(g, y), g.add(Shape(), x))
 
 
 @operator(domain=MICROSOFT)
@@ -182,32 +178,33 @@ class GroupQueryAttention(Composite):
             raise ValueError("a quantized cache is supported with a past, k_scale and v_scale, and in float32")
         zero = like(q, 0)
         q, k, v = self._heads(g, q, k, v)
-        step = self._step(g, q, k, past_k, last, total, counts)
-        queries = g.add(Add(), step.first, positions(g, q, 2))
-        is_query = g.add(Less(), positions(g, q, 2), step.added) if counts else None
+        progress = self._progress(g, q, k, past_k, last, total, counts)
+        queries = g.add(Add(), progress.first, positions(g, q, 2))
+        is_query = g.add(Less(), positions(g, q, 2), progress.added) if counts else None
         if self.do_rotary and cos and sin:
-            ids = _given_positions(g, position_ids, queries, step) if position_ids else queries
+            ids = _given_positions(g, position_ids, queries, progress) if position_ids else queries
             ids = g.add(Where(), is_query, ids, _ZERO) if is_query else ids
             op = RotaryEmbedding(bool(self.rotary_interleaved), _rotated_features(cos))
             q, k = g.add(op, q, cos, sin, ids), g.add(op, k, cos, sin, _start(g, ids, 1, size(g, k, 2)))
-        k, present_k = self._cached(g, past_k, k, k_scale, self.k_quant_type, step)
-        v, present_v = self._cached(g, past_v, v, v_scale, self.v_quant_type, step)
-        visible = self._visible(g, queries, step)
+        k, present_k = self._cached(g, past_k, k, k_scale, self.k_quant_type, progress)
+        v, present_v = self._cached(g, past_v, v, v_scale, self.v_quant_type, progress)
+        visible = self._visible(g, queries, progress)
         mask = visible = g.add(And(), visible, g.add(Unsqueeze(), is_query, [1, 3])) if is_query else visible
         has_sinks = bool(sinks) or self.smooth_softmax == 1
         if bias or has_sinks:
-            mask = g.add(Where(), visible, _start(g, bias, 3, step.total) if bias else zero, zero - np.inf)
+            mask = g.add(Where(), visible, _start(g, bias, 3, progress.total) if bias else zero, zero - np.inf)
         if has_sinks:  # one more key and value of zeros, whose score is all bias
             k, v = (g.add(Pad(), x, [0, 0, 0, 0, 0, 0, 1, 0]) for x in (k, v))
             sunk = g.add(Reshape(), sinks, [self.num_heads, 1, 1]) if sinks else zero
-            is_key = g.add(Less(), positions(g, k, 2), step.total)
+            is_key = g.add(Less(), positions(g, k, 2), progress.total)
             mask = g.add(Where(), is_key, g.add(Pad(), mask, [0, 0, 0, 0, 0, 0, 0, 1]), sunk)
         mode: Literal[0, 2, 3] = 0 if not self.qk_output else 2 if self.qk_output == 1 else 3
         attention = Attention(scale=self.scale or None, softcap=max(self.softcap, 0), qk_matmul_output_mode=mode)
         if not self.qk_output:
-            return _merged(g, g.add(attention, q, k, v, mask)), present_k, present_v
+            return merge_heads(g, g.add(attention, q, k, v, mask)), present_k, present_v
         y, scores = g.add_node(attention, [q, k, v, mask], ["attended", None, None, "scores"]).results
-        return _merged(g, y), present_k, present_v, g.add(Where(), visible, _start(g, scores, 3, step.total), zero)
+        scores = g.add(Where(), visible, _start(g, scores, 3, progress.total), zero)
+        return merge_heads(g, y), present_k, present_v, scores
 
     def _heads(self, g: Graph, q: Value, k: Value | None, v: Value | None) -> list[Value]:
         """Queries, keys and values by head. Without keys and values, all three lie side by side in `q`."""
@@ -215,14 +212,14 @@ class GroupQueryAttention(Composite):
         if k is None or v is None:
             whole = g.add(Reshape(), q, [0, 0, heads + 2 * groups, -1])
             bounds = 0, heads, heads + groups, heads + 2 * groups
-            return [swapped(g, g.add(Slice(), whole, [bounds[i]], [bounds[i + 1]], [2])) for i in range(3)]
+            return [swap_heads(g, g.add(Slice(), whole, [bounds[i]], [bounds[i + 1]], [2])) for i in range(3)]
         features = g.add(Div(), g.add(Shape(start=2), q), [heads])
         shapes = (g.add(Concat(axis=0), [0, 0, count], features) for count in (heads, groups, groups))
-        return [swapped(g, g.add(Reshape(), x, shape)) for x, shape in zip((q, k, v), shapes, strict=True)]
+        return [swap_heads(g, g.add(Reshape(), x, shape)) for x, shape in zip((q, k, v), shapes, strict=True)]
 
-    def _step(
+    def _progress(
         self, g: Graph, q: Value, k: Value, past: Value | None, last: Value, total: Value, counts: Value | None
-    ) -> Step:
+    ) -> Progress:
         """With `counts`, only so many queries and keys of each sequence are real, and no call is a prompt."""
 
         def column(x: Value) -> Value:
@@ -241,10 +238,10 @@ class GroupQueryAttention(Composite):
         kept = g.add(Where(), g.add(Equal(), added, _ZERO), lengths, first)  # a layer may share another's cache
         if self.sliding_window_cache:
             added = g.add(Min(), added, lengths)
-        return Step(total, is_prompt, lengths, first, kept, added)
+        return Progress(total, is_prompt, lengths, first, kept, added)
 
     def _cached(
-        self, g: Graph, past: Value | None, new: Value, scale: Value | None, kind: str, step: Step
+        self, g: Graph, past: Value | None, new: Value, scale: Value | None, kind: str, progress: Progress
     ) -> tuple[Value, Value]:
         """The keys or values of all positions, and the present."""
         if past is None:
@@ -253,19 +250,19 @@ class GroupQueryAttention(Composite):
             scale = g.add(Reshape(), scale, [self.kv_num_heads, 1, -1] if kind == "PER_CHANNEL" else [1])
             new = as_codes(g, new, scale, bits)
         if self.sliding_window_cache:
-            before, after = (evicted(g, x, past, self.local_window_size) for x in (step.kept, step.lengths))
-            present = rows_at(g, g.add(Add(), after, positions(g, past, 2)), past, new, step, before)
-            every = rows_at(g, g.add(Range(), _ZERO, step.total, _ONE), past, new, step, before)
+            before, after = (evicted(g, x, past, self.local_window_size) for x in (progress.kept, progress.lengths))
+            present = rows_at(g, g.add(Add(), after, positions(g, past, 2)), past, new, progress, before)
+            every = rows_at(g, g.add(Range(), _ZERO, progress.total, _ONE), past, new, progress, before)
         else:
-            rows = g.add(Range(), _ZERO, g.add(Max(), size(g, past, 2), step.total), _ONE)
-            present = rows_at(g, rows, past, new, step, None)
-            every = _start(g, present, 2, step.total)
+            rows = g.add(Range(), _ZERO, g.add(Max(), size(g, past, 2), progress.total), _ONE)
+            present = rows_at(g, rows, past, new, progress, None)
+            every = _start(g, present, 2, progress.total)
         return from_codes(g, every, scale, bits) if bits and scale else every, present
 
-    def _visible(self, g: Graph, queries: Value, step: Step) -> Value:
+    def _visible(self, g: Graph, queries: Value, progress: Progress) -> Value:
         """[batch, 1, query, key], given the positions of the queries."""
-        keys = g.add(Range(), _ZERO, step.total, _ONE)
-        ends = g.add(Expand(), step.lengths, g.add(Shape(), queries))
+        keys = g.add(Range(), _ZERO, progress.total, _ONE)
+        ends = g.add(Expand(), progress.lengths, g.add(Shape(), queries))
         ends = g.add(Unsqueeze(), g.add(Min(), g.add(Add(), queries, _ONE), ends) if self.causal else ends, [1, 3])
         visible = g.add(Less(), keys, ends)
         if self.local_window_size < 0:
@@ -285,7 +282,7 @@ def _start(g: Graph, x: Value, axis: int, count: Value) -> Value:
     return g.add(Slice(), x, [0], g.add(Reshape(), count, [1]), [axis])
 
 
-def _given_positions(g: Graph, ids: Value, queries: Value, step: Step) -> Value:
+def _given_positions(g: Graph, ids: Value, queries: Value, progress: Progress) -> Value:
     """Those of a prompt count up from the very first."""
     counted = g.add(Add(), queries, g.add(Gather(), g.add(Reshape(), ids, [-1]), _ZERO))
-    return g.add(Where(), step.is_prompt, counted, g.add(Reshape(), ids, g.add(Shape(), queries)))
+    return g.add(Where(), progress.is_prompt, counted, g.add(Reshape(), ids, g.add(Shape(), queries)))

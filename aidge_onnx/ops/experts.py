@@ -12,7 +12,7 @@ from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import operator
 from aidge_onnx.core.types import TensorType, Type
 from aidge_onnx.ops.block_quantized import Bits, unpacked
-from aidge_onnx.ops.composite import MICROSOFT, Composite, like, rank, size
+from aidge_onnx.ops.composite import END, MICROSOFT, Composite, like, rank, size
 from aidge_onnx.ops.elementwise import Clip, Div, Equal, Gelu, Greater, Mul, Sub, Swish, Where
 from aidge_onnx.ops.fused import plus
 from aidge_onnx.ops.indexing import Gather, GatherElements, TopK
@@ -21,7 +21,6 @@ from aidge_onnx.ops.movement import Concat, Expand, Reshape, Shape, Slice, Trans
 from aidge_onnx.ops.normalization import Softmax
 from aidge_onnx.ops.reduction import ReduceSum
 
-_END = 1 << 62
 _LEAST_SHARE = np.float32(1e-8)
 Layer = Callable[[Value, Value], Value]
 """From the rows [token, choice, feature] and the chosen experts [token, choice] to the rows that these make of them."""
@@ -85,7 +84,7 @@ class _Mixture(Composite):
 
     def choose(self, g: Graph, logits: Value) -> Value:
         """[token, choice]. Of equal experts the last comes first, as in onnxruntime."""
-        backwards = g.add(Slice(), logits, [-1], [-_END], [1], [-1])
+        backwards = g.add(Slice(), logits, [-1], [-END], [1], [-1])
         _, places = g.add_node(TopK(), [backwards, [self.k]], 2).results
         return g.add(Sub(), g.add(Sub(), size(g, logits, 1), np.array(1)), places)
 
@@ -103,7 +102,7 @@ class _Mixture(Composite):
         if self.activation_type != "swiglu":
             op = {"gelu": Gelu("tanh"), "silu": Swish()}.get(self.activation_type)
             return g.add(op, x) if op else x
-        gate, linear = (g.add(Slice(), x, [start], [_END], [2], [2]) for start in (0, 1))
+        gate, linear = (g.add(Slice(), x, [start], [END], [2], [2]) for start in (0, 1))
         if (limit := self.swiglu_limit) is not None:
             gate, linear = g.add(Clip(min=-np.inf, max=limit), gate), g.add(Clip(min=-limit, max=limit), linear)
         linear = plus(g, linear, g.literal(np.float32(self.activation_beta)))

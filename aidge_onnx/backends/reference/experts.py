@@ -2,7 +2,8 @@ import numpy as np
 
 from aidge_onnx.backends.reference.operands import expect_shape
 from aidge_onnx.backends.registry import register_forward
-from aidge_onnx.core.dtypes import FLOAT32, FLOATS, UINT8, Array
+from aidge_onnx.core.dtypes import FLOAT32, FLOATS, Array
+from aidge_onnx.ops.block_quantized import codes_in
 from aidge_onnx.ops.experts import ExpertProduct
 
 
@@ -16,8 +17,7 @@ def expert_product(
     for expert in np.unique(chosen):
         matrix = w[expert]
         if op.bits and scales is not None:
-            codes = matrix[..., None] >> np.arange(0, 8, op.bits, dtype=UINT8) & (1 << op.bits) - 1
-            matrix = codes.reshape(*scales.shape[1:], -1).astype(FLOAT32)
+            matrix = codes_in(matrix, op.bits).reshape(*scales.shape[1:], -1).astype(FLOAT32)
             matrix -= 1 << op.bits - 1 if zeros is None else zeros[expert, ..., None]
             matrix *= scales[expert, ..., None]
         y[chosen == expert] = x[chosen == expert] @ matrix.reshape(-1, depth).T

@@ -414,6 +414,9 @@ def test_a_table_of_narrow_codes_is_gathered_along_any_axis(code, backend):
         attributes = {"gather_axis": gathered, "quantize_axis": quantized, "block_size": size}
         model, feeds = node("GatherBlockQuantized", inputs, constants=(0, 2, 3), **attributes)
         assert_same(run(model, feeds, backend), run_ort(model, feeds), 1e-6)
+        if backend == "reference" and code != ml_dtypes.float4_e2m1fn:  # onnxruntime has no Cast for it
+            standard = ax.export_onnx(ax.load_onnx(model), standard=True, opset=23)
+            assert_same(run_ort(standard, feeds), run_ort(model, feeds), 1e-6)
 
 
 @pytest.mark.parametrize("name", ["x0", "x1", "x2"])

@@ -22,7 +22,7 @@ from aidge_onnx.backends.cpu.native.dot import dot, viewed
 from aidge_onnx.backends.cpu.rulebook import SINGLES, rule
 from aidge_onnx.core.dtypes import FLOAT32, INT8, INT32, UINT8, Array
 from aidge_onnx.core.sizes import Span
-from aidge_onnx.ops.block_quantized import MatMulNBits
+from aidge_onnx.ops.block_quantized import MatMulNBits, codes_in
 
 _WORD_BITS = 32
 _ROUNDED_PIECE, _EXACT_PIECE = 32, 8
@@ -37,8 +37,7 @@ def _as_words(packed: Array, rows: int, blocks: int) -> Array:
 
 @recipe_step
 def _zero_points(packed: Array, bits: int, rows: int, blocks: int) -> Array:
-    codes = packed.reshape(rows, -1, 1) >> np.arange(0, 8, bits, dtype=UINT8) & (1 << bits) - 1
-    return np.asarray(codes.reshape(rows, -1)[:, :blocks])
+    return codes_in(packed.reshape(rows, -1), bits)[:, :blocks]
 
 
 def _weights(op: MatMulNBits, packed: Tensor, scales: Tensor, zeros: Tensor | None) -> tuple[Tensor, list[Tensor]]:
