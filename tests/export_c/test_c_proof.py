@@ -313,7 +313,7 @@ def test_the_manual_s_way_from_a_float_model_to_a_verified_board(tmp_path, monke
     board()
     shutil.copytree(ROOT / "models", tmp_path / "models")
     monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs/c.md").read_text(encoding="utf-8").partition("## Beside the peers")[0]
+    page = (ROOT / "docs/c.md").read_text(encoding="utf-8").partition("## Exporting")[0]
     for language, code in re.findall(r"^```(python|console)\n(.*?)^```", page, re.MULTILINE | re.DOTALL):
         if language == "python":
             exec(code, {})
