@@ -10,9 +10,10 @@ from aidge_onnx.core.fields import Ints
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import operator
+from aidge_onnx.core.types import Dim
 from aidge_onnx.ops.cast import Cast, CastLike
 from aidge_onnx.ops.composite import END, MICROSOFT, Composite, merge_heads, positions, rank, size, swap_heads
-from aidge_onnx.ops.decoder import Within
+from aidge_onnx.ops.decoder import Within, expect_tokens
 from aidge_onnx.ops.elementwise import (
     Add,
     And,
@@ -111,8 +112,10 @@ class _Heads(Composite):
         y = g.add(MatMul(), g.add(Softmax(), scores), v)
         return merge_heads(g, y), k, v, scores
 
-    def heads(self, g: Graph, x: Value) -> Value:
-        return swap_heads(g, g.add(Reshape(), x, [0, 0, self.num_heads, -1]))
+    def heads(self, g: Graph, x: Value, width: Dim = None) -> Value:
+        """An `x` without positions needs its `width`."""
+        features = width // self.num_heads if isinstance(width, int) else -1
+        return swap_heads(g, g.add(Reshape(), x, [0, 0, self.num_heads, features]))
 
     def attend_packed(
         self, g: Graph, packed: Value, sizes: Ints | None, past: Value | None, mask: Value | None, bias: Value | None
@@ -188,6 +191,7 @@ class MicrosoftAttention(_Heads):
         attention_bias: Value | None = None,
         past_length: Value | None = None,  # only of use with past_present_share_buffer
     ) -> tuple[Value, ...]:
+        expect_tokens(x)
         packed = plus(g, g.add(MatMul(), x, w), bias)
         return self.attend_packed(g, packed, self.qkv_hidden_sizes, past, _self_mask(mask, x, past), attention_bias)
 
@@ -212,6 +216,7 @@ class QAttention(_Heads):
         w_zero: Value | None = None,
         past: Value | None = None,
     ) -> tuple[Value, ...]:
+        expect_tokens(x)
         packed = MatMulIntegerToFloat().define(g, x, w, x_scale, w_scale, x_zero, w_zero, bias)
         return self.attend_packed(g, packed, None, past, _self_mask(mask, x, past), None)
 
@@ -247,11 +252,13 @@ class MultiHeadAttention(_Heads):
             raise ValueError("packed queries, keys and values are not supported. Give them as three inputs")
         if (past_k is None) != (past_v is None):
             raise ValueError("past_key and past_value go together")
+        expect_tokens(q)
         width = g.add(Shape(start=2), q)
         bounds = [g.literal([0]), width, g.add(Add(), width, width), g.literal([END])]
+        biases = [bias and g.add(Slice(), bias, *bounds[i : i + 2]) for i in range(3)]
         qkv = [
-            x if rank(x) == 4 else self.heads(g, plus(g, x, bias and g.add(Slice(), bias, *bounds[i : i + 2])))
-            for i, x in enumerate((q, k, v))
+            x if rank(x) == 4 else self.heads(g, plus(g, x, own), x.shape[-1] if x.shape else None)
+            for x, own in zip((q, k, v), biases, strict=True)
         ]
         if not (past_length and past_k and past_v):
             return self.attend(g, qkv, [past_k, past_v], _checked_mask(mask, q, past_k, k), attention_bias)

@@ -39,6 +39,11 @@ class Within(Composite):
         return g.add(Identity(), x)
 
 
+def expect_tokens(query: Value) -> None:
+    if 0 in (query.shape or ())[:2]:
+        raise ValueError("its query is empty. Give it at least one token")
+
+
 def _rotated_features(cos: Value) -> int:
     if not cos.shape or len(cos.shape) != 2 or not isinstance(cos.shape[1], int):
         raise ValueError("cos_cache must be a matrix of a known width")
@@ -133,10 +138,13 @@ class GroupQueryAttention(Composite):
         if q.dtype is None:
             return None
         batch, steps, width = q.shape or (None,) * 3
+        expect_tokens(q)
         shares = self.heads_in_query(packed=k is None)
         if isinstance(width, int) and width % shares:
             raise ValueError(f"{width} features cannot be shared among {shares} heads")
         features = width // shares if isinstance(width, int) else None
+        for new in k, v:
+            _expect_type("key and value", new, q.dtype, (batch, None, features and features * self.kv_num_heads))
         code = {0: q.dtype, 4: UINT8, 8: INT8}[self.kv_cache_bit_width]
         row = features and features // (2 if self.kv_cache_bit_width == 4 else 1)
         for past in past_k, past_v:

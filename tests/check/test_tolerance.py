@@ -10,7 +10,7 @@ from aidge_onnx.core.operator import OPERATORS
 from tests.support.faults import next_float, noise, spoil
 from tests.support.models import one_node, run
 from tests.support.shared import trap_cases
-from tests.support.too_new import is_older
+from tests.support.too_new import is_older, unless_too_new
 
 pytestmark = pytest.mark.usefixtures("scratch_registry")
 
@@ -161,4 +161,4 @@ def test_experts_that_tie_do_not_widen_the_tolerance():
     (right,) = run(model, feeds)
     for factor, is_right in (1 + 2e-7, True), (1.005, False):
         ax.register_forward(ax.ops.MoE, f"times {factor}")(lambda op, *inputs, factor=factor: right * factor)
-        assert ax.compare(model, feeds, f"times {factor}").ok == is_right
+        assert unless_too_new(ax.compare(model, feeds, f"times {factor}")).ok == is_right

@@ -100,6 +100,13 @@ def test_what_is_read_elsewhere_is_stored_whole(name):
         assert_same(run(model, feeds, "cpu"), run(model, feeds), 1e-4, 1e-5)
 
 
+def test_the_other_results_of_a_node_are_ready_for_a_kernel_that_is_not_generated():
+    text = """g (float[1,1,1,8] q, float[1,1,20000,8] past) => (z, p)
+        { y, k, v = Attention(q, q, q, "", past, past)  z = Atan(k)  p = Softmax(y) }"""
+    model, feeds = parse(text, 23), {"q": noise(1, 1, 1, 8), "past": noise(1, 1, 20000, 8)}
+    assert_same(run(model, feeds, "cpu"), run(model, feeds), 1e-4, 1e-5)
+
+
 @pytest.mark.parametrize(
     "body",
     [

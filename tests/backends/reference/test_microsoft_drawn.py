@@ -426,6 +426,13 @@ def test_nan_goes_as_far_through_experts_as_in_onnxruntime(name):
     assert_same(run(model, feeds), run_ort(model, feeds), 1e-4, 1e-5)
 
 
+def test_attention_may_read_its_past_alone(backend):
+    d = Draw(0)
+    inputs = [d.real(1, 2, 8), *d.real(2, 1, 0, 8), *[None] * 3, *d.real(2, 1, 2, 3, 4)]
+    model, feeds = node("MultiHeadAttention", inputs, 3, num_heads=2)
+    assert_same(run(model, feeds, backend), run_ort(model, feeds), 1e-5, 1e-6)
+
+
 def test_attention_gives_its_scores(backend):
     inputs, _, attributes = growing_cache(Draw(0))
     model, feeds = node("MultiHeadAttention", inputs, 4, **attributes)
@@ -452,6 +459,9 @@ EXPERTS = [D.real(1, 4), D.real(1, 2), D.real(2, 4, 4), None, D.real(2, 4, 4)]
 REFUSED = {
     "seqlens_k.*from 2 to 5, not 1": node("GroupQueryAttention", [*GROUPED[:5], np.int32([0]), GROUPED[6]], **ONE_HEAD),
     "seqlens_k.*from 2 to 5, not 6": node("GroupQueryAttention", [*GROUPED[:5], np.int32([5]), GROUPED[6]], **ONE_HEAD),
+    "query is empty": node("GroupQueryAttention", [GROUPED[0][:, :0], *GROUPED[1:]], **ONE_HEAD),
+    "key and value must": node("GroupQueryAttention", [*D.real(2, 1, 2, 8), D.real(1, 2, 4), *GROUPED[3:]], **ONE_HEAD),
+    "at least one token": node("MultiHeadAttention", [QKV[0][:, :0], *QKV[1:]], num_heads=2),
     "q_norm_weight": node("GroupQueryAttention", [*GROUPED, *[None] * 7, *D.real(2, 8)], **ONE_HEAD),
     "sliding_window_cache": node("GroupQueryAttention", GROUPED, sliding_window_cache=1, **ONE_HEAD),
     "k_quant_type": node("GroupQueryAttention", GROUPED, k_quant_type="PER_TENSOR", **ONE_HEAD),

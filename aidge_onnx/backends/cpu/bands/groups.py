@@ -80,6 +80,8 @@ class _Flow:
         """The buffers that something else than a launch reads or writes."""
         for step in lowering.steps:
             if isinstance(step, NativeStep):
+                if len(step.nodes[-1].results) > 1:  # it writes the others too, which cannot wait for a later step
+                    self._shown.update(lowering.layouts.base(value) for value in step.outputs[:1] if value)
                 for launch in step.launches:
                     self._positions[launch] = len(self._positions)
                     for nest in launch.every_nest:
