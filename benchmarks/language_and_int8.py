@@ -1,6 +1,6 @@
 """Our speed over onnxruntime's on transformers and on int8 models, on one thread and on two.
 
-    python benchmarks/language_and_int8.py [NAME ...]
+    python -m benchmarks.language_and_int8 [NAME ...]
 
 The corpus is in $AIDGE_ONNX_CORPUS. The int8 copies are made by onnxruntime's quantizer, in the forms that it runs
 fastest on x86: unsigned activations, and for dynamic convolutions unsigned weights too. Those marked "signed" have
