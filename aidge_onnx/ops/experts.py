@@ -12,7 +12,7 @@ from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import operator
 from aidge_onnx.core.types import TensorType, Type
 from aidge_onnx.ops.block_quantized import Bits, unpacked
-from aidge_onnx.ops.composite import END, MICROSOFT, Composite, like, rank, size
+from aidge_onnx.ops.composite import END, MICROSOFT, Composite, like, positions, rank, size
 from aidge_onnx.ops.elementwise import Clip, Div, Equal, Gelu, Greater, Mul, Sub, Swish, Where
 from aidge_onnx.ops.fused import plus
 from aidge_onnx.ops.indexing import Gather, GatherElements, TopK
@@ -35,6 +35,11 @@ class ExpertProduct(Composite):
     """
 
     bits: Bits | None = None
+    block_size: int = 0
+    """0 makes a row one block. Its last block may be short."""
+
+    def blocks(self, depth: int) -> int:
+        return -(-depth // self.block_size) if self.block_size else 1
 
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type | None]:
         x, chosen, w = inputs[:3]
@@ -46,10 +51,14 @@ class ExpertProduct(Composite):
         self, g: Graph, x: Value, chosen: Value, w: Value, scales: Value | None = None, zeros: Value | None = None
     ) -> Value:
         if self.bits and scales:
-            blocks = g.add(Concat(axis=0), g.add(Shape(), scales), [-1])
-            codes = g.add(Reshape(), unpacked(g, w, self.bits, 3), blocks)
-            centred = g.add(Sub(), codes, g.add(Unsqueeze(), zeros, [3]) if zeros else np.float32(1 << self.bits - 1))
-            w = g.add(Reshape(), g.add(Mul(), centred, g.add(Unsqueeze(), scales, [3])), [0, 0, -1])
+            codes = unpacked(g, w, self.bits, 3)
+
+            def spread(x: Value) -> Value:
+                length = np.array(self.block_size)
+                return g.add(Gather(axis=2), x, g.add(Div(), positions(g, codes, 2), length)) if length else x
+
+            centred = g.add(Sub(), codes, spread(zeros) if zeros else np.float32(1 << self.bits - 1))
+            w = g.add(Mul(), centred, spread(scales))
         matrices = g.add(Reshape(), g.add(Transpose(perm=(2, 0, 1)), w), [0, -1])
         by_expert = g.add(Concat(axis=0), [0, 0], g.add(Shape(end=2), w))
         columns = g.add(Shape(start=1, end=2), w)
@@ -80,7 +89,12 @@ class _Mixture(Composite):
             raise ValueError("swiglu is supported only with swiglu_fusion 1")
 
     def infer(self, inputs: Sequence[Value | None], outputs: int) -> list[Type | None]:
-        return [inputs[0].type if inputs and inputs[0] else None]
+        x, logits, w = (*inputs, None, None, None)[:3]
+        if logits and w and logits.shape and w.shape:
+            scored, experts = logits.shape[-1], w.shape[0]
+            if isinstance(scored, int) and isinstance(experts, int) and scored != experts:
+                raise ValueError(f"router_probs must have a column for each of the {experts} experts")
+        return [x.type if x else None]
 
     def choose(self, g: Graph, logits: Value) -> Value:
         """[token, choice]. Of equal experts the last comes first, as in onnxruntime."""
@@ -217,4 +231,4 @@ class QMoE(_Mixture):
             zeros = g.add(Slice(), unpacked(g, zeros, bits, axes), [0], g.add(Shape(start=-1), scales), [-1])
         rows = g.add(Shape(start=1, end=2), scales)
         by_block = [x and _stacked(g, x, rows) for x in (w, scales, zeros)]
-        return _layer(g, ExpertProduct(bits), bias, *by_block)
+        return _layer(g, ExpertProduct(bits, self.block_size if axes == 3 else 0), bias, *by_block)

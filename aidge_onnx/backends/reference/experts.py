@@ -13,12 +13,19 @@ def expert_product(
 ) -> Array:
     depth = w.shape[2] * (8 // op.bits if op.bits else 1)
     expect_shape("rows", x, (len(chosen), 1 if x.shape[1] == 1 else chosen.shape[1], depth))
+    for name, by_block in ("scales", scales), ("zero points", zeros):
+        if by_block is not None:
+            expect_shape(name, by_block, (*w.shape[:2], op.blocks(depth)))
+
+    def spread(by_block: Array) -> Array:
+        return by_block.repeat(op.block_size, -1)[:, :depth] if op.block_size else by_block
+
     x, y = np.broadcast_to(x, (*chosen.shape, depth)), np.empty((*chosen.shape, w.shape[1]), x.dtype)
     for expert in np.unique(chosen):
         matrix = w[expert]
         if op.bits and scales is not None:
-            matrix = codes_in(matrix, op.bits).reshape(*scales.shape[1:], -1).astype(FLOAT32)
-            matrix -= 1 << op.bits - 1 if zeros is None else zeros[expert, ..., None]
-            matrix *= scales[expert, ..., None]
-        y[chosen == expert] = x[chosen == expert] @ matrix.reshape(-1, depth).T
+            matrix = codes_in(matrix, op.bits).astype(FLOAT32)
+            matrix -= 1 << op.bits - 1 if zeros is None else spread(zeros[expert])
+            matrix *= spread(scales[expert])
+        y[chosen == expert] = x[chosen == expert] @ matrix.T
     return y

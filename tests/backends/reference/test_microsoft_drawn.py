@@ -419,6 +419,17 @@ def test_a_table_of_narrow_codes_is_gathered_along_any_axis(code, backend):
             assert_same(run_ort(standard, feeds), run_ort(model, feeds), 1e-6)
 
 
+@pytest.mark.parametrize(("depth", "size"), [(96, 64), (40, 16)])
+def test_the_last_block_of_an_expert_s_row_may_be_short(depth, size, backend):
+    d, blocks = Draw(0), -(-depth // size)
+    layer, zeros = [d.bytes(2, depth, depth // 2), d.scales(2, depth, blocks), None], d.bytes(2, depth, -(-blocks // 2))
+    inputs = [d.real(3, depth), d.real(3, 2), *layer, *layer, None, None, None, zeros, zeros]
+    model, feeds = node("QMoE", inputs, constants=range(2, 13), block_size=size)
+    expected, standard = run_ort(model, feeds), ax.export_onnx(ax.load_onnx(model), standard=True)
+    assert_same(run(model, feeds, backend), expected, 1e-4, 1e-5)
+    assert_same(run_ort(standard, feeds), expected, 1e-4, 1e-5)
+
+
 @pytest.mark.parametrize("name", ["x0", "x1", "x2"])
 def test_nan_goes_as_far_through_experts_as_in_onnxruntime(name):
     model, feeds = draw_node("MoE", 4)  # with Relu
@@ -474,6 +485,8 @@ REFUSED = {
         "MultiHeadAttention", [*QKV, None, None, D.real(2, 1, 2, 3), *CACHE[3:], *BEAMS], 3, num_heads=2
     ),
     "do_rotary": node("Attention", PROJECTION, num_heads=2, do_rotary=1),
+    "each of the 2 experts": node("MoE", [EXPERTS[0], D.real(1, 1), *EXPERTS[2:]]),
+    "scales must have": node("QMoE", [*EXPERTS[:2], *[D.bytes(2, 4, 2), D.scales(2, 4, 2), None] * 2], block_size=16),
     "fc3": node("MoE", [*EXPERTS, None, EXPERTS[2]]),
     "use_sparse_mixer": node("MoE", EXPERTS, use_sparse_mixer=1),
     "query_seqlens must": node("GroupQueryAttention", [*GROUPED, *[None] * 9, np.int32([3])], **ONE_HEAD),

@@ -43,7 +43,7 @@ def expert_product(
     (experts, columns, blocks), depth, width = stacks[1].shape, w.shape[2] * 8 // op.bits, b.target.lanes
     if x.shape[2] != depth or depth % (blocks * _LEAST_BLOCK) or columns % width or w.shape[:2] != (experts, columns):
         raise Declined
-    if stacks[-1].shape != stacks[1].shape:
+    if stacks[-1].shape != stacks[1].shape or blocks * (op.block_size or depth) != depth:
         raise Declined
     chosen = b.stored(chosen)
     words, *factors = (_of_chosen(b, stack, chosen, width, blocks) for stack in stacks)
