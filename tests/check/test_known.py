@@ -116,6 +116,15 @@ CASES = [
         *("past keys", "Attention", noise(1, 1, 1, 4), *noise(2, 1, 1, 3, 4), None, *noise(2, 1, 1, 2, 4, seed=1)),
         **{"is_causal": 1, "opset": 23, "outputs": 3},
     ),
+    case(
+        *("not seen", "Attention", *noise(3, 1, 1, 2, 4), np.tri(2, dtype=bool)),
+        **{"qk_matmul_output_mode": 2, "opset": 23, "outputs": 4, "output": 3},
+    ),
+    case("all masked", "Attention", *noise(3, 1, 1, 2, 4), F([[1, 1], [1, 0]]) * np.finfo(F).min, opset=23),
+    case(
+        *("prompt's padding", "GroupQueryAttention", *noise(3, 2, 4, 8), None, None, np.int32([3, 1]), np.int32(4)),
+        **{"num_heads": 1, "kv_num_heads": 1, "local_window_size": 2, "outputs": 3, **MICROSOFT},
+    ),
     case("spectrum short", "DFT", noise(1, 9, 2), np.array(6), inverse=1, onesided=1),
 ]
 
@@ -179,6 +188,7 @@ def test_a_known_difference_does_not_excuse_the_rest_of_its_fused_step(monkeypat
 
 def test_every_entry_has_a_case():
     tried = [param.values[0] for param in CASES] + ["VNNI", "out of an integer's range", "padded queries"]
+    tried.append("one more key")  # beside such a release, the case of a prompt's padding needs it
     assert [entry.reason for entry in ENTRIES if not any(words in entry.reason for words in tried)] == []
 
 

@@ -155,6 +155,13 @@ def test_a_model_s_own_function_is_not_taken_for_the_operator_of_its_name(backen
     assert ax.compare(model, backend=backend).ok
 
 
+def test_a_tolerance_does_not_overflow():
+    model, feeds = one_node("Einsum", [np.float32([1e38, 1]), np.float32([2, 2])], equation="i,i->i")
+    ax.register_forward(ax.ops.Einsum, "mine")(lambda op, *inputs: np.float32([1e38, 2]))
+    (fault,) = ax.compare(model, feeds, "mine").faults
+    assert 0 < fault.isolated.worst.allowed < 1e35
+
+
 def test_experts_that_tie_do_not_widen_the_tolerance():
     experts = [noise(2, 8, 8), None, noise(2, 8, 8, seed=1)]
     model, feeds = one_node("MoE", [noise(1, 8), np.float32([[1, 1]]), *experts], 1, domain="com.microsoft")

@@ -75,6 +75,12 @@ def test_what_8_bits_cannot_hold_is_not_rounded(odd):
     assert_same(run(model, feeds, "cpu"), run(model, feeds), 1e-5, 1e-6)
 
 
+def test_a_large_input_does_not_overflow_before_it_is_scaled():
+    model, feeds = problem(0, (2, 64), 5, bits=8, level=0)
+    feeds["x0"][0, 0] = 1e37
+    assert_same(run(model, feeds, "cpu"), run(model, feeds), 1e-5, 1e-5)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_check_accepts_rounding_where_onnxruntime_does_not_round(dtype):
     model, feeds = problem(0, (3, 80), 5, bits=2, size=16, zeros="packed", dtype=dtype)

@@ -89,7 +89,7 @@ def exact_product(a: Tensor, words: Tensor, by_block: Sequence[Tensor], bits: in
         return total
 
     sums = apply(term, *_members(a, count), *_members(words, width), *by_block[1:])
-    return reduce_last(2, _PIECES, sums, by_block[0])
+    return apply(m.finite, reduce_last(2, _PIECES, sums, by_block[0]))  # a sum may overflow before it is scaled
 
 
 def _code(x: Reg, peak: Reg) -> Reg:

@@ -24,6 +24,7 @@ FLOAT32_EPSILON = float(np.finfo(FLOAT32).eps)
 SHAKE = 256
 """By how many machine epsilons a probe moves an input: far above rounding, and far below a fault."""
 _COORDINATE_SHAKE = 4
+_ROOMY = 1e25
 _MOST_SMOOTH = 16
 """A result that moves by more than this many times what its inputs did has jumped."""
 
@@ -40,16 +41,16 @@ class Terms:
         """The machine epsilon of its arithmetic. Narrow floats are calculated in float32."""
 
     def result(self, name: str) -> Array:
-        return magnitude(dense(self.evaluation.outputs[name]))
+        return _with_room(magnitude(dense(self.evaluation.outputs[name])))
 
     def summed(self, name: str) -> Array:
         """For a node that only adds and multiplies: the sum of their magnitudes."""
-        return sum_of_magnitudes(self.evaluation)[name]
+        return _with_room(sum_of_magnitudes(self.evaluation)[name])
 
     def probed(self, name: str) -> Bound:
         """For any node: about the root of the sum of their squares, from what a slight change of them does."""
         moved = self._moved[name]
-        return np.where(np.isfinite(moved), moved, 0) / (SHAKE * self.unit)
+        return _with_room(np.where(np.isfinite(moved), moved, 0)) / (SHAKE * self.unit)
 
     @cached_property
     def _moved(self) -> Changes:
@@ -64,6 +65,8 @@ class Terms:
                 bounds[name] = _COORDINATE_SHAKE * epsilon(floats[name]) * (1 + magnitude(floats[name]))
         if isinstance(self.op, ops.MoE | ops.QMoE):  # equal logits stay equal: both sides break that tie alike
             bounds[evaluation.proto.input[1]] *= _is_alone_in_row(evaluation.input(1))
+        if isinstance(self.op, ops.Attention) and is_float(mask := self.evaluation.input(3)):
+            bounds[evaluation.proto.input[3]] *= ~is_least(mask)  # onnxruntime takes that very number for infinity
         moved = shaken(evaluation, bounds, self._probes)
         if kind == "quantizing" and is_float(evaluation.input(0)) and self._jumped(moved):
             # One flip at a tie brings on others, so that any operand may be a step off.
@@ -77,6 +80,15 @@ class Terms:
         smooth = _MOST_SMOOTH * SHAKE * self.unit
         results = {name: y for name, y in self.evaluation.outputs.items() if is_float(y)}
         return any(np.any(moved[name] > smooth * peak(y)) for name, y in results.items())
+
+
+def _with_room(sizes: Array) -> Array:
+    """A tolerance that overflowed would allow anything."""
+    return sizes.astype(FLOAT64) if sizes.max(initial=0) > _ROOMY else sizes
+
+
+def is_least(x: Array) -> Array:
+    return np.asarray(x == ml_dtypes.finfo(x.dtype).min)
 
 
 def _is_alone_in_row(x: Array) -> Array:

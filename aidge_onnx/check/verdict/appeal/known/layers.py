@@ -7,7 +7,9 @@ import numpy as np
 from aidge_onnx import ops
 from aidge_onnx.check.verdict.appeal.dispute import Dispute, Elements, only
 from aidge_onnx.check.verdict.appeal.known.entries import known
-from aidge_onnx.check.verdict.tolerance.terms import epsilon
+from aidge_onnx.check.verdict.appeal.witnesses import respelled
+from aidge_onnx.check.verdict.difference import is_float
+from aidge_onnx.check.verdict.tolerance.terms import epsilon, is_least
 from aidge_onnx.core.dtypes import FLOAT64
 
 
@@ -49,6 +51,20 @@ def _causal_past(dispute: Dispute) -> Elements:
     return dispute.confirmed(dispute.built_in) if dispute.input(0).shape[-2] != dispute.input(1).shape[-2] else None
 
 
+@known("onnxruntime's scores are the least finite number for a key that is not seen", ops.Attention)
+def _hidden_scores(dispute: Dispute) -> Elements:
+    if dispute.position != 3:
+        return None
+    return only(dispute.confirmed(dispute.built_in), is_least(dispute.theirs))
+
+
+@known("onnxruntime gives zeros to a query whose keys are all masked by the least finite number", ops.Attention)
+def _least_mask(dispute: Dispute) -> Elements:
+    if not (is_float(mask := dispute.input(3)) and is_least(mask).any()):
+        return None
+    return only(dispute.confirmed(dispute.built_in), dispute.theirs == 0)
+
+
 @known("onnxruntime's inverse one-sided transform differs where dft_length cuts the spectrum short", ops.DFT)
 def _short_inverse(dispute: Dispute) -> Elements:
     x, length, axis = map(dispute.input, range(3))
@@ -69,3 +85,19 @@ def _unused_rows(dispute: Dispute) -> Elements:
         return None
     unused = np.arange(theirs.shape[-2])[:, None] >= counts.reshape(-1, *[1] * (theirs.ndim - 1))
     return only(dispute.near(np.zeros_like(theirs)), unused)
+
+
+@known("onnxruntime's kernels put the window of a prompt's padding in different places", ops.GroupQueryAttention)
+def _padded_window(dispute: Dispute) -> Elements:
+    if dispute.position or dispute.attribute("local_window_size", -1) < 0:
+        return None
+    is_padding = np.arange(dispute.theirs.shape[1])[:, None] > dispute.input(5).reshape(-1, 1, 1)
+    return only(dispute.confirmed(dispute.built_in), is_padding)
+
+
+@known("older releases of onnxruntime let a query see one more key than local_window_size", ops.GroupQueryAttention)
+def _wider_window(dispute: Dispute) -> Elements:
+    if dispute.position or (window := dispute.attribute("local_window_size", -1)) < 2:
+        return None
+    narrower = respelled(dispute.evaluation, local_window_size=window - 1)
+    return only(dispute.confirmed(dispute.built_in), dispute.confirmed(narrower))
