@@ -15,7 +15,17 @@ from aidge_onnx.core.types import Dim, TensorType, Type
 from aidge_onnx.ops.attention import Attention, RotaryEmbedding
 from aidge_onnx.ops.caches import Progress, as_codes, evicted, from_codes, rows_at
 from aidge_onnx.ops.cast import Cast
-from aidge_onnx.ops.composite import MICROSOFT, Composite, like, merge_heads, positions, rank, size, swap_heads
+from aidge_onnx.ops.composite import (
+    MICROSOFT,
+    ON_ONNXRUNTIME,
+    Composite,
+    like,
+    merge_heads,
+    positions,
+    rank,
+    size,
+    swap_heads,
+)
 from aidge_onnx.ops.elementwise import Add, And, Div, Equal, Greater, Less, Max, Min, Sub, Where
 from aidge_onnx.ops.generator import Range
 from aidge_onnx.ops.indexing import Gather
@@ -182,8 +192,10 @@ class GroupQueryAttention(Composite):
     ) -> tuple[Value, ...]:
         if q_norm or k_norm:
             raise ValueError("q_norm_weight and k_norm_weight are not supported. Normalise in nodes of their own")
-        if self.kv_cache_bit_width and not (k_scale and v_scale and past_k and q.dtype == FLOAT32):
-            raise ValueError("a quantized cache is supported with a past, k_scale and v_scale, and in float32")
+        if self.kv_cache_bit_width and not (k_scale and v_scale and past_k):
+            raise ValueError("a quantized cache needs a past, k_scale and v_scale")
+        if self.kv_cache_bit_width and q.dtype != FLOAT32:
+            raise ValueError(f"a quantized cache is supported only beside float32. Convert to it, or {ON_ONNXRUNTIME}")
         zero = like(q, 0)
         q, k, v = self._heads(g, q, k, v)
         progress = self._progress(g, q, k, past_k, last, total, counts)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from aidge_onnx.backends.attention import masks_of
-from aidge_onnx.backends.cpu.bands.groups import Statistic, fuse
+from aidge_onnx.backends.cpu.bands.groups import Statistic, fuse_bands
 from aidge_onnx.backends.cpu.loops.expressions import Expr, Load, loads, rewrite, walk
 from aidge_onnx.backends.cpu.loops.nest import Nest
 from aidge_onnx.backends.cpu.loops.tensor import Parts, Tensor, dense_strides
@@ -127,7 +127,7 @@ class Builder:
 
     def finish(self) -> None:
         """Only now is it known who reads what, and so which launches become one."""
-        fuse(self.lowering, self._statistics)
+        fuse_bands(self.lowering, self._statistics)
         fuse_searches(self.lowering, self._searches)
         launches = [launch for step in self.lowering.steps if isinstance(step, NativeStep) for launch in step.launches]
         for way in dict.fromkeys(way for launch in launches for way in (launch, *launch.detour)):

@@ -10,7 +10,7 @@ import aidge_onnx as ax
 from aidge_onnx.backends.cpu import compiler
 from aidge_onnx.backends.cpu.rulebook import RULES
 from aidge_onnx.ops.fixed_point import Encoding, FixedPointBinary, FixedPointConv, FixedPointMatMul
-from aidge_onnx.ops.quantize import DynamicQuantizeLSTM
+from aidge_onnx.ops.recurrent import DynamicQuantizeLSTM
 from tests.support.guard_pages import fencing, needs_guard_pages
 from tests.support.models import assert_same, one_node, parse, run
 from tests.support.native import INTEGER_TARGETS, assert_all_native, steps

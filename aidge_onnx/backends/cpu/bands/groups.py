@@ -30,7 +30,7 @@ class Statistic(NamedTuple):
     """The group may reach back to a matrix product, and on to another, as that of a Softmax does."""
 
 
-def fuse(lowering: Lowering, statistics: Mapping[Value, Statistic]) -> None:
+def fuse_bands(lowering: Lowering, statistics: Mapping[Value, Statistic]) -> None:
     """Around each statistic, as many launches as can be become one."""
     if not (statistics := {**statistics, **dict(_spelled_out(lowering.steps))}):
         return

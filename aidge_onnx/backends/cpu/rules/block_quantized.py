@@ -11,15 +11,15 @@ from operator import or_
 import numpy as np
 
 from aidge_onnx.backends.cpu.builder import Builder, Declined
-from aidge_onnx.backends.cpu.loops.expressions import Load
 from aidge_onnx.backends.cpu.loops.reducing import MAXIMUM, SUM, reduce_last
-from aidge_onnx.backends.cpu.loops.tensor import Tensor, apply, dense_strides
+from aidge_onnx.backends.cpu.loops.tensor import Tensor, apply
 from aidge_onnx.backends.cpu.loops.weights import recipe_step
 from aidge_onnx.backends.cpu.native import maths as m
 from aidge_onnx.backends.cpu.native.casts import cast, whole_to_integer
 from aidge_onnx.backends.cpu.native.code import Reg, where
 from aidge_onnx.backends.cpu.native.dot import dot, viewed
 from aidge_onnx.backends.cpu.rulebook import SINGLES, rule
+from aidge_onnx.backends.cpu.rules.words import in_words
 from aidge_onnx.core.dtypes import FLOAT32, INT8, INT32, UINT8, Array
 from aidge_onnx.core.sizes import Span
 from aidge_onnx.ops.block_quantized import MatMulNBits, codes_in
@@ -31,7 +31,7 @@ _PIECES = replace(SUM, unpacked=8)
 
 
 @recipe_step
-def _as_words(packed: Array, rows: int, blocks: int) -> Array:
+def _words_by_block(packed: Array, rows: int, blocks: int) -> Array:
     return np.ascontiguousarray(packed).reshape(rows, blocks, -1).view(INT32)
 
 
@@ -52,7 +52,7 @@ def _weights(op: MatMulNBits, packed: Tensor, scales: Tensor, zeros: Tensor | No
     by_block = [scales, zeros] if zeros else [scales]
     if not all(x.weights and x.size == rows * blocks for x in by_block) or scales.dtype not in SINGLES:
         raise Declined
-    codes = packed.weights.then(_as_words, rows, blocks, shape=(rows, blocks, words), dtype=INT32)
+    codes = packed.weights.then(_words_by_block, rows, blocks, shape=(rows, blocks, words), dtype=INT32)
     return Tensor.of(codes), [x.reshaped(rows, blocks, 1) for x in by_block]
 
 
@@ -107,10 +107,7 @@ def _rounded(b: Builder, a: Tensor, bits: int, count: int) -> tuple[list[Tensor]
     """`a` in 8 bits: the words of each piece as its weights need them, its sum, and the scale of its block."""
     peaks = b.stored(reduce_last(1, MAXIMUM, apply(abs, a))).reshaped(*a.shape[:-1], 1)
     codes = b.write(apply(_code, a, peaks, dtype=INT8), b.scratch(a.shape, INT8))
-    assert codes.memory
-    shape = *a.shape[:-1], a.shape[-1] // 4
-    words = Tensor(shape, Load(INT32, codes.memory.source, dense_strides(shape)))
-    in_order = _members(words, 8 // bits)
+    in_order = _members(in_words(b, codes, a.rank - 1, 4), 8 // bits)
     planes = [b.scratch(x.shape, INT32) for x in in_order] if bits < 8 else in_order
     if bits < 8:
         b.store([(plane, apply(partial(_interleaved, i), *in_order)) for i, plane in enumerate(planes)])

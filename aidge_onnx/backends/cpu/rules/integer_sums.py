@@ -18,7 +18,7 @@ from aidge_onnx.backends.cpu.rules.convolution import layouts
 from aidge_onnx.backends.cpu.rules.matrix import product
 from aidge_onnx.backends.cpu.rules.reduction import reduced
 from aidge_onnx.backends.cpu.rules.window import direct_convolution, framed, staged
-from aidge_onnx.backends.cpu.rules.words import Factor, Packing, folded, is_zero, ones, words
+from aidge_onnx.backends.cpu.rules.words import Factor, WordFormat, folded, in_words, is_zero, ones
 from aidge_onnx.core.dtypes import INT16, INT32
 from aidge_onnx.core.sizes import is_fixed
 from aidge_onnx.ops.window import Window
@@ -33,20 +33,20 @@ def integer_product(b: Builder, x: Factor, w: Factor, bias: Tensor | None = None
     """As `numpy.matmul`. `w` may have a zero point for each column."""
     if not x.codes.rank or w.codes.rank < 2 or x.codes.shape[-1] != w.codes.shape[-2]:
         raise Declined
-    packing, count = Packing.of(b.target), x.codes.shape[-1]
-    x, w = x.recoded(b, packing.first), w.recoded(b, packing.second)
-    left = b.stored(words(b, x.codes, x.codes.rank - 1, packing.depth))
-    right = b.stored(words(b, w.codes, w.codes.rank - 2, packing.depth))
-    times, length = partial(product, b, reducer=packing.reducer), left.shape[-1]
+    form, count = WordFormat.of(b.target), x.codes.shape[-1]
+    x, w = x.recoded(b, form.first), w.recoded(b, form.second)
+    left = b.stored(in_words(b, x.codes, x.codes.rank - 1, form.depth))
+    right = b.stored(in_words(b, w.codes, w.codes.rank - 2, form.depth))
+    times, length = partial(product, b, reducer=form.reducer), left.shape[-1]
 
     def column_sums() -> Tensor:
         if w.codes.weights:
             sums = constant(w.codes).sum(-2, INT32)
             return Tensor.of(sums[..., None, :] if left.rank > 1 else sums)
-        return times(ones(packing.first, packing.depth).broadcast((1, length)[-left.rank :]), right)
+        return times(ones(form.first, form.depth).broadcast((1, length)[-left.rank :]), right)
 
     def row_sums() -> Tensor:
-        return times(left, ones(packing.second, packing.depth).broadcast((length, 1)))
+        return times(left, ones(form.second, form.depth).broadcast((length, 1)))
 
     corrections = _corrections(b, x.zero, w.zero, count, bias, row_sums, column_sums)
     return sum(corrections, times(left, right))
@@ -56,22 +56,22 @@ def integer_convolution(
     b: Builder, x: Factor, w: Factor, window: Window, groups: int, bias: Tensor | None = None
 ) -> Tensor:
     """`w` may have a zero point for each filter, and `bias` is shaped to broadcast over the result."""
-    packing, (filters, inputs, *kernel) = Packing.of(b.target), w.codes.shape
-    if inputs == 1 or (groups > 1 and (inputs % packing.depth or not is_zero(w.recoded(b, packing.second).zero))):
-        packing = Packing(x.codes.dtype, INT16, 1)
-    x, w = x.recoded(b, packing.first), w.recoded(b, packing.second)
+    form, (filters, inputs, *kernel) = WordFormat.of(b.target), w.codes.shape
+    if inputs == 1 or (groups > 1 and (inputs % form.depth or not is_zero(w.recoded(b, form.second).zero))):
+        form = WordFormat(x.codes.dtype, INT16, 1)
+    x, w = x.recoded(b, form.first), w.recoded(b, form.second)
     w = w._replace(codes=b.stored(w.codes))
-    shape, spare = (x.codes.shape[0], filters, *window.output), -inputs % packing.depth
-    frame = partial(framed, b, window=window, fill=x.zero.cast(packing.first), channels=spare)
+    shape, spare = (x.codes.shape[0], filters, *window.output), -inputs % form.depth
+    frame = partial(framed, b, window=window, fill=x.zero.cast(form.first), channels=spare)
     source, order = layouts(b, x.codes, shape, groups, window)
-    if packing.depth == 1:
+    if form.depth == 1:
         pixels = frame(x.codes, order=source)
     else:
-        pixels = staged(b, words(b, frame(x.codes, order=None), 1, packing.depth), [(0, 0)] * len(kernel), source)
-    taps, by_filter = b.stored(words(b, w.codes, 1, packing.depth)), (filters, *[1] * len(kernel))
+        pixels = staged(b, in_words(b, frame(x.codes, order=None), 1, form.depth), [(0, 0)] * len(kernel), source)
+    taps, by_filter = b.stored(in_words(b, w.codes, 1, form.depth)), (filters, *[1] * len(kernel))
 
     def times(taps: Tensor) -> Tensor:
-        parts = partial(direct_convolution, pixels, taps, window, groups, packing.reducer)
+        parts = partial(direct_convolution, pixels, taps, window, groups, form.reducer)
         return Tensor.deferred((shape[0], taps.shape[0], *shape[2:]), INT32, order, parts)
 
     def filter_sums() -> Tensor:
@@ -80,7 +80,7 @@ def integer_convolution(
         return b.stored(reduced(b, SUM, w.codes.cast(INT32), range(1, w.codes.rank))).reshaped(*by_filter)
 
     def window_sums() -> Tensor:
-        return times(ones(packing.second, packing.depth).broadcast((1, *taps.shape[1:])))
+        return times(ones(form.second, form.depth).broadcast((1, *taps.shape[1:])))
 
     w_zero = w.zero.reshaped(*by_filter) if w.zero.rank else w.zero
     count = (inputs + spare) * math.prod(kernel)  # the spare channels hold the zero point, and so add nothing

@@ -81,7 +81,7 @@ def same_elements(
     b: Builder, op: ops.Reshape | ops.Flatten | ops.Squeeze | ops.Unsqueeze, x: Tensor, *settings: Tensor | None
 ) -> Tensor:
     shape = _view_shape(b)
-    if (repetition := repetition_of(x)) and not x.can_reshape(shape) and (fewer := repetition.within(shape)):
+    if (repetition := repetition_of(x)) and not x.can_reshape(shape) and (fewer := repetition.distinct_shape(shape)):
         return Repetition(reshape(b, repetition.distinct, fewer), len(shape) - 3, repetition.times).tensor
     return reshape(b, x, shape)
 

@@ -114,7 +114,7 @@ def recurrent(
 ) -> tuple[Tensor, ...]:
     if not (w.weights and r.weights and w.rank == r.rank == 3):
         raise Declined
-    return _unrolled(b, op, x, _Matrices(swapped(w)), _Matrices(swapped(r)), optional)
+    return _recurrence(b, op, x, _Matrices(swapped(w)), _Matrices(swapped(r)), optional)
 
 
 @rule(DynamicQuantizeLSTM, dtypes=frozenset({FLOAT32}))
@@ -128,10 +128,10 @@ def quantized_lstm(b: Builder, op: LSTM, x: Tensor, w: Tensor, r: Tensor, *rest:
 
     if len(rest) != 9:
         raise Declined
-    return _unrolled(b, op, x, matrices(w, *rest[5:7]), matrices(r, *rest[7:]), rest[:5])
+    return _recurrence(b, op, x, matrices(w, *rest[5:7]), matrices(r, *rest[7:]), rest[:5])
 
 
-def _unrolled(
+def _recurrence(
     b: Builder, op: Recurrent, x: Tensor, w: _Matrices, r: _Matrices, optional: Sequence[Tensor | None]
 ) -> tuple[Tensor, ...]:
     bias, lengths, first_hidden, first_cell, peepholes = (*optional, *[None] * 5)[:5]

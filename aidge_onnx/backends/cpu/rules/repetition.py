@@ -32,7 +32,7 @@ class Repetition(NamedTuple):
     def transposed(self, order: Sequence[int]) -> Repetition:
         return Repetition(self.distinct.transposed(order), order.index(self.axis), self.times)
 
-    def within(self, shape: Sequence[int]) -> tuple[int, ...] | None:
+    def distinct_shape(self, shape: Sequence[int]) -> tuple[int, ...] | None:
         """The shape of the distinct slices after a Reshape, if the repeats then lie before the last two axes."""
         axis, inner = len(shape) - 3, math.prod(self.distinct.shape[self.axis + 1 :])
         if axis < 0 or not alike(math.prod(shape[-2:]), inner) or hint(shape[axis]) % self.times:

@@ -27,7 +27,7 @@ from aidge_onnx.core.dtypes import INT8, INT16, INT32, UINT8, Array, DType
 from aidge_onnx.core.sizes import Span, alike, is_fixed
 
 
-class Packing(NamedTuple):
+class WordFormat(NamedTuple):
     """The dtypes of both factors, and how many of each make a word."""
 
     first: DType
@@ -35,7 +35,7 @@ class Packing(NamedTuple):
     depth: int
 
     @classmethod
-    def of(cls, target: Target) -> Packing:
+    def of(cls, target: Target) -> WordFormat:
         if target.has_dot:
             return cls(quickest_bytes(target), INT8, 4)
         return cls(INT16 if target.is_x86 else INT8, INT8, 2)
@@ -46,15 +46,15 @@ class Packing(NamedTuple):
 
 
 @cache
-def _reducer(packing: Packing) -> Reducer:
+def _reducer(form: WordFormat) -> Reducer:
     def multiply_add(x: Reg, w: Reg, total: Reg) -> Reg:
-        if packing.depth == 1:
+        if form.depth == 1:
             return cast(x, INT32) * cast(w, INT32) + total
-        return dot(total, viewed(x, packing.first), cast(viewed(w, packing.second), INT16 if is_wide else INT8))
+        return dot(total, viewed(x, form.first), cast(viewed(w, form.second), INT16 if is_wide else INT8))
 
-    is_wide, instructions = packing.first == INT16, 2 if packing.depth == 2 else 1
+    is_wide, instructions = form.first == INT16, 2 if form.depth == 2 else 1
     plain = Reducer(SUM.combine, SUM.identity, instructions, multiply_add=multiply_add, dtype=INT32)
-    return replace(plain, depth=packing.depth, suits_amx=packing == (UINT8, INT8, 4))
+    return replace(plain, depth=form.depth, suits_amx=form == (UINT8, INT8, 4))
 
 
 def folded(function: Callable[..., Any], *operands: Tensor) -> Tensor:
@@ -120,7 +120,7 @@ def ones(dtype: DType, depth: int) -> Tensor:
     return Tensor.of(np.ones(depth, dtype).view(_word(dtype, depth)).reshape(()))
 
 
-def words(b: Builder, x: Tensor, axis: int, depth: int) -> Tensor:
+def in_words(b: Builder, x: Tensor, axis: int, depth: int) -> Tensor:
     """`x` with every `depth` neighbours along `axis` as one element. Zeros fill up the last."""
     if depth == 1:
         return x
@@ -129,9 +129,9 @@ def words(b: Builder, x: Tensor, axis: int, depth: int) -> Tensor:
     count = size // depth + (not is_whole)  # a size that changes may get a word of zeros, and needs no guard
     shape = *x.shape[:axis], count, *x.shape[axis + 1 :]
     if x.weights:
-        return Tensor.of(x.weights.then(_in_words, axis, depth, shape=shape, dtype=word))
+        return Tensor.of(x.weights.then(_weights_in_words, axis, depth, shape=shape, dtype=word))
     is_innermost = innermost(x) == axis
-    if is_whole and (view := _as_words(x := b.stored(x), axis, depth)):
+    if is_whole and (view := _viewed_in_words(x := b.stored(x), axis, depth)):
         return view
     if is_innermost or not is_whole:
         order = sorted(x.order, key=lambda i: is_innermost and i == axis)
@@ -142,10 +142,10 @@ def words(b: Builder, x: Tensor, axis: int, depth: int) -> Tensor:
         b.write(x, home.sliced({axis: Span(0, size)}))
         x = home
     parts = (x.sliced({axis: Span(i, count * depth, depth)}) for i in range(depth))
-    return _as_words(x, axis, depth) or apply(_joined, *parts, dtype=word)
+    return _viewed_in_words(x, axis, depth) or apply(_joined, *parts, dtype=word)
 
 
-def _as_words(x: Tensor, axis: int, depth: int) -> Tensor | None:
+def _viewed_in_words(x: Tensor, axis: int, depth: int) -> Tensor | None:
     """If they lie in memory as such."""
     load = x.memory
     assert load
@@ -164,7 +164,7 @@ def _joined(*parts: Reg) -> Reg:
 
 
 @recipe_step
-def _in_words(codes: Array, axis: int, depth: int) -> Array:
+def _weights_in_words(codes: Array, axis: int, depth: int) -> Array:
     rows = np.moveaxis(codes, axis, -1)
     whole = np.zeros((*rows.shape[:-1], rows.shape[-1] + -rows.shape[-1] % depth), codes.dtype)
     whole[..., : rows.shape[-1]] = rows
