@@ -26,7 +26,7 @@ def test_generated_inputs_read_the_past_and_every_node_is_checked():
     model = decoder()
     feeds = InputSource().one(ax.load_onnx(model))
     assert feeds["k"].shape[3] == FEATURES and feeds["mask"].all()
-    assert feeds["mask"].shape[1] > feeds["ids"].shape[1]
+    assert feeds["k"].shape[2] and feeds["mask"].shape[1] == feeds["k"].shape[2] + feeds["ids"].shape[1]
     report = ax.compare(model)
     assert report.ok and "not checked" not in {node.verdict for node in report.nodes}
 

@@ -13,8 +13,11 @@ from aidge_onnx.ops.indexing import Gather
 from aidge_onnx.ops.recurrent import Recurrent
 
 
-def demands(node: Node) -> list[bool]:
-    """Whether each is met. It is asked of a node whose results could be typed. What is not known is left out."""
+def demands(node: Node, *, growing: bool) -> list[bool]:
+    """Whether each is met. It is asked of a node whose results could be typed. What is not known is left out.
+
+    A cache that is `growing` must be wholly in use. Otherwise it may have rows to spare.
+    """
     shapes = _shapes(node)
     match node.op:
         case Gather(axis=axis) if 0 in shapes and (indices := node.inputs[1]) and indices.constant is not None:
@@ -28,7 +31,7 @@ def demands(node: Node) -> list[bool]:
             keys, mask, past = shapes[1], shapes[3], shapes.get(4)
             return [mask[-1] == keys[-2] + (past[-2] if past else 0)]
         case GroupQueryAttention() as op if all(value.is_static for value in node.reads()):
-            return _of_a_cache(node, op, shapes)
+            return _of_a_cache(node, op, shapes, growing)
         case MultiHeadAttention() if {1, 6, 8} <= shapes.keys() and (kept := _number(node, 8)) is not None:
             total = kept + shapes[1][1]
             return [
@@ -59,20 +62,22 @@ def _shapes(node: Node) -> dict[int, Ints]:
     return {i: value.tensor.dims for i, value in enumerate(node.inputs) if value and value.is_static}
 
 
-def _of_a_cache(node: Node, op: GroupQueryAttention, shapes: Mapping[int, Ints]) -> list[bool]:
+def _of_a_cache(node: Node, op: GroupQueryAttention, shapes: Mapping[int, Ints], growing: bool) -> list[bool]:
     last, keys = node.inputs[5].constant if node.inputs[5] else None, _number(node, 6)
-    if last is None or keys is None:
+    if keys is None:
         return []
     (batch, steps, _), held = shapes[0], shapes[3][2] if 3 in shapes else 0
-    continues = keys == held + steps or steps < keys <= held
-    if 10 in shapes:  # a bias says how many keys there are
-        continues = steps <= keys and (keys <= held + steps or bool(op.sliding_window_cache))
     counts = node.inputs[16].constant if node.inputs[16:] and node.inputs[16] else None
+    if min(batch, steps) > 1 and counts is None:  # onnxruntime then takes only a prompt, which leaves the past unread
+        fits = keys == steps
+    elif 10 in shapes:  # a bias says how many keys there are
+        fits = steps <= keys and (keys <= held + steps or bool(op.sliding_window_cache))
+    else:
+        fits = keys == held + steps or steps < keys <= held
     return [
-        # A prompt leaves the past unread, but onnxruntime takes nothing else for several sequences of several tokens.
-        keys == steps if min(batch, steps) > 1 and counts is None else continues,
+        fits and (steps < keys == held + steps or not (growing and 3 in shapes)),
         counts is None or bool((counts == steps).all()),
         7 not in shapes or keys <= shapes[7][0],
         10 not in shapes or shapes[10][-2:] == (steps, keys),
-        last.size == batch and bool((last + 1 == keys).all()),
+        last is None or (last.size == batch and bool((last + 1 == keys).all())),
     ]

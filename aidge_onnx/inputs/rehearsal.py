@@ -64,8 +64,8 @@ def may_steer(type: Type | None) -> bool:
 class Rehearsal:
     """What it cannot foresee, such as a loop or an unknown operator, is taken to work."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, *, growing: bool) -> None:
+        self.graph, self._growing = graph, growing
         self.visits = 0
         """Of nodes, in all calls so far."""
         self._position = 0
@@ -128,7 +128,7 @@ class Rehearsal:
         key = node.op, facts, *map(bool, node.outputs)
         if key not in self._results:
             try:
-                results = _foresee(_stand_in(node, facts))
+                results = _foresee(_stand_in(node, facts), self._growing)
                 self._results[key] = results if isinstance(results, int) else list(map(self._fact, results))
             except NodeError:
                 self._results[key] = -1
@@ -149,7 +149,7 @@ def _stand_in(node: Node, facts: Sequence[Fact | None]) -> Node:
     return Node(scratch, node.op, [operand(fact) if fact else None for fact in facts], outputs, node.name)
 
 
-def _foresee(node: Node) -> Sequence[Array | Type | None] | int:
+def _foresee(node: Node, growing: bool) -> Sequence[Array | Type | None] | int:
     types = infer_node(node)
     if isinstance(node.op, Composite) and not any(types):
         Inference().node(node)
@@ -157,6 +157,6 @@ def _foresee(node: Node) -> Sequence[Array | Type | None] | int:
     for value, type in zip(node.outputs, types, strict=True):
         if value:
             value.type = type
-    if not all(met := demands(node)):
+    if not all(met := demands(node, growing=growing)):
         return met.index(False)
     return (all(may_steer(value.type) for value in node.results) and fold(node)) or types

@@ -10,7 +10,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, product
 from typing import TypeAlias
 
 from aidge_onnx.core.dtypes import BOOL, INT32, INT64, Array
@@ -21,6 +21,7 @@ from aidge_onnx.errors import InputError
 from aidge_onnx.inference.node import SMALL
 from aidge_onnx.inputs.rehearsal import Obstacle, Rehearsal
 from aidge_onnx.inputs.usage import Range, compared_with
+from aidge_onnx.ops.decoder import GroupQueryAttention
 
 Axis: TypeAlias = tuple[Value, int]
 
@@ -61,37 +62,40 @@ class Solver:
         unranged: list[Value],
         sketch: Callable[[Choice], Mapping[Value, Array | Type | None]],
     ) -> None:
-        self._rehearsal, self._sketch = Rehearsal(graph), sketch
+        has_cache = any(isinstance(node.op, GroupQueryAttention) for node in graph.all_nodes())
+        self._rehearsals = [Rehearsal(graph, growing=growing) for growing in ((True, False) if has_cache else (False,))]
+        """A cache that grows is tried first, since all of it is read."""
+        self._sketch = sketch
         self._groups, self._unranged = _groups(axes), unranged
         self._tried: set[Hashable] = set()
 
     def solve(self, guess: Choice, guessed: Set[Axis]) -> Choice:
         """The guess itself if it works, or if nothing else does. `guessed` are the axes that follow no given size."""
         starts = (guess.resized({axis for axis in guessed if guess.size(axis) > n}, n) for n in _STARTING_SIZES)
-        for start in guess, *(start for start in starts if start != guess):
+        for rehearsal, start in product(self._rehearsals, (guess, *(start for start in starts if start != guess))):
             self._tried.clear()
-            self._rehearsal.visits = 0
-            if found := self._search(start, (0, 0)):
+            rehearsal.visits = 0
+            if found := self._search(rehearsal, start, (0, 0)):
                 return found
         return guess
 
-    def _search(self, choice: Choice, reached: tuple[int, int]) -> Choice | None:
+    def _search(self, rehearsal: Rehearsal, choice: Choice, reached: tuple[int, int]) -> Choice | None:
         """A choice that works, by way of this one, which has to get further than `reached`."""
         key: Hashable = tuple(choice.shapes.values()), frozenset(choice.ranges.items())
         if key in self._tried:
             return None
         self._tried.add(key)
         try:
-            obstacle = self._rehearsal.obstacle(self._sketch(choice))
+            obstacle = rehearsal.obstacle(self._sketch(choice))
         except InputError:  # an input cannot hold that number
             return None
         if obstacle is None:
             return choice
         if obstacle.progress > reached:
             for changed in self._changes(choice, obstacle):
-                if len(self._tried) > _TRIALS or self._rehearsal.visits > _VISITS:
+                if len(self._tried) > _TRIALS or rehearsal.visits > _VISITS:
                     break
-                if found := self._search(changed, obstacle.progress):
+                if found := self._search(rehearsal, changed, obstacle.progress):
                     return found
         return None
 

@@ -6,6 +6,7 @@ import pytest
 
 import aidge_onnx as ax
 from aidge_onnx.check.oracle.original import Original
+from aidge_onnx.check.oracle.session import Oracle
 from aidge_onnx.check.verdict.appeal.known import ENTRIES
 from aidge_onnx.core.operator import OPERATORS
 from tests.support.faults import fuse_all, noise
@@ -68,6 +69,10 @@ CASES = [
     case(
         *("through experts", "QMoE", noise(3, 64), noise(3, 2), *expert_layer(), None, *expert_layer()),
         **{"constants": range(2, 7), "block_size": 32, "accuracy_level": 4, **MICROSOFT},
+    ),
+    case(
+        *("wrap at 32 bits", "QLinearConv", np.full((1, 5, 2, 2), 255, np.uint8), F(1), np.uint8(0)),
+        *(np.full((3, 5, 1, 1), 63, np.int8), F(1), np.int8(0), F(2e7), np.uint8(128), np.full(3, 2**31 - 1, np.int32)),
     ),
     case("through float64", "ReduceSum", np.array([[2**62, 1], [3, 4]]), np.array([1])),
     case("logarithm", "ReduceLogSumExp", np.array([[5, 4, 4, 4, 4, 4], [1, 2, 9, 8, 8, 8]], np.int32), np.array([1])),
@@ -188,6 +193,7 @@ def test_a_known_difference_does_not_excuse_the_rest_of_its_fused_step(monkeypat
 
 def test_every_entry_has_a_case():
     tried = [param.values[0] for param in CASES] + ["VNNI", "out of an integer's range", "padded queries"]
+    tried.append("no products")
     tried.append("one more key")  # beside such a release, the case of a prompt's padding needs it
     assert [entry.reason for entry in ENTRIES if not any(words in entry.reason for words in tried)] == []
 
@@ -220,6 +226,15 @@ def test_only_a_padded_query_may_give_zeros_where_onnxruntime_does_not(row, expe
     y[0, row] = 0
     give(model, [y, *present])
     assert verdict(model, feeds) == expected
+
+
+def test_a_sum_of_no_products_is_0_whatever_onnxruntime_leaves_there(monkeypatch):
+    model, feeds = one_node("MatMulInteger", [np.zeros((3, 0), np.uint8), np.zeros((0, 4), np.int8)])
+    exact = Oracle.run
+    monkeypatch.setattr(Oracle, "run", lambda *given: {name: np.full_like(y, 7) for name, y in exact(*given).items()})
+    assert "no products" in judged(model, feeds, "cpu").reason
+    give(model, [np.ones((3, 4), np.int32)])
+    assert verdict(model, feeds) == "fault"
 
 
 def test_a_cast_out_of_range_may_give_anything_but_one_in_range_may_not():

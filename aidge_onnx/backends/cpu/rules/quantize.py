@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from operator import mul, truediv
 
@@ -16,7 +17,7 @@ from aidge_onnx.backends.cpu.native.casts import cast
 from aidge_onnx.backends.cpu.native.code import Reg, where
 from aidge_onnx.backends.cpu.native.peaks import SIGN
 from aidge_onnx.backends.cpu.rulebook import rule
-from aidge_onnx.backends.cpu.rules.integer_sums import integer_convolution, integer_product
+from aidge_onnx.backends.cpu.rules.integer_sums import fits_int32, integer_convolution, integer_product
 from aidge_onnx.backends.cpu.rules.normalization import per_channel
 from aidge_onnx.backends.cpu.rules.reduction import reduced
 from aidge_onnx.backends.cpu.rules.words import Factor, folded
@@ -137,14 +138,16 @@ def _rescaled(
 @rule(ops.QLinearMatMul, dtypes=BYTES)
 def qlinear_matmul(b: Builder, op: ops.QLinearMatMul, *inputs: Tensor) -> Tensor:
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero = inputs
+    if not (x.rank and fits_int32(x.shape[-1])):
+        raise Declined
     return _rescaled(b, matmul_integer(b, op, x, w, x_zero, w_zero), x_scale, w_scale, -1, y_scale, y_zero)
 
 
 @rule(ops.QLinearConv, dtypes=BYTES)
 def qlinear_conv(b: Builder, op: ops.QLinearConv, *inputs: Tensor) -> Tensor:
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, *bias = inputs
-    if any(bias) and bias[0].dtype != INT32:
+    if (any(bias) and bias[0].dtype != INT32) or not fits_int32(math.prod(w.shape[1:])):
         raise Declined
     sums = conv_integer(b, op, x, w, x_zero, w_zero)
-    sums = sums + per_channel(b, sums, bias[0]) if any(bias) else sums
+    sums = sums.cast(INT64) + per_channel(b, sums, bias[0]).cast(INT64) if any(bias) else sums
     return _rescaled(b, sums, x_scale, w_scale, 1, y_scale, y_zero)

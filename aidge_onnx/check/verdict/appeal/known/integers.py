@@ -26,6 +26,19 @@ _OPERANDS: dict[type, dict[int, int]] = {
 """The position of each factor, with that of its zero point."""
 
 
+@known("onnxruntime leaves a sum of no products unset", *_OPERANDS)
+def _no_products(dispute: Dispute) -> Elements:
+    return None if dispute.input(0).size else dispute.confirmed(dispute.built_in)
+
+
+@known("onnxruntime's sums wrap at 32 bits", ops.QLinearMatMul, ops.QLinearConv, ops.MicrosoftQLinearConv)
+def _wrapped_sums(dispute: Dispute) -> Elements:
+    w, bias = dispute.input(3), dispute.input(8)
+    count = dispute.input(0).shape[-1] if isinstance(dispute.evaluation.op, ops.QLinearMatMul) else w[0].size
+    largest = count * 255 * 255 + (0 if bias is None else peak(bias))
+    return dispute.confirmed(dispute.built_in) if largest >= 2**31 else None
+
+
 @known(
     "on x86 without VNNI, onnxruntime saturates pairs of products with int8 at 16 bits, "
     "which quantizing with reduce_range=True avoids",
