@@ -5,6 +5,7 @@ when that shape is known, so every node is always planned with the exact types o
 """
 
 from collections.abc import Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 
@@ -22,7 +23,7 @@ from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.sizes import Computed, hints
 from aidge_onnx.core.types import MapType, TensorType, Type
-from aidge_onnx.errors import LimitError, ModelError
+from aidge_onnx.errors import AidgeError, LimitError, ModelError
 from aidge_onnx.inference.folding import fold, known_inputs
 from aidge_onnx.inference.graph import Inference
 from aidge_onnx.inference.node import infer_node
@@ -183,6 +184,9 @@ class Specialiser:
         backend = self.options.backend_of(copy)
         if not FORWARD.serves(copy.op, backend) and not self._stays_whole(copy, symbolic):
             return self._call(copy, inputs, copy.origin)
+        if isinstance(copy.op, Composite) and not any(value.type for value in copy.results):
+            with suppress(AidgeError):  # a user's kernel may take what the definition refuses
+                self._type_by_body(copy, symbolic)
         try:
             for value in copy.results:
                 if value.is_static:
@@ -216,13 +220,16 @@ class Specialiser:
     def _stays_whole(self, copy: Node, symbolic: bool) -> bool:
         if copy.origin in self.expanded or not self.options.is_claimed(copy):
             return False
+        if not symbolic and known_inputs(copy) is not None:
+            return False
+        self._type_by_body(copy, symbolic)
+        return all(value.is_static for value in copy.results) and self.options.is_claimed(copy)
+
+    def _type_by_body(self, copy: Node, symbolic: bool) -> None:
         if symbolic:
             _set_types(copy, SymbolicNode(copy, self.sizing.numbers, through_body=True).types())
-        elif known_inputs(copy) is None:
-            Inference().node(copy)
         else:
-            return False
-        return all(value.is_static for value in copy.results) and self.options.is_claimed(copy)
+            Inference().node(copy)
 
     def _fold(self, node: Node, copy: Node, backend: str) -> list[Value] | None:
         permanent = all(value in self._permanent for value in copy.reads())

@@ -4,7 +4,7 @@ import pytest
 import aidge_onnx as ax
 from aidge_onnx.core.node import NodeError
 from aidge_onnx.errors import InputError, UnsupportedError
-from tests.support.models import one_node, run
+from tests.support.models import one_node, parse, run
 
 pytestmark = pytest.mark.usefixtures("scratch_registry")
 X = np.float32([-1, 2])
@@ -86,3 +86,10 @@ def test_a_faulty_kernel_is_blamed_on_its_node(kernel, message):
     ax.register_forward(ax.ReLU, "mine")(kernel)
     with pytest.raises(NodeError, match=f"'ReLU_0'.*{message}"):
         run(ax.sequential([ax.ReLU()]), {"input": X.copy()}, "mine")
+
+
+def test_a_kernel_for_a_composite_keeps_the_float32_outputs_of_a_float16_node():
+    ax.register_forward(ax.ops.SimplifiedLayerNormalization, "mine")(lambda op, x, scale: (x, x[:, :1] / 3))
+    model = parse("g (float16[1,2] x, float16[2] s) => (y, z) { y, z = SimplifiedLayerNormalization(x, s) }")
+    y, z = run(model, {"x": np.ones((1, 2), np.float16), "s": np.ones(2, np.float16)}, "mine")
+    assert y.dtype == np.float16 and z.dtype == np.float32 and z == np.float32(1 / 3)
