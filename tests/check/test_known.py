@@ -80,6 +80,7 @@ CASES = [
     case("largest finite", "MaxPool", F([[[-INF, -INF, 1, 2]]]), kernel_shape=[2], strides=[2]),
     case("how NaN ranks", "ArgMax", ROWS, axis=1),
     case("how NaN ranks", "Hardmax", ROWS),
+    case("how NaN ranks", "MaxRoiPool", F([[[[1, np.nan], [3, 2]]]]), F([[0, 0, 0, 1, 1]]), pooled_shape=[1, 1]),
     case("how NaN ranks", "ReduceMin", ROWS, np.array([1])),
     case("how NaN ranks", "MaxPool", F([[[NAN, 1, 2, NAN, 3, 4]]]), kernel_shape=[2], strides=[2]),
     case("how NaN ranks", "ScatterElements", F([NAN, 2, 3]), np.array([0, 1]), F([1, 5]), reduction="max"),
@@ -87,6 +88,29 @@ CASES = [
         "in the gates", "LSTM", F([[[NAN, 1], [2, 1]]]), noise(1, 32, 2), noise(1, 32, 8), noise(1, 64), hidden_size=8
     ),
     case("weight of 0", "Resize", F([[[[1, INF, 2, 3, 4]]]]), None, F([1, 1, 1, 2]), mode="linear"),
+    case(
+        *(
+            "a state overflows",
+            "LinearAttention",
+            noise(1, 4, 8),
+            np.where(noise(1, 4, 8, seed=1) < 0.7, *F([-1e9, 0.5])),
+        ),
+        *(noise(1, 4, 8, seed=1), None, -np.ones((1, 4, 8), F), np.full((1, 4, 1), 0.5, F)),
+        **{"q_num_heads": 1, "kv_num_heads": 1, "outputs": 2, "output": 1, "opset": 27},
+    ),
+    case(
+        *(
+            "weight of 0",
+            "GroupQueryAttention",
+            noise(1, 2, 8),
+            F([[[1] * 8, [np.nan] * 8]]),
+            noise(1, 2, 8),
+            None,
+            None,
+        ),
+        *(np.int32([1]), np.int32(2)),
+        **{"num_heads": 1, "kv_num_heads": 1, "outputs": 3, **MICROSOFT},
+    ),
     case("order of evaluation", "BatchNormalization", F([[1, 2]]), F([INF, 1]), F([0, 0]), F([0.5, 0]), F([1, 1])),
     case("samples", "GridSample", X, F([[[[INF, 0], [NAN, 0], [0.1, 0.2]]]]), padding_mode="border"),
     case(

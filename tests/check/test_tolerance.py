@@ -15,6 +15,7 @@ from tests.support.too_new import is_older, unless_too_new
 pytestmark = pytest.mark.usefixtures("scratch_registry")
 
 X, POSITIVE = noise(2, 16, 12, 12), np.abs(noise(16)) + np.float32(0.1)
+MICROSOFT, ELU = {"domain": "com.microsoft", "opset": 1}, {"activation": "Elu", "activation_alpha": 1.0}
 ROUNDED = {
     "Add": ([X, X[0]], {}),
     "Sigmoid": ([X * 8], {}),
@@ -58,6 +59,26 @@ def test_a_sum_that_cancels_is_judged_by_the_size_of_its_terms():
     x = np.concatenate([half := 1e4 * noise(500), -half[::-1]])
     assert check("ReduceSum", [x], lambda y, x: y + 1).verdict == "rounding"
     assert check("ReduceSum", [x / 1e4], lambda y, x: y + 1).verdict == "fault"
+
+
+def test_a_log_probability_near_zero_is_held_to_half_a_percent():
+    x = np.float32([0, -9.1, -9.2])
+    assert check("LogSoftmax", [x], lambda y, x: y * np.float32([1.005, 1, 1])).verdict == "fault"
+
+
+def test_a_fused_elu_has_no_floor_where_it_is_linear():
+    model, feeds = one_node("FusedGemm", [POSITIVE[None] / 1e8, POSITIVE[:, None]], **MICROSOFT, **ELU)
+    right = run(model, feeds)[0]
+    for factor, ok in (1, True), (1.005, False):
+        assert ax.compare(model, feeds, dump={"y0": right * np.float32(factor)}).ok == ok
+
+
+def test_a_last_state_is_allowed_what_its_row_of_the_history_is(backend):
+    x, w = np.float32([[[1]], [[-1]]]), np.full((1, 1, 4), 22, np.int8)
+    scale, zero = np.float32([1]), np.int8([0])
+    inputs = [x, w, np.zeros_like(w), None, None, None, None, None, scale, zero, scale, zero]
+    w[..., 2] = -22  # the forget gate opens as the others shut
+    assert ax.compare(*one_node("DynamicQuantizeLSTM", inputs, hidden_size=1, outputs=2, **MICROSOFT), backend).ok
 
 
 @pytest.mark.parametrize(("op_type", "attributes"), [("Transpose", {}), ("Relu", {}), ("Cast", {"to": 11})])

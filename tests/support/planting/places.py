@@ -17,6 +17,8 @@ def in_function(template, results):
     template = _copy(template)
     model, node = template.model, template.node
     inputs, outputs = list(dict.fromkeys(filter(None, node.input))), list(filter(None, node.output))
+    if node.op_type == "SimplifiedLayerNormalization" and all(each.name != "stash_type" for each in node.attribute):
+        node.attribute.append(helper.make_attribute("stash_type", 1))  # onnxruntime crashes without it in a function
     model.functions.append(helper.make_function("own", "Wrapper", inputs, outputs, [node], model.opset_import))
     model.opset_import.add(domain="own", version=1)
     model.ir_version = max(model.ir_version, 8)

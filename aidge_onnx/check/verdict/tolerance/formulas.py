@@ -29,6 +29,7 @@ Formula: TypeAlias = Callable[[Terms, str], Bound]
 _WINOGRAD_CONTRAST = 16
 _EXACT_AT_ZERO = "Clip", "HardSwish", "LeakyRelu", "ScaledTanh", "Softsign", "Tanh", "ThresholdedRelu"
 """The activations that do not go by way of numbers near 1."""
+_LINEAR_ABOVE_ZERO = "Celu", "Elu", "Selu"
 _BIASED = ops.BiasGelu | ops.FastGelu
 _MULTIPLIED = ops.GeGLU | ops.SwiGLU
 
@@ -123,8 +124,10 @@ def _product(terms: Terms, name: str) -> Bound:
         length = max(max(each.shape, default=1) for each in evaluation.inputs.values())
     error = cancelling(length) * total
     if (activation := evaluation.attribute("activation", "Relu")) not in ("", "Relu"):
+        is_linear = activation in _LINEAR_ABOVE_ZERO and evaluation.outputs[name] > terms.unit * error
+        floor = 0 if activation in _EXACT_AT_ZERO else np.where(is_linear, 0, 4)
         # Where it saturates, the terms no longer count.
-        error = np.minimum(error, _general(terms, name)) + 8 * y + 4 * (activation not in _EXACT_AT_ZERO)
+        error = np.minimum(error, _general(terms, name)) + 8 * y + floor
     return error + piling_up(length) * y
 
 
@@ -143,11 +146,11 @@ def _softmax(terms: Terms, name: str) -> Bound:
 
 def _logarithm(terms: Terms, name: str) -> Bound:
     """The relative error of its sum becomes an absolute one."""
-    floor = 8 + piling_up(_row_length(terms, name))
+    of_sum = piling_up(_row_length(terms, name))
     if isinstance(terms.op, ops.LogSoftmax):  # x may meet the logarithm of the sum with its largest term still in it
         offset = np.minimum(magnitude(terms.evaluation.input(0)), 128)
-        return np.asarray(floor + 8 * terms.result(name) + 2 * offset)
-    return floor + _general(terms, name)
+        return np.asarray(4 + of_sum + 8 * terms.result(name) + 2 * offset)
+    return 8 + of_sum + _general(terms, name)
 
 
 def _normalization(terms: Terms, name: str) -> Bound:
@@ -177,7 +180,8 @@ def _interpolation(terms: Terms, name: str) -> Bound:
 
 def _recurrent(terms: Terms, name: str) -> Bound:
     """A gate that is all but shut is still off by an epsilon, and lets that much of the state through."""
-    return _general(terms, name) + 8 * min(1.0, peak(terms.result(name)))
+    history = next(iter(terms.evaluation.outputs))  # the last state is a row of it
+    return _general(terms, name) + 8 * min(1.0, max(peak(terms.result(each)) for each in (name, history)))
 
 
 _FORMULAS: dict[Kind, Formula] = {

@@ -24,6 +24,8 @@ FLOAT32_EPSILON = float(np.finfo(FLOAT32).eps)
 SHAKE = 256
 """By how many machine epsilons a probe moves an input: far above rounding, and far below a fault."""
 _COORDINATE_SHAKE = 4
+_QUANTIZING_SHAKE = 32
+"""A larger probe would flip many codes that no rounding reaches."""
 _ROOMY = 1e25
 _MOST_SMOOTH = 16
 """A result that moves by more than this many times what its inputs did has jumped."""
@@ -54,7 +56,8 @@ class Terms:
 
     @cached_property
     def _moved(self) -> Changes:
-        kind, share = self.op.accuracy.kind, SHAKE * self.unit
+        kind = self.op.accuracy.kind
+        share = (_QUANTIZING_SHAKE if kind == "quantizing" else SHAKE) * self.unit
         if kind == "fitted":
             return with_shaken_attributes(self.evaluation, SHAKE * FLOAT32_EPSILON, self._probes)
         evaluation = widened(self.evaluation)

@@ -17,7 +17,7 @@ from aidge_onnx.check.verdict.difference import is_float
 @known(
     "next to NaN or infinity, the specification does not say whether a weight of 0 leaves its term out",
     *(ops.Conv, ops.ConvTranspose, ops.DeformConv, ops.Resize, ops.RoiAlign, ops.Upsample),
-    *(ops.Attention, ops.MicrosoftAttention, ops.MultiHeadAttention),
+    *(ops.Attention, ops.GroupQueryAttention, ops.MicrosoftAttention, ops.MultiHeadAttention),
 )
 @known(
     "with NaN or infinity among the terms, the result depends on the order of evaluation, which is open",
@@ -29,6 +29,11 @@ def _by_the_formula(dispute: Dispute) -> Elements:
     """Where the result reads such a value, it may be what the specification's formula gives as it is written."""
     reached = _reached(dispute)
     return None if reached is None else only(dispute.confirmed(dispute.built_in), reached)
+
+
+@known("where a state overflows, the order of evaluation decides between infinity and NaN", ops.LinearAttention)
+def _overflowed(dispute: Dispute) -> Elements:
+    return only(dispute.confirmed(dispute.built_in), ~np.isfinite(dispute.theirs) & ~np.isfinite(dispute.ours))
 
 
 @known(

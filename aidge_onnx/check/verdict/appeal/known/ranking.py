@@ -30,7 +30,10 @@ def _finite_start(dispute: Dispute) -> Elements:
     return only(dispute.near(reading[dispute.name]), np.isinf(next(iter(reading.values()))))
 
 
-@known("the specification does not say how NaN ranks", *_INDICES, *_MAXIMA, *_SCATTERS, ops.TopK, ops.Unique)
+@known(
+    "the specification does not say how NaN ranks",
+    *(*_INDICES, *_MAXIMA, *_SCATTERS, ops.MaxRoiPool, ops.TopK, ops.Unique),
+)
 def _ranked_nan(dispute: Dispute) -> Elements:
     """It may rank above all numbers or below them. Where no NaN is read, those readings are one."""
     if not any(is_float(x) and np.isnan(x).any() for x in dispute.evaluation.inputs.values()):
