@@ -334,14 +334,13 @@ PRODUCTS = {
 @pytest.fixture
 def saturating(monkeypatch):
     """An oracle that gets products with large int8 weights wrong, as on a processor without VNNI."""
-    exact = Original._run
+    exact = Oracle.run
 
-    def inexact(self, node, proto, inputs, constants):
+    def inexact(self, inputs):
         is_weight = {name: np.ndim(x) > 1 and x.dtype == np.int8 for name, x in inputs.items()}
-        inputs = {name: x.clip(-64, 64) if is_weight[name] else x for name, x in inputs.items()}
-        return exact(self, node, proto, inputs, constants)
+        return exact(self, {name: x.clip(-64, 64) if is_weight[name] else x for name, x in inputs.items()})
 
-    monkeypatch.setattr(Original, "_run", inexact)
+    monkeypatch.setattr(Oracle, "run", inexact)
 
 
 @pytest.mark.parametrize("name", PRODUCTS)

@@ -7,6 +7,7 @@ import pytest
 EXPECTED = [
     r"the model is too new for onnxruntime",
     r"denying executable memory needs Linux",
+    r"it needs AMX",
     r"fetches it from (wheel|huggingface|torch)",
     r"needs the extra \[aidge\]",  # which has a job of its own
 ]
