@@ -22,6 +22,7 @@ def test_prompts_and_single_tokens_match_onnxruntime(backend):
         assert_same(list(scheduler.forward(feeds).values()), run_ort(model, feeds), 1e-4, 1e-5)
 
 
+@pytest.mark.thorough
 def test_generated_inputs_read_the_past_and_every_node_is_checked():
     model = decoder()
     feeds = InputSource().one(ax.load_onnx(model))

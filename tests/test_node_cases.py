@@ -24,7 +24,9 @@ def unreachable(name):
     return next((why for pattern, why in UNREACHABLE.items() if re.fullmatch(pattern, name)), None)
 
 
-@pytest.mark.parametrize("name", node_cases())
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.thorough) if "expanded" in name else name for name in node_cases()]
+)
 def test_node_case(name, backend):
     if why := unreachable(name):
         pytest.skip(why)
@@ -35,6 +37,7 @@ def test_node_case(name, backend):
 ONE_FOR_EACH_OPERATOR = {name.split("_")[1]: name for name in node_cases() if "expanded" not in name}
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", [name for name in ONE_FOR_EACH_OPERATOR.values() if not unreachable(name)])
 def test_node_case_with_every_size_open(name, monkeypatch):
     opened = Changes.opened

@@ -82,6 +82,7 @@ def test_a_fault_costs_its_own_node(tamper, words):
     assert blamed(report) == ["act2"] and report.compared == 11 and words in report.first_fault.reason
 
 
+@pytest.mark.thorough
 def test_a_hang_costs_its_own_node():
     runtime = wrapped(lambda model, nodes: "stuck" in nodes and (lambda: time.sleep(600)))
     model = parse("g (float[4] x) => (float[4] y) { a = Abs(x)  [stuck] n = Neg(a)  y = Exp(n) }")

@@ -158,5 +158,6 @@ def test_a_provider_is_not_ignored_beside_a_backend(capsys):
     assert "--provider is for the runtime" in capsys.readouterr().err
 
 
+@pytest.mark.thorough
 def test_onnxruntime_is_not_blamed_for_its_interface_or_its_rounding(capsys):
     assert invoke(["survey", "--runtime", "onnxruntime", "--op", "Cast", "--op", "DFT"]) == 0, capsys.readouterr().out

@@ -89,6 +89,7 @@ def stalled(process):
     return psutil.Process(int(number))
 
 
+@pytest.mark.thorough
 def test_it_waits_for_a_worker_but_not_for_ever(cluster, check):
     process = check("chain.onnx --timeout 0.1")
     out, _ = process.communicate()
@@ -105,6 +106,7 @@ def test_it_waits_for_a_worker_but_not_for_ever(cluster, check):
     assert cluster.ask("cluster.workers[0].state.executed_count, 'onnxruntime' in sys.modules") == "(2, False)"
 
 
+@pytest.mark.thorough
 @pytest.mark.skipif(sys.platform == "win32", reason="it sends a signal")
 def test_jobs_end_with_the_command_and_with_the_scheduler(cluster, check):
     cluster.ask("cluster.scale(1)")

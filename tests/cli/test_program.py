@@ -206,6 +206,7 @@ def test_a_stopped_check_leaves_no_earlier_report(name, status, start, tmp_path)
     assert '<error message="The check was interrupted' in (tmp_path / "r.xml").read_text()
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("line", "status", "files"),
     [

@@ -226,6 +226,7 @@ def test_labels_are_unique_and_never_empty():
     assert list(labels(graph).values()) == ["Relu#0", "a#1'", "a#2", "a#1"]
 
 
+@pytest.mark.thorough
 def test_a_long_chain_needs_no_recursion():
     length = 50_000
     graph = ax.Graph()

@@ -25,6 +25,7 @@ def test_trap_case(folder):
     assert round_trip(folder / "model.onnx") == onnx.load(folder / "model.onnx")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", corpus_names())
 def test_real_model(name):
     path, _ = corpus_model(name)

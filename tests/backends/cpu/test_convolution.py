@@ -31,6 +31,7 @@ def tilings(monkeypatch):
     return chosen
 
 
+@pytest.mark.thorough
 @needs_guard_pages
 @pytest.mark.parametrize(
     ("shape", "filters", "kernel", "attributes"),

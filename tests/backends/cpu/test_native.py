@@ -211,6 +211,7 @@ scheduler.forward({{"x": x}})
     subprocess.run([sys.executable, "-c", code], check=True, timeout=120, cwd=Path(__file__).parents[3])
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("other", "multiply_add"),
     [

@@ -14,7 +14,7 @@ from tests.support.open_graphs import OpenGraph
 pytestmark = needs_guard_pages
 
 
-@pytest.mark.parametrize("number", [0, 1, *(pytest.param(n, marks=pytest.mark.thorough) for n in range(2, 5))])
+@pytest.mark.parametrize("number", [0, *(pytest.param(n, marks=pytest.mark.thorough) for n in range(1, 5))])
 def test_random_graph_over_a_stream_of_sizes(number, target):
     drawn = OpenGraph(seed=zlib.crc32(target.encode()) + number)
     check_stream(drawn.graph, list(drawn.stream(8)))
