@@ -3,7 +3,7 @@ import pytest
 
 import aidge_onnx as ax
 from aidge_onnx import ops
-from aidge_onnx.backends.cpu.rules import winograd
+from aidge_onnx.backends.cpu.rules import winograd, winograd_tiles
 from tests.support.guard_pages import needs_guard_pages, run_fenced
 from tests.support.models import assert_same, one_node, run
 from tests.support.native import steps
@@ -45,7 +45,7 @@ def tilings(monkeypatch):
 )
 def test_winograd_agrees_with_the_plain_sum(shape, filters, kernel, attributes, tilings, monkeypatch):
     monkeypatch.setattr(winograd, "direct_convolution", lambda *_: [])  # so a needless detour computes nothing
-    monkeypatch.setattr(winograd, "_BAND_BYTES", 500_000)
+    monkeypatch.setattr(winograd_tiles, "_BAND_BYTES", 500_000)
     graph, feeds = layer(shape, filters, kernel, **attributes)
     for at_end in False, True:
         assert_same([*run_fenced(graph, feeds, at_end, threads=2).values()], run(graph, feeds), rtol=1e-5, atol=3e-5)

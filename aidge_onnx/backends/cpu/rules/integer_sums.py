@@ -14,6 +14,7 @@ from operator import neg
 from aidge_onnx.backends.cpu.builder import Builder, Declined, constant
 from aidge_onnx.backends.cpu.loops.reducing import SUM
 from aidge_onnx.backends.cpu.loops.tensor import Tensor, filled, number
+from aidge_onnx.backends.cpu.rules import winograd_integers
 from aidge_onnx.backends.cpu.rules.convolution import layouts
 from aidge_onnx.backends.cpu.rules.matrix import product
 from aidge_onnx.backends.cpu.rules.reduction import reduced
@@ -57,6 +58,11 @@ def integer_convolution(
 ) -> Tensor:
     """`w` may have a zero point for each filter, and `bias` is shaped to broadcast over the result."""
     form, (filters, inputs, *kernel) = WordFormat.of(b.target), w.codes.shape
+    if form.first == INT16 and groups == 1 and w.codes.weights and w.zero.weights:
+        centred = w.centred(b, INT16)
+        if plan := winograd_integers.plan(b.target, x.codes, centred, window):
+            sums = winograd_integers.convolve(b, x.centred(b, INT16), centred, window, plan)
+            return sums + bias if bias else sums
     if inputs == 1 or (groups > 1 and (inputs % form.depth or not is_zero(w.recoded(b, form.second).zero))):
         form = WordFormat(x.codes.dtype, INT16, 1)
     x, w = x.recoded(b, form.first), w.recoded(b, form.second)

@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 from operator import ge, or_
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,7 +20,8 @@ from aidge_onnx.backends.cpu.loops.tensor import Axis, Tensor, apply, number
 from aidge_onnx.backends.cpu.loops.weights import recipe_step
 from aidge_onnx.backends.cpu.native.code import Reg
 from aidge_onnx.backends.cpu.native.maths import at_least
-from aidge_onnx.backends.cpu.rules.window import channels_last, whole_spans
+from aidge_onnx.backends.cpu.rules.window import channels_last
+from aidge_onnx.backends.cpu.rules.winograd_tiles import Tiling
 from aidge_onnx.core.dtypes import BOOL, Array
 from aidge_onnx.core.sizes import Span, is_fixed
 
@@ -32,27 +32,6 @@ _NEGLIGIBLE = 2.0**-10
 _MOST_NEGLIGIBLE = 1 / 3
 _WHOLE_BITS = 12
 _PEAK = Reducer(at_least, lambda dtype: 0)
-
-
-class Tiling(NamedTuple):
-    """Along one axis. With a dilation, that many tiles are interleaved."""
-
-    outputs: int
-    taps: int
-    dilation: int
-    size: int
-
-    @property
-    def points(self) -> int:
-        return self.outputs + self.taps - 1
-
-    @property
-    def span(self) -> int:
-        return self.outputs * self.dilation
-
-    @property
-    def tiles(self) -> int:
-        return whole_spans(self.size, self.span)
 
 
 def is_diffuse(w: Array) -> bool:
