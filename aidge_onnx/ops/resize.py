@@ -210,7 +210,8 @@ def _coordinates(op: Resize, axis: _Axis, precision: DType) -> Array:
         case "tf_crop_and_resize":
             x = start * last + x * (end - start) * last / steps
         case "half_pixel_symmetric":
-            x = axis.size / 2 * (1 - axis.output / (scale * axis.size)) + (x + 0.5) / scale - 0.5
+            offset = axis.size / 2 * (1 - axis.output / (scale * axis.size))
+            x = (offset + (x.astype(np.float64) + 0.5) / scale - 0.5).astype(precision)  # onnxruntime rounds once
         case "pytorch_half_pixel" if axis.output == 1:
             pass
         case _:

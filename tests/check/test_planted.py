@@ -10,8 +10,8 @@ from onnx import helper
 import aidge_onnx as ax
 from aidge_onnx.core.accuracy import Kind
 from aidge_onnx.core.operator import OPERATORS
-from tests.support.faults import next_float, noise, scaled, spoil
-from tests.support.models import one_node
+from tests.support.faults import fuse_all, next_float, noise, scaled, spoil
+from tests.support.models import one_node, parse
 from tests.support.planting.templates import SETTINGS
 from tests.support.planting.trial import FAULTS, trials
 
@@ -52,6 +52,16 @@ def test_an_activation_that_saturates_hides_no_fault():
     node = one_node("FusedGemm", [X * 1e9, X.T], 1, domain="com.microsoft", activation="Tanh")
     ax.register_forward(ax.ops.FusedGemm, "mine")(lambda op, a, b: np.tanh(a @ b) * np.float32(0.995))
     assert ax.compare(*node, "mine").nodes[0].verdict == "fault"
+
+
+def test_nor_does_the_rounding_of_what_is_fused_before_it(monkeypatch):
+    text = """g (float[3, 4] x) => (float[3, 3] y) {
+        t = Mul(x, x) y = com.microsoft.FusedGemm<activation = "Tanh">(t, w)
+    }"""
+    ax.register_forward(ax.ops.FusedGemm, "fusing")(lambda op, a, b: np.tanh(a @ b) * np.float32(0.995))
+    fuse_all(monkeypatch, lambda y: y)
+    report = ax.compare(parse(text, domains={"com.microsoft": 1}, w=X.T * 1e9), {"x": X}, "fusing")
+    assert [node.op_type for node in report.faults] == ["FusedGemm"]
 
 
 @pytest.mark.parametrize("constants", [(), (1, 2, 3, 4)])

@@ -27,7 +27,7 @@ def test_resize(backend, sizes, opset, rng, data):
         return data.draw(st.sampled_from(choices))
 
     mode = one_of("nearest", "linear", "cubic")
-    extra = {11: ["tf_half_pixel_for_nn"], 19: ["half_pixel_symmetric"] * (mode != "nearest")}.get(opset, [])
+    extra = {11: ["tf_half_pixel_for_nn"], 19: ["half_pixel_symmetric"]}.get(opset, [])
     attributes = {
         "mode": mode,
         "coordinate_transformation_mode": one_of(*COORDINATES, *extra),
@@ -62,6 +62,11 @@ def test_upsample(backend, mode):
     x, scales = counting(1, 2, 3, 4), [1.0, 1.0, 2.0, 1.5]
     assert_planned_like_ort(*one_node("Upsample", [x], 7, scales=scales, mode=mode), backend)
     assert_planned_like_ort(*fixed_node("Upsample", [x, floats(scales)], 9, mode=mode), backend)
+
+
+def test_symmetric_coordinates_far_along_an_axis_round_as_in_onnxruntime(backend):
+    x, attributes = np.float32([np.arange(30_000) % 2]), {"coordinate_transformation_mode": "half_pixel_symmetric"}
+    assert_matches_ort(*one_node("Resize", [x, None, floats([1, 2.3])], 19, mode="linear", **attributes), backend)
 
 
 def test_a_scale_applies_even_if_the_size_stays(backend):

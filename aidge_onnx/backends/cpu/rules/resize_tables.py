@@ -50,7 +50,8 @@ def _coordinate(op: Resize, given: float | None, position: Reg, size: Reg, outpu
         case "tf_half_pixel_for_nn":
             return centre
         case "half_pixel_symmetric":
-            return old / 2 * (1 - new / (scale * old)) + centre - 0.5
+            offset, x, scale = (cast(each, FLOAT64) for each in (old / 2 * (1 - new / (scale * old)), x, scale))
+            return cast(offset + (x + 0.5) / scale - 0.5, FLOAT32)
         case "pytorch_half_pixel":
             return where(output.equals(1), x, centre - 0.5)
     return centre - 0.5

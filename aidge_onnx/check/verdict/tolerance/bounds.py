@@ -55,12 +55,20 @@ def _carried(evaluation: Evaluation, bounds: Mapping[str, Bound], probes: int) -
     multiplies = kind == "product" or isinstance(op, ops.Einsum | ops.ReduceL1 | ops.ReduceSumSquare)
     if multiplies and all(is_float(evaluation.inputs[name]) for name in bounds):
         with suppress(OrtCannotLoad, OrtCannotRun):
-            return _through_products(evaluation, bounds)
+            linear = _through_products(evaluation, bounds)
+            if not evaluation.attribute("activation"):
+                return linear
+            probed = _probed(evaluation, bounds, probes)  # where it saturates, nothing comes through
+            return {name: np.minimum(linear[name], probed[name]) for name in linear}
     if isinstance(op, ArgReduction | ops.Hardmax | ops.TopK):
         return _through_ranking(evaluation, bounds)
-    moved = pushed(evaluation, bounds)
     if (kind in _MONOTONIC and not multiplies) or isinstance(op, ops.BatchNormalization):
-        return moved
+        return pushed(evaluation, bounds)
+    return _probed(evaluation, bounds, probes)
+
+
+def _probed(evaluation: Evaluation, bounds: Mapping[str, Bound], probes: int) -> Changes:
+    moved = pushed(evaluation, bounds)
     return {name: moved[name] + 2 * most for name, most in shaken(evaluation, bounds, probes).items()}
 
 
