@@ -11,6 +11,7 @@ from aidge_onnx.backends.attention import masks_of
 from aidge_onnx.backends.cpu.bands.groups import Statistic, fuse_bands
 from aidge_onnx.backends.cpu.loops.expressions import Expr, Load, loads, rewrite, walk
 from aidge_onnx.backends.cpu.loops.nest import Nest
+from aidge_onnx.backends.cpu.loops.tasks import Recurrence
 from aidge_onnx.backends.cpu.loops.tensor import Parts, Tensor, dense_strides
 from aidge_onnx.backends.cpu.native.target import Target
 from aidge_onnx.backends.cpu.ranges import Search, fuse_searches
@@ -209,12 +210,18 @@ class Builder:
             launches = [replace(launch, detour=detour) for launch in launches]
         self._launches += launches
 
-    @contextmanager
-    def recurring(self, turns: int) -> Iterator[None]:
-        """What is stored meanwhile is stored `turns` times over. Its tensors move on as `over_time` has it."""
-        earlier, self._launches = self._launches, []
-        yield
-        self._launches = [*earlier, Launch([nest for x in self._launches for nest in x.nests], self.target, turns)]
+    def recur(self, turns: int, *strands: Callable[[], Stores]) -> None:
+        """What each strand stores or returns is stored `turns` times over. Its tensors move on as `over_time` has it.
+
+        The strands may run at the same time.
+        """
+        earlier, nests = self._launches, []
+        for strand in strands:
+            self._launches = []
+            self.store(strand())
+            nests.append([nest for launch in self._launches for nest in launch.nests])
+        recurrence = Recurrence(turns, tuple(map(len, nests)))
+        self._launches = [*earlier, Launch([nest for own in nests for nest in own], self.target, recurrence)]
 
     def _current(self, x: Tensor) -> tuple[Tensor, Value | None]:
         """The latest form of a value's tensor, and the value if it is not stored yet."""

@@ -61,7 +61,7 @@ def _searching(launches: Sequence[Launch], buffer: Value, search: Search) -> lis
     sizes = sum(math.prod(nest.shape) for nest in writers), buffer.tensor.size
     if not alike(sizes, (search.value.tensor.size,) * 2) or any(len(nest.targets) > 1 for nest in writers):
         return None
-    if any(launch.detour or launch.turns is not None for launch in launches):
+    if any(launch.detour or launch.recurrence for launch in launches):
         return None
     reset = Nest(search.peaks.shape, (peaks,), (filled(0, peaks.dtype, search.peaks.shape).expr,))
     changed = (replace(x, nests=[searching(nest) if writes(nest) else nest for nest in x.nests]) for x in launches)

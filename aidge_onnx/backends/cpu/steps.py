@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from typing import ClassVar, Self
 
@@ -16,7 +16,7 @@ from aidge_onnx.backends.cpu.loops.emit import arguments, kernel_text, parameter
 from aidge_onnx.backends.cpu.loops.expressions import Load, loads
 from aidge_onnx.backends.cpu.loops.nest import Nest
 from aidge_onnx.backends.cpu.loops.structure import structure
-from aidge_onnx.backends.cpu.loops.tasks import Bands, TiledNest, cut_into_bands, cut_into_tasks
+from aidge_onnx.backends.cpu.loops.tasks import Bands, Recurrence, TiledNest, cut_into_bands, cut_into_tasks
 from aidge_onnx.backends.cpu.loops.weights import Resident, Weights
 from aidge_onnx.backends.cpu.native.jit import Library, assembly, libraries
 from aidge_onnx.backends.cpu.native.runner import FAILED
@@ -39,7 +39,7 @@ class Launch:
 
     nests: Sequence[Nest]
     target: Target
-    turns: int | None = None
+    recurrence: Recurrence | None = None
     detour: tuple[Launch, ...] = ()
     """What runs if this one fails, in place of all that have this detour. It is compiled only then."""
     bands: Bands | None = None
@@ -58,6 +58,8 @@ class Launch:
         self.tiled_nests = [
             cut_into_bands(x, bands, target) if bands else cut_into_tasks(x, target) for x in self.nests
         ]
+        if self.recurrence:  # its weights are in the caches from the turn before
+            self.tiled_nests = [replace(tiled, streamed=None) for tiled in self.tiled_nests]
 
     @cached_property
     def arguments(self) -> list[Load]:
@@ -65,15 +67,19 @@ class Launch:
 
     @cached_property
     def parameters(self) -> list[int]:
-        return [term.size for term in parameters(self.tiled_nests, self.turns)]
+        return [term.size for term in parameters(self.tiled_nests, self.recurrence)]
 
     @cached_property
     def tasks(self) -> int:
-        return self.tiled_nests[0].tasks if self.turns is None else 1
+        return len(self.recurrence.strands) if self.recurrence else self.tiled_nests[0].tasks
 
     @cached_property
     def cycles(self) -> int:
         """Of one task."""
+        if self.recurrence:
+            turns = self.recurrence.turns
+            whole: float = sum(tiled.cycles * hint(tiled.tasks) * hint(turns) for tiled in self.tiled_nests)
+            return math.ceil(whole / self.tasks)
         return math.ceil(sum(tiled.cycles for tiled in self.tiled_nests))
 
     @property
@@ -81,7 +87,7 @@ class Launch:
         return max(2, _CYCLES_WORTH_SHARING // self.cycles + 1)
 
     def text(self) -> str:
-        return kernel_text(self.tiled_nests, self.turns, self.target)
+        return kernel_text(self.tiled_nests, self.recurrence, self.target)
 
     @cached_property
     def weights(self) -> dict[Weights, Resident]:
@@ -93,7 +99,7 @@ def load_code(launches: Sequence[Launch]) -> None:
     groups: defaultdict[Hashable, list[Launch]] = defaultdict(list)
     for launch in launches:
         if not hasattr(launch, "library"):
-            groups[structure(launch.tiled_nests, launch.turns)].append(launch)
+            groups[structure(launch.tiled_nests, launch.recurrence)].append(launch)
     if groups:
         loaded = libraries([group[0].text() for group in groups.values()], launches[0].target)
         for group, library in zip(groups.values(), loaded, strict=True):

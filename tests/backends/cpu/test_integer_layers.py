@@ -11,7 +11,7 @@ from aidge_onnx.backends.cpu import compiler
 from aidge_onnx.backends.cpu.rulebook import RULES
 from aidge_onnx.ops.fixed_point import Encoding, FixedPointBinary, FixedPointConv, FixedPointMatMul
 from aidge_onnx.ops.recurrent import DynamicQuantizeLSTM
-from tests.support.guard_pages import fencing, needs_guard_pages
+from tests.support.guard_pages import fencing, needs_guard_pages, run_fenced
 from tests.support.models import assert_same, one_node, parse, run
 from tests.support.native import INTEGER_TARGETS, assert_all_native, steps
 from tests.support.quantized_graphs import QuantizedGraph
@@ -46,6 +46,14 @@ def test_drawn_layers_over_a_stream_of_sizes(instructions):
 @pytest.mark.parametrize("number", range(2, 10))
 def test_many_more_drawn_layers(number, instructions):
     check_drawn(zlib.crc32(instructions.encode()) + number)
+
+
+@needs_guard_pages
+@pytest.mark.parametrize("depth", [272, pytest.param(276, marks=pytest.mark.thorough)])
+def test_one_row_by_a_large_matrix(depth, instructions):
+    x, w = RANDOM.integers(0, 256, (1, depth), np.uint8), RANDOM.integers(-128, 128, (depth, 259), np.int8)
+    model, feeds = one_node("MatMulInteger", [x, w], constants=[1])
+    assert_same([*run_fenced(ax.load_onnx(model), feeds, at_end=True).values()], [x.astype(np.int32) @ w])
 
 
 DYNAMIC = """g (float[n, 37] x) => (float[n, 5] y, float[n, 37] t) {

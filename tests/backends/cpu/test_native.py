@@ -127,7 +127,7 @@ def test_launches_of_one_structure_have_one_text(seed):
     steps = [step for _ in range(2) for step in steps_of(drawn)]
     launches = [launch for step in steps if isinstance(step, NativeStep) for launch in step.launches]
     for launch in launches:
-        assert texts.setdefault(structure(launch.tiled_nests, launch.turns), launch.text()) == launch.text()
+        assert texts.setdefault(structure(launch.tiled_nests, launch.recurrence), launch.text()) == launch.text()
     assert len(texts) < len(launches)
 
 

@@ -117,7 +117,7 @@ class _Flow:
 
     def _may_join(self, launch: Launch, takes_products: bool) -> bool:
         """A product with weights has a better order of its own."""
-        if launch in self.taken or launch.detour or launch.turns is not None:
+        if launch in self.taken or launch.detour or launch.recurrence:
             return False
         (nest,) = launch.nests
         factors = loads(nest.reduce.operands) if nest.reduce and is_product(nest) else []

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import accumulate, pairwise
 from operator import mul
 from typing import Any
 
@@ -12,7 +13,7 @@ from aidge_onnx.backends.cpu.loops.cursor import Cursor, Stream, stream_of
 from aidge_onnx.backends.cpu.loops.emit_tile import Prefetcher, emit_tile, open_vectors
 from aidge_onnx.backends.cpu.loops.expressions import Load
 from aidge_onnx.backends.cpu.loops.nest import typical
-from aidge_onnx.backends.cpu.loops.tasks import TiledNest, reused_operand
+from aidge_onnx.backends.cpu.loops.tasks import Recurrence, TiledNest, reused_operand
 from aidge_onnx.backends.cpu.native.code import Code, Reg
 from aidge_onnx.backends.cpu.native.maths import at_most
 from aidge_onnx.backends.cpu.native.runner import FAILED
@@ -33,13 +34,14 @@ def arguments(tiled_nests: Sequence[TiledNest]) -> dict[Stream, Load]:
     return first
 
 
-def parameters(tiled_nests: Sequence[TiledNest], turns: int | None) -> list[Term]:
+def parameters(tiled_nests: Sequence[TiledNest], recurrence: Recurrence | None) -> list[Term]:
     """The terms that a kernel takes after its addresses. It works out all its sizes from them."""
+    turns = recurrence.turns if recurrence else None
     return terms_of([turns, *(number for tiled in tiled_nests for number in tiled.nest.numbers)])
 
 
-def kernel_text(tiled_nests: Sequence[TiledNest], turns: int | None, target: Target) -> str:
-    """A kernel for a range of the tasks of one nest or of the bands of several, or for all `turns` of a recurrence.
+def kernel_text(tiled_nests: Sequence[TiledNest], recurrence: Recurrence | None, target: Target) -> str:
+    """A kernel for a range of the tasks of one nest, of the bands of several, or of the strands of a recurrence.
 
     Each argument is the index of a cell and an offset, whose sum with that cell is an address or a term.
     """
@@ -54,19 +56,16 @@ def kernel_text(tiled_nests: Sequence[TiledNest], turns: int | None, target: Tar
         pointers = {
             stream: code.advance(code.named(f"load ptr, ptr {cell}"), offset) for stream, (cell, offset) in pairs
         }
-        for position, term in enumerate(parameters(tiled_nests, turns), len(firsts)):
+        for position, term in enumerate(parameters(tiled_nests, recurrence), len(firsts)):
             code.terms[term.number] = code.reg(f"load i64, ptr {argument(position)[0]}")
     cursor = Cursor(code, firsts, pointers)
     first, end, thread = (Reg(code, name, INT64) for name in ("%first", "%end", "%thread"))
-    if turns is None and len(tiled_nests) > 1:
+    if recurrence:
+        _emit_strands(cursor, tiled_nests, recurrence, first, end)
+    elif len(tiled_nests) > 1:
         _emit_bands(cursor, tiled_nests, first, end, thread)
-    elif turns is None:
-        _emit_tasks(cursor, tiled_nests[0], first, end)
     else:
-        for turn in code.loop(0, turns):
-            for tiled in tiled_nests:
-                tasks = reduce(mul, (_count(code, tiled, axis) for axis in tiled.chunks), 1)
-                _emit_tasks(cursor.at_turn(turn, tiled.nest), tiled, 0, tasks)
+        _emit_tasks(cursor, tiled_nests[0], first, end)
     amx.release(code)
     with code.when(code.failed.get()):
         code.do(f"store atomic i64 1, ptr {code.advance('%cells', FAILED, 8)} monotonic, align 8")
@@ -84,6 +83,18 @@ def _emit_tasks(cursor: Cursor, tiled: TiledNest, first: Reg | int, end: Reg | i
             strip = plane.moved({tile.row_axis: top})
             for left, width, mask in _tiles(cursor.code, tiled, tile.lane_axis, starts):
                 emit_tile(strip.moved({tile.lane_axis: left}), tiled.nest, tile, rows, width, mask, prefetcher)
+
+
+def _emit_strands(
+    cursor: Cursor, tiled_nests: Sequence[TiledNest], recurrence: Recurrence, first: Reg, end: Reg
+) -> None:
+    code = cursor.code
+    for strand, (start, stop) in enumerate(pairwise([0, *accumulate(recurrence.strands)])):
+        with code.when((first <= strand) & (end > strand)):
+            for turn in code.loop(0, recurrence.turns):
+                for tiled in tiled_nests[start:stop]:
+                    tasks = reduce(mul, (_count(code, tiled, axis) for axis in tiled.chunks), 1)
+                    _emit_tasks(cursor.at_turn(turn, tiled.nest), tiled, 0, tasks)
 
 
 def _emit_bands(cursor: Cursor, tiled_nests: Sequence[TiledNest], first: Reg, end: Reg, thread: Reg) -> None:

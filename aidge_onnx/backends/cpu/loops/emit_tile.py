@@ -112,13 +112,14 @@ def _counting(joined: Reg, group: list[Cell]) -> Iterator[Reg]:
         yield where(cell.mask, own, 0) if cell.mask else own
 
 
-def _loops(cursor: Cursor, sizes: Sizes) -> Iterator[Cursor]:
+def _loops(cursor: Cursor, sizes: Sizes, step: int = 1) -> Iterator[Cursor]:
+    """`step` is that of the innermost."""
     if not sizes:
         yield cursor.moved({})
         return
     (axis, size), *inner = sizes.items()
-    for index in cursor.code.loop(0, size):
-        yield from _loops(cursor.moved({axis: index}), dict(inner))
+    for index in cursor.code.loop(0, size, 1 if inner else step):
+        yield from _loops(cursor.moved({axis: index}), dict(inner), step)
 
 
 def _accumulated(cursor: Cursor, reduce: Reduce, cell: Cell, total: Reg) -> Reg:
@@ -140,7 +141,7 @@ def _reduce_down(
 
     def chain(start: Cursor, sizes: Sizes) -> list[Reg]:
         totals = {cell: _empty(cursor.code, reduce, tile.lanes) for cell in cells}
-        for inner in _loops(start, sizes if tile.unroll == 1 else sizes | {last: sizes[last] // tile.unroll}):
+        for inner in _loops(start, sizes, tile.unroll):
             if reduce.reducer.unpacked:  # such weights come in several streams
                 for load in (load for load in nest.loads if load.in_panels and load.strides[len(nest.shape)]):
                     _prefetch(cursor.code, inner.address(load, _BYTES_AHEAD // load.dtype.itemsize), 3)

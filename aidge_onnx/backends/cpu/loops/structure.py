@@ -8,18 +8,18 @@ from typing import Any
 from aidge_onnx.backends.cpu.loops.cursor import stream_of
 from aidge_onnx.backends.cpu.loops.emit import arguments, parameters
 from aidge_onnx.backends.cpu.loops.expressions import COUNTING, Apply, Expr, Load, Reduce
-from aidge_onnx.backends.cpu.loops.tasks import TiledNest
+from aidge_onnx.backends.cpu.loops.tasks import Recurrence, TiledNest
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.sizes import Size, constant_part
 
 _DEEPEST_CLOSURE = 8
 
 
-def structure(tiled_nests: Sequence[TiledNest], turns: int | None) -> Hashable:
+def structure(tiled_nests: Sequence[TiledNest], recurrence: Recurrence | None) -> Hashable:
     """All that `kernel_text` reads. What it does not understand counts by identity, so the nests must outlive it."""
     firsts = arguments(tiled_nests)
     streams = {stream: position for position, stream in enumerate(firsts)}
-    terms = {term.number: position for position, term in enumerate(parameters(tiled_nests, turns))}
+    terms = {term.number: position for position, term in enumerate(parameters(tiled_nests, recurrence))}
     numbered: dict[Expr, int] = {}
     table: list[Hashable] = []
 
@@ -46,7 +46,7 @@ def structure(tiled_nests: Sequence[TiledNest], turns: int | None) -> Hashable:
         loops = len(nest.shape), tuple(map(size, nest.sizes)), nest.levels, tiled.tile, tuple(tiled.chunks.items())
         return loops, tuple(map(number, (*nest.targets, *nest.exprs))), streamed, nest.has_peaks
 
-    return tuple(map(of_nest, tiled_nests)), size(turns), tuple(table)
+    return tuple(map(of_nest, tiled_nests)), recurrence and (size(recurrence.turns), recurrence.strands), tuple(table)
 
 
 def _identity(x: Any, depth: int = 0) -> Hashable:

@@ -47,6 +47,14 @@ class Bands(NamedTuple):
         return self.shared - 1
 
 
+class Recurrence(NamedTuple):
+    """Nests that run again and again. They fall into strands that write nothing in common, and each is a task."""
+
+    turns: int
+    strands: tuple[int, ...]
+    """How many nests each has."""
+
+
 def cut_into_bands(nest: Nest, bands: Bands, target: Target) -> TiledNest:
     nest = simplified(nest, bands.shared)
     *planes, rows = nest.shape[: bands.shared]

@@ -53,6 +53,7 @@ _L1_ELEMENTS = 4096
 _L1_WAYS = 7
 """More rows than this evict each other if their stride is a multiple of `_EVICTING_STRIDE`."""
 _LONGEST_UNROLL = 7
+_WORDS_PER_STEP = 4
 _MOST_UNPACKING_ROWS = 8
 _LARGE_MATRIX = 1 << 16
 _PANEL_VECTORS = (2, 3), (3, 4)
@@ -70,7 +71,7 @@ class RegisterTile(NamedTuple):
     row_axis: int
     rows: int = 1
     unroll: int = 1
-    """Of the innermost reduced axis, so that neighbouring rows share their loads."""
+    """Of the innermost reduced axis, so that neighbouring rows share their loads, or a step does more."""
     horizontal: int = 0
     """If not 0, each position's reduction runs through this many vectors of its own, which are folded at the end."""
     on_amx: bool = False
@@ -119,6 +120,7 @@ class _Profile:
     panels: tuple[int, int] | None
     """The lane axis and the width, if large weights decide them."""
     suits_amx: bool
+    in_words: bool
 
 
 def best_tile(nest: Nest, target: Target) -> tuple[RegisterTile, float]:
@@ -152,6 +154,7 @@ def best_tile(nest: Nest, target: Target) -> tuple[RegisterTile, float]:
             frozenset(axis for axis, size in enumerate(nest.sizes) if not is_fixed(size)),
             _panels(nest, target.vector_bytes // widest, target),
             _suits_amx(nest, target),
+            bool(nest.reduce and nest.reduce.reducer.depth > 1),
         )
     )
 
@@ -197,7 +200,14 @@ def _panels(nest: Nest, lanes: int, target: Target) -> tuple[int, int] | None:
 
 @lru_cache(maxsize=1024)
 def _choose(nest: _Profile) -> tuple[RegisterTile, float]:
-    return min(((tile, _cycles(nest, tile)) for tile in _candidates(nest)), key=lambda choice: choice[1])
+    tile, cycles = min(((tile, _cycles(nest, tile)) for tile in _candidates(nest)), key=lambda choice: choice[1])
+    return tile._replace(unroll=_WORDS_PER_STEP) if _has_short_steps(nest, tile) else tile, cycles
+
+
+def _has_short_steps(nest: _Profile, tile: RegisterTile) -> bool:
+    """One row of words by a large matrix does so little in a step that the loop itself counts."""
+    is_even = nest.in_words and len(nest.shape) not in nest.open and nest.reduced[-1] % _WORDS_PER_STEP == 0
+    return bool(nest.panels and is_even and tile.rows == 1 and not tile.on_amx)
 
 
 def _candidates(nest: _Profile) -> Iterator[RegisterTile]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from aidge_onnx.backends.cpu.builder import Builder, Declined, Stores, constant
@@ -159,6 +160,7 @@ def _recurrence(
     last, cells = b.scratch(state, FLOAT32), b.scratch(state, FLOAT32)
     if isinstance(op, LSTM):
         b.store([(cells, first_cell)])
+    strands, ends = [], []
     for d in range(directions):
         times = slice(None, None, -1 if d or op.direction == "reverse" else 1)
         own = states.at(1, d).sliced({0: Span.of(times, steps + 2)})
@@ -167,8 +169,9 @@ def _recurrence(
         projected = b.stored(w.times(b, x, d, range(width)) + w_bias).sliced({0: Span.of(times, steps)})
         before, after = (own.sliced({0: Span(i, i + steps)}).over_time() for i in (0, 1))
         step = _Step(b, functions[d], projected.over_time(), r, d, r_bias, before, after, cells.at(0, d))
-        with b.recurring(steps):
-            b.store({RNN: _rnn, GRU: _gru}.get(type(op), _lstm)(op, step))
-        if b.wants_more:
-            b.store([(last.at(0, d), own.at(0, steps))])
+        strands.append(partial({RNN: _rnn, GRU: _gru}.get(type(op), _lstm), op, step))
+        ends.append((last.at(0, d), own.at(0, steps)))
+    b.recur(steps, *strands)
+    for end in ends if b.wants_more else ():
+        b.store([end])
     return states.sliced({0: Span(1, steps + 1)}), last, cells

@@ -76,8 +76,7 @@ def _leaves(b: Builder, forest: Forest, x: Tensor) -> Tensor:
     def link(position: Reg, holds: Reg) -> Reg:
         return position * 2 + cast(holds, INT64)
 
-    with b.recurring(max(depth, 1)):
-        b.store([(here, _lookup(following, apply(link, here, holds)))])
+    b.recur(max(depth, 1), lambda: [(here, _lookup(following, apply(link, here, holds)))])
     return here - branches
 
 
