@@ -24,7 +24,7 @@ from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.sizes import Pinned, Span, alike, hint
 from aidge_onnx.core.types import TensorType
 
-_LINE = 16
+_LINE_BYTES = 64
 _LONGEST_MASK = 32
 Stores = Sequence[tuple[Tensor, Tensor]]
 """Pairs of a home and its content, all of one shape."""
@@ -143,8 +143,9 @@ class Builder:
 
     def spaced(self, shape: Sequence[int], dtype: DType) -> Tensor:
         """Scratch whose rows are an odd number of cache lines apart, so that they do not compete for cache sets."""
-        lines = -(-shape[-1] // _LINE) // 2 * 2 + 1
-        return self.scratch((*shape[:-1], lines * _LINE), dtype).sliced({len(shape) - 1: Span(0, shape[-1])})
+        line = _LINE_BYTES // dtype.itemsize
+        lines = -(-shape[-1] // line) // 2 * 2 + 1
+        return self.scratch((*shape[:-1], lines * line), dtype).sliced({len(shape) - 1: Span(0, shape[-1])})
 
     def stored(self, x: Tensor, order: Sequence[int] | None = None) -> Tensor:
         """`x` in memory: where it is, or if it has yet to be computed, laid out in `order`."""

@@ -14,7 +14,7 @@ import numpy as np
 from aidge_onnx.backends.binding import FIXED
 from aidge_onnx.backends.cpu.loops.emit import arguments, kernel_text, parameters
 from aidge_onnx.backends.cpu.loops.expressions import Load, loads
-from aidge_onnx.backends.cpu.loops.nest import Nest
+from aidge_onnx.backends.cpu.loops.nest import Nest, typical
 from aidge_onnx.backends.cpu.loops.structure import structure
 from aidge_onnx.backends.cpu.loops.tasks import Bands, Recurrence, TiledNest, cut_into_bands, cut_into_tasks
 from aidge_onnx.backends.cpu.loops.weights import Resident, Weights
@@ -58,7 +58,7 @@ class Launch:
         self.tiled_nests = [
             cut_into_bands(x, bands, target) if bands else cut_into_tasks(x, target) for x in self.nests
         ]
-        if self.recurrence:  # its weights are in the caches from the turn before
+        if self.recurrence:  # each turn reads the same weights, and fetching them ahead only costs time
             self.tiled_nests = [replace(tiled, streamed=None) for tiled in self.tiled_nests]
 
     @cached_property
@@ -78,7 +78,7 @@ class Launch:
         """Of one task."""
         if self.recurrence:
             turns = self.recurrence.turns
-            whole: float = sum(tiled.cycles * hint(tiled.tasks) * hint(turns) for tiled in self.tiled_nests)
+            whole: float = sum(tiled.cycles * hint(tiled.tasks) * typical(turns) for tiled in self.tiled_nests)
             return math.ceil(whole / self.tasks)
         return math.ceil(sum(tiled.cycles for tiled in self.tiled_nests))
 

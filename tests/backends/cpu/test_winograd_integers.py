@@ -12,7 +12,7 @@ from aidge_onnx.backends.cpu.native.target import current
 from aidge_onnx.backends.cpu.rules import winograd_integers, winograd_tiles
 from aidge_onnx.backends.cpu.rules.words import WordFormat
 from tests.support.guard_pages import fencing, needs_guard_pages
-from tests.support.models import assert_same
+from tests.support.models import assert_same, parse, run
 
 pytestmark = needs_guard_pages
 thorough = pytest.mark.thorough
@@ -88,3 +88,16 @@ def test_tiles_are_no_larger_than_the_extreme_codes_allow(inputs, side, most_poi
     w = np.zeros((16, inputs, side, side), np.uint8)
     assert_exact(images[0].shape, images, np.uint8(0), w, np.uint8(255), pads=[1] * 4)
     assert max(points, default=0) == most_points
+
+
+def test_a_normalisation_after_it_takes_no_scratch_that_is_used_again(points):
+    text = """g (uint8[8, 16, 8, 4] x) => (float[8, 16, 8, 4] y) {
+        sums = ConvInteger<pads = [1, 1, 1, 1]>(x, w)
+        reals = Cast<to = 1>(sums)
+        y = LayerNormalization<axis = 1>(reals, scale)
+    }"""
+    random = np.random.default_rng(0)
+    model = parse(text, w=codes(random, np.int8, (16, 16, 3, 3)), scale=np.ones((16, 8, 4), np.float32))
+    feeds = {"x": codes(random, np.uint8, (8, 16, 8, 4))}
+    assert_same(run(model, feeds, "cpu"), run(model, feeds), atol=1e-5)
+    assert points

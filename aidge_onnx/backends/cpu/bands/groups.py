@@ -112,8 +112,18 @@ class _Flow:
                 break
             launches = launches.union(*(self._users[value] for value in inner))
             if len(launches) == len(group):
-                return group
+                return group if all(self._can_wait(launch, group) for launch in group) else None
         return None
+
+    def _can_wait(self, launch: Launch, group: list[Launch]) -> bool:
+        """A group runs in the place of its last launch, and scratch that is used again may be overwritten by then."""
+        meanwhile = range(self._positions[launch], self._positions[group[-1]])
+        return not any(
+            value in sources(target for nest in other.every_nest for target in nest.targets)
+            for value in sources(launch.nests[0].loads)
+            for other in self._users[value]
+            if self._positions[other] in meanwhile and other not in group
+        )
 
     def _may_join(self, launch: Launch, takes_products: bool) -> bool:
         """A product with weights has a better order of its own."""

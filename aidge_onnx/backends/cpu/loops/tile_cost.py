@@ -206,8 +206,8 @@ def _choose(nest: _Profile) -> tuple[RegisterTile, float]:
 
 def _has_short_steps(nest: _Profile, tile: RegisterTile) -> bool:
     """One row of words by a large matrix does so little in a step that the loop itself counts."""
-    is_even = nest.in_words and len(nest.shape) not in nest.open and nest.reduced[-1] % _WORDS_PER_STEP == 0
-    return bool(nest.panels and is_even and tile.rows == 1 and not tile.on_amx)
+    divides = nest.in_words and len(nest.shape) not in nest.open and nest.reduced[-1] % _WORDS_PER_STEP == 0
+    return bool(nest.panels and divides and tile.rows == 1 and not tile.on_amx)
 
 
 def _candidates(nest: _Profile) -> Iterator[RegisterTile]:

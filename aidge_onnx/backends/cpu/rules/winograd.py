@@ -55,7 +55,8 @@ def convolve(b: Builder, x: Tensor, w: Tensor, window: Window, tilings: Sequence
 
     def parts() -> Iterator[Part]:
         require_even_tiles(b, x, w, tilings)
-        yield from tiles.by_tiles(b, x, outputs, tilings, tiles.Method(FLOAT32, multiply, lambda _: [1], finite))
+        method = tiles.Method(FLOAT32, multiply, lambda pairs: [1] * (len(pairs) + 2), finite)
+        yield from tiles.by_tiles(b, x, outputs, tilings, method)
 
     detour = partial(direct_convolution, x, w, window, 1)
     return Tensor.deferred((x.shape[0], outputs, *window.output), FLOAT32, order, parts, detour)

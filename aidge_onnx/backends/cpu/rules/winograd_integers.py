@@ -7,7 +7,7 @@ which may have wrapped in int32. The odd part of that factor has an inverse modu
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, partial
 
 import numpy as np
@@ -26,7 +26,7 @@ from aidge_onnx.core.dtypes import INT16, INT32, Array
 from aidge_onnx.ops.window import Window
 
 _PAIRS = {4: (1.0,), 6: (1.0, 2.0)}
-"""By the size of a tile. The input grows twofold and tenfold along each axis, and at most a hundredfold in all."""
+"""By the size of a tile."""
 _LARGEST_INPUT = 255
 _PRODUCTS_PER_LANE = 3
 _WORDS = WordFormat(INT16, INT16, 2)
@@ -41,10 +41,17 @@ def plan(target: Target, x: Tensor, w: Tensor, window: Window) -> tuple[Tiling, 
     largest_tap, largest_sum = int(magnitudes.max()), _LARGEST_INPUT * int(magnitudes.sum(1, np.int64).max())
 
     def fits(tilings: Sequence[Tiling]) -> bool:
-        growth = math.prod(np.abs(tiles.powers(t.pairs, t.taps)).sum(1).max() for t in tilings)
-        return growth * largest_tap <= np.iinfo(INT16).max and largest_sum << _factor(tilings)[1] <= np.iinfo(INT32).max
+        evaluated = (
+            _LARGEST_INPUT * _growth(tiles.for_input(t.pairs) for t in tilings if t.points > 1),
+            largest_tap * _growth(tiles.powers(t.pairs, t.taps) for t in tilings),
+        )
+        return max(evaluated) <= np.iinfo(INT16).max and largest_sum << _factor(tilings)[1] <= np.iinfo(INT32).max
 
     return choose(filter(fits, tiles.choices(window, _PAIRS)))
+
+
+def _growth(matrices: Iterable[Array]) -> float:
+    return math.prod(float(np.abs(matrix).sum(1).max()) for matrix in matrices)
 
 
 def convolve(b: Builder, x: Tensor, w: Tensor, window: Window, tilings: Sequence[Tiling]) -> Tensor:

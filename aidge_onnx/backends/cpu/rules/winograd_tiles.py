@@ -217,7 +217,7 @@ def _along_axes(
 
 def _evaluate(t: Tiling, line: list[Tensor]) -> list[Tensor]:
     """Opposite points differ only in the sign of their odd part."""
-    rows = _for_input(t.pairs)
+    rows = for_input(t.pairs)
     result = [_combination(rows[0], line)]
     for row in rows[1:-1:2]:
         even, odd = _combination(row[::2], line[::2]), _combination(row[1::2], line[1::2])
@@ -258,7 +258,8 @@ def _finite_points(pairs: Pairs) -> Array:
 
 
 @cache
-def _for_input(pairs: Pairs) -> Array:
+def for_input(pairs: Pairs) -> Array:
+    """[point, element]: what evaluates a tile of the input along one axis."""
     points = _finite_points(pairs)
     others = [np.delete(points, i) for i in range(len(points))]
     return np.array([*(np.append(np.poly(roots)[::-1], 0) for roots in others), np.poly(points)[::-1]])

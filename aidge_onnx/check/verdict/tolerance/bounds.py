@@ -56,7 +56,7 @@ def _carried(evaluation: Evaluation, bounds: Mapping[str, Bound], probes: int) -
     if multiplies and all(is_float(evaluation.inputs[name]) for name in bounds):
         with suppress(OrtCannotLoad, OrtCannotRun):
             linear = _through_products(evaluation, bounds)
-            if not evaluation.attribute("activation"):
+            if evaluation.attribute("activation", "") in ("", "Relu"):
                 return linear
             probed = _probed(evaluation, bounds, probes)  # where it saturates, nothing comes through
             return {name: np.minimum(linear[name], probed[name]) for name in linear}
