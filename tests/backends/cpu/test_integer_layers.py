@@ -56,6 +56,13 @@ def test_one_row_by_a_large_matrix(depth, instructions):
     assert_same([*run_fenced(ax.load_onnx(model), feeds, at_end=True).values()], [x.astype(np.int32) @ w])
 
 
+@pytest.mark.parametrize("taps", [258, 259, 301])
+def test_the_largest_sums_over_one_channel_are_exact(taps):
+    x, w = np.full((1, 1, 310), 255, np.uint8), np.full((3, 1, taps), 255, np.uint8)
+    (y,) = run(*one_node("ConvInteger", [x, w], constants=[1]), "cpu")
+    assert (y == taps * 255 * 255).all()
+
+
 DYNAMIC = """g (float[n, 37] x) => (float[n, 5] y, float[n, 37] t) {
     t = Tanh(x)
     u = Div(t, x)

@@ -15,14 +15,17 @@ from aidge_onnx.backends.cpu.builder import Builder, Declined, constant
 from aidge_onnx.backends.cpu.loops.reducing import SUM
 from aidge_onnx.backends.cpu.loops.tensor import Tensor, filled, number
 from aidge_onnx.backends.cpu.rules import winograd_integers
-from aidge_onnx.backends.cpu.rules.convolution import layouts
+from aidge_onnx.backends.cpu.rules.convolution import convolve, layouts
 from aidge_onnx.backends.cpu.rules.matrix import product
 from aidge_onnx.backends.cpu.rules.reduction import reduced
 from aidge_onnx.backends.cpu.rules.window import direct_convolution, framed, staged
 from aidge_onnx.backends.cpu.rules.words import Factor, WordFormat, folded, in_words, is_zero, ones
-from aidge_onnx.core.dtypes import INT16, INT32
+from aidge_onnx.core.dtypes import FLOAT32, INT16, INT32
 from aidge_onnx.core.sizes import is_fixed
 from aidge_onnx.ops.window import Window
+
+_MOST_WIDE_WEIGHTS = 1 << 16
+"""So few are kept as int16, if they are multiplied as such. More are widened on the way, to spare the caches."""
 
 
 def fits_int32(count: int, addend: int = 0) -> bool:
@@ -57,12 +60,11 @@ def integer_convolution(
     b: Builder, x: Factor, w: Factor, window: Window, groups: int, bias: Tensor | None = None
 ) -> Tensor:
     """`w` may have a zero point for each filter, and `bias` is shaped to broadcast over the result."""
+    if groups == 1 and w.codes.weights and w.zero.weights and (sums := _by_shortcut(b, x, w, window)):
+        return sums + bias if bias else sums
     form, (filters, inputs, *kernel) = WordFormat.of(b.target), w.codes.shape
-    if form.first == INT16 and groups == 1 and w.codes.weights and w.zero.weights:
-        centred = w.centred(b, INT16)
-        if plan := winograd_integers.plan(b.target, x.codes, centred, window):
-            sums = winograd_integers.convolve(b, x.centred(b, INT16), centred, window, plan)
-            return sums + bias if bias else sums
+    if form.first == INT16 and w.codes.weights and w.codes.size <= _MOST_WIDE_WEIGHTS:
+        form = form._replace(second=INT16)
     if inputs == 1 or (groups > 1 and (inputs % form.depth or not is_zero(w.recoded(b, form.second).zero))):
         form = WordFormat(x.codes.dtype, INT16, 1)
     x, w = x.recoded(b, form.first), w.recoded(b, form.second)
@@ -91,6 +93,16 @@ def integer_convolution(
     w_zero = w.zero.reshaped(*by_filter) if w.zero.rank else w.zero
     count = (inputs + spare) * math.prod(kernel)  # the spare channels hold the zero point, and so add nothing
     return sum(_corrections(b, x.zero, w_zero, count, bias, window_sums, filter_sums), times(taps))
+
+
+def _by_shortcut(b: Builder, x: Factor, w: Factor, window: Window) -> Tensor | None:
+    """The same sums for constant filters, where there is a quicker way to them."""
+    if w.codes.shape[1] == 1 and math.prod(window.kernel) * 255 * 255 < 2**24:  # one channel fills no word
+        return convolve(b, x.centred(b, FLOAT32), w.centred(b, FLOAT32), window, 1).cast(INT32)
+    taps = w.centred(b, INT16)
+    if WordFormat.of(b.target).first == INT16 and (plan := winograd_integers.plan(b.target, x.codes, taps, window)):
+        return winograd_integers.convolve(b, x.centred(b, INT16), taps, window, plan)
+    return None
 
 
 def _corrections(
