@@ -17,7 +17,7 @@ def test_both_directions_run_at_once_and_give_what_one_thread_gives(layer, gates
     w, r = (random.standard_normal((2, gates * 96, size), np.float32) / 10 for size in (1, 96))
     op = layer(hidden_size=96, direction="bidirectional")
     graph.outputs = graph.add_node(op, [graph.add_input("x", "float32", ["n", 1, 1]), w, r], 2).results
-    stream = [{"x": random.standard_normal((n, 1, 1), np.float32)} for n in (40, 53, 2, 71)]
+    stream = [{"x": random.standard_normal((n, 1, 1), np.float32)} for n in (200, 253, 2, 171)]
     alone = list(map(ax.Scheduler(graph, threads=1).forward, stream))
     assert_same(alone, list(map(ax.Scheduler(graph, "reference").forward, stream)), atol=1e-5)
     with fencing(at_end=True) as fence:
