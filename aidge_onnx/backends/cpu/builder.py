@@ -13,7 +13,7 @@ from aidge_onnx.backends.cpu.loops.expressions import Expr, Load, loads, rewrite
 from aidge_onnx.backends.cpu.loops.nest import Nest
 from aidge_onnx.backends.cpu.loops.tasks import Recurrence
 from aidge_onnx.backends.cpu.loops.tensor import Parts, Tensor, dense_strides
-from aidge_onnx.backends.cpu.native.target import Target
+from aidge_onnx.backends.cpu.native.target import LINE_BYTES, Target
 from aidge_onnx.backends.cpu.ranges import Search, fuse_searches
 from aidge_onnx.backends.cpu.steps import Launch, NativeStep, step_of
 from aidge_onnx.backends.layout import Layout
@@ -24,7 +24,6 @@ from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.sizes import Pinned, Span, alike, hint
 from aidge_onnx.core.types import TensorType
 
-_LINE_BYTES = 64
 _LONGEST_MASK = 32
 Stores = Sequence[tuple[Tensor, Tensor]]
 """Pairs of a home and its content, all of one shape."""
@@ -143,7 +142,7 @@ class Builder:
 
     def spaced(self, shape: Sequence[int], dtype: DType) -> Tensor:
         """Scratch whose rows are an odd number of cache lines apart, so that they do not compete for cache sets."""
-        line = _LINE_BYTES // dtype.itemsize
+        line = LINE_BYTES // dtype.itemsize
         lines = -(-shape[-1] // line) // 2 * 2 + 1
         return self.scratch((*shape[:-1], lines * line), dtype).sliced({len(shape) - 1: Span(0, shape[-1])})
 

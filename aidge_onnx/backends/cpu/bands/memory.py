@@ -9,13 +9,12 @@ from dataclasses import replace
 from aidge_onnx.backends.cpu.loops.expressions import Load, loads
 from aidge_onnx.backends.cpu.loops.nest import Nest, typical
 from aidge_onnx.backends.cpu.loops.tasks import Bands
-from aidge_onnx.backends.cpu.native.target import Target
+from aidge_onnx.backends.cpu.native.target import LINE_BYTES, Target
 from aidge_onnx.backends.cpu.steps import may_overwrite
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.sizes import alike, is_fixed
 from aidge_onnx.core.types import TensorType
 
-_LINE_BYTES = 64
 _L1_ELEMENTS = 4096
 _TALL, _SHORT = 48, 24
 """For products: multiples of the heights of the best tiles. A taller band reads the keys and the values less often."""
@@ -75,7 +74,7 @@ def _takes_over(nest: Nest, value: Value, other: Value) -> bool:
 def _home(value: Value, length: int, height: int, threads: int) -> Load:
     """Long rows are an odd number of cache lines apart, so that they do not compete for sets. Threads share no line."""
     dtype = value.tensor.dtype
-    line = _LINE_BYTES // dtype.itemsize
+    line = LINE_BYTES // dtype.itemsize
     if is_fixed(length) and length < 4 * line:
         pitch, share = length, -(-length * height // (2 * line)) * 2 * line
     else:

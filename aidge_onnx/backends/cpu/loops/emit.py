@@ -17,11 +17,10 @@ from aidge_onnx.backends.cpu.loops.tasks import Recurrence, TiledNest, reused_op
 from aidge_onnx.backends.cpu.native.code import Code, Reg
 from aidge_onnx.backends.cpu.native.maths import at_most
 from aidge_onnx.backends.cpu.native.runner import FAILED
-from aidge_onnx.backends.cpu.native.target import Target
+from aidge_onnx.backends.cpu.native.target import LINE_BYTES, Target
 from aidge_onnx.core.dtypes import INT64
 from aidge_onnx.core.sizes import Term, alike, is_fixed, terms_of
 
-_LINE_BYTES = 64
 _MOST_PREFETCHES, _MOST_AMX_PREFETCHES = 4, 32
 
 
@@ -93,8 +92,7 @@ def _emit_strands(
         with code.when((first <= strand) & (end > strand)):
             for turn in code.loop(0, recurrence.turns):
                 for tiled in tiled_nests[start:stop]:
-                    tasks = reduce(mul, (_count(code, tiled, axis) for axis in tiled.chunks), 1)
-                    _emit_tasks(cursor.at_turn(turn, tiled.nest), tiled, 0, tasks)
+                    _emit_tasks(cursor.at_turn(turn, tiled.nest), tiled, 0, _task_count(code, tiled))
 
 
 def _emit_bands(cursor: Cursor, tiled_nests: Sequence[TiledNest], first: Reg, end: Reg, thread: Reg) -> None:
@@ -137,6 +135,10 @@ def _rounded_up(code: Code, dividend: Any, divisor: Any) -> Any:
 
 def _count(code: Code, tiled: TiledNest, axis: int) -> Any:
     return _rounded_up(code, tiled.nest.shape[axis], tiled.chunks[axis])
+
+
+def _task_count(code: Code, tiled: TiledNest) -> Any:
+    return reduce(mul, (_count(code, tiled, axis) for axis in tiled.chunks), 1)
 
 
 def _starts(tiled: TiledNest, task: Reg | int) -> dict[int, Reg | int]:
@@ -225,14 +227,14 @@ def _prefetcher(cursor: Cursor, tiled: TiledNest, task: Reg | int) -> Prefetcher
         bands = _rounded_up(code, shape[tile.row_axis], tile.rows)
         return bands * per_band if is_fixed(per_band) else code.constant(per_band) * bands
 
-    lines = -(-total // (_LINE_BYTES * steps(list(map(typical, nest.shape)))))
+    lines = -(-total // (LINE_BYTES * steps(list(map(typical, nest.shape)))))
     most = _MOST_AMX_PREFETCHES if tile.on_amx else _MOST_PREFETCHES
     if lines > (most if tile.rows > 1 else 1):  # so little is reused that the processor's own prefetching keeps up
         return None
     if not is_fixed(*nest.shape):  # a call may have fewer rows than the typical one, and so need its weights sooner
         lines = min(lines + 1, most)
     with code.at_entry():
-        tasks = reduce(mul, (_count(code, tiled, axis) for axis in tiled.chunks), 1)
+        tasks = _task_count(code, tiled)
         share, pace = _rounded_up(code, total, tasks), _rounded_up(code, total, steps(nest.shape) * lines)
     ahead = task * share + panel * (tiled.chunks[tile.lane_axis] // tile.width)
     return Prefetcher(code, code.advance(cursor.pointers[stream_of(weights)], ahead), pace, lines)

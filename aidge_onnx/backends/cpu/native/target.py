@@ -12,6 +12,9 @@ import llvmlite.binding as llvm
 
 from aidge_onnx.errors import InputError
 
+LINE_BYTES = 64
+"""Of a cache."""
+
 
 @dataclass(frozen=True)
 class Target:
