@@ -1,5 +1,7 @@
 """Each known difference is named for a right kernel, and hides no fault on its own elements or beside them."""
 
+import itertools
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -217,7 +219,7 @@ def test_a_known_difference_does_not_excuse_the_rest_of_its_fused_step(monkeypat
 
 def test_every_entry_has_a_case():
     tried = [param.values[0] for param in CASES] + ["VNNI", "out of an integer's range", "padded queries"]
-    tried.append("no products")
+    tried += ["no products", "padding of a prompt"]
     tried.append("one more key")  # beside such a release, the case of a prompt's padding needs it
     assert [entry.reason for entry in ENTRIES if not any(words in entry.reason for words in tried)] == []
 
@@ -252,13 +254,64 @@ def test_only_a_padded_query_may_give_zeros_where_onnxruntime_does_not(row, expe
     assert verdict(model, feeds) == expected
 
 
+def leave_unset(monkeypatch, shape, rows, leftovers):
+    """Each run of onnxruntime finds the next of the leftovers in these rows of the results of this shape."""
+    exact = Oracle.run
+
+    def unset(*given):
+        results = {name: y.copy() for name, y in exact(*given).items()}
+        for y in results.values():
+            if y.shape == shape:
+                y[rows] = next(leftovers)
+        return results
+
+    monkeypatch.setattr(Oracle, "run", unset)
+
+
 def test_a_sum_of_no_products_is_0_whatever_onnxruntime_leaves_there(monkeypatch):
     model, feeds = one_node("MatMulInteger", [np.zeros((3, 0), np.uint8), np.zeros((0, 4), np.int8)])
-    exact = Oracle.run
-    monkeypatch.setattr(Oracle, "run", lambda *given: {name: np.full_like(y, 7) for name, y in exact(*given).items()})
+    leave_unset(monkeypatch, (3, 4), ..., itertools.count(7))
     assert "no products" in judged(model, feeds, "cpu").reason
     give(model, [np.ones((3, 4), np.int32)])
     assert verdict(model, feeds) == "fault"
+
+
+def test_an_output_that_follows_unset_memory_is_no_fault_from_inside_a_branch(monkeypatch, backend):
+    model = parse("""g (bool c, uint8[3,0] a, int8[0,4] b) => (int32[3,4] y) { y = If(c) <
+        then_branch = t () => (int32[3,4] p) { p = MatMulInteger(a, b) },
+        else_branch = e () => (int32[3,4] q) { q = MatMulInteger(a, b) }> }""")
+    leave_unset(monkeypatch, (3, 4), ..., itertools.count(7))
+    feeds = {"c": np.array(True), "a": np.zeros((3, 0), np.uint8), "b": np.zeros((0, 4), np.int8)}
+    report = ax.compare(model, feeds, backend)
+    assert not report.faults and "leaves unset" in str(report)
+
+
+def padded_prompt(monkeypatch, *, is_unset):
+    """The second sequence has two tokens of four."""
+    for module in "oracle.unset", "verdict.appeal.known.layers":
+        monkeypatch.setattr(f"aidge_onnx.check.{module}.PADDING_IS_UNSET", is_unset)
+    inputs = [*noise(3, 2, 4, 8), None, None, np.int32([3, 1]), np.int32(4)]
+    return one_node("GroupQueryAttention", inputs, num_heads=1, kv_num_heads=1, outputs=3, **MICROSOFT)
+
+
+@pytest.mark.parametrize(("is_unset", "expected"), [(True, "known difference"), (False, "fault")])
+def test_a_prompts_padding_is_excused_only_beside_a_release_that_leaves_it_unset(is_unset, expected, monkeypatch):
+    model, feeds = padded_prompt(monkeypatch, is_unset=is_unset)
+    leave_unset(monkeypatch, (2, 4, 8), np.s_[1, 2:], itertools.repeat(7))
+    assert verdict(model, feeds, "cpu") == expected
+
+
+def test_unset_padding_makes_no_fault_and_hides_none_among_the_tokens(monkeypatch):
+    model, feeds = padded_prompt(monkeypatch, is_unset=True)
+    leave_unset(monkeypatch, (2, 4, 8), np.s_[1, 2:], itertools.count(7))
+    report = ax.compare(model, feeds, "cpu")
+    assert not report.faults and "leaves unset" in str(report)
+    y, *present = run(model, feeds)
+    for token in (0, 0), (0, 3), (1, 1):
+        wrong = y.copy()
+        wrong[token] *= F(1.005)
+        give(model, [wrong, *present])
+        assert verdict(model, feeds) == "fault"
 
 
 def test_a_cast_out_of_range_may_give_anything_but_one_in_range_may_not():

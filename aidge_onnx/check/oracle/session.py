@@ -29,7 +29,8 @@ from aidge_onnx.protos.reader import read_opsets
 from aidge_onnx.system.scratch import scratch_folder
 
 CPU = "CPUExecutionProvider"
-_IGNORES_DATA_FOLDER = ort.__version__.startswith("1.20.")
+RELEASE = tuple(map(int, ort.__version__.split(".")[:2]))
+_IGNORES_DATA_FOLDER = RELEASE == (1, 20)
 
 
 class OrtCannotLoad(UnsupportedError):

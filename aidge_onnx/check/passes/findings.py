@@ -49,6 +49,8 @@ class Findings:
     only_zeros: dict[Node, bool] = field(default_factory=dict)
     overflowed: dict[Node, Scene] = field(default_factory=dict)
     """Those that made an infinity in a 16-bit float, from finite inputs."""
+    unset: set[Node] = field(default_factory=set)
+    """Those of whose results onnxruntime left a part unset, for the inputs that they had."""
     stopped: bool = False
     """The model has no result for these inputs."""
 

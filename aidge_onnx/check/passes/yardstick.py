@@ -40,7 +40,7 @@ class Yardstick:
     ) -> None:
         self.walk, self.original, self.graph = walk, original, original.graph
         self.feeds, self.by_nodes = feeds, by_nodes
-        self.unset = following_unset_rows(self.graph)
+        self.unset = following_unset_rows(self.graph, walk.findings.unset)
         self.drawn = set(self.unset)
         """The values that follow from random numbers, or from memory that onnxruntime leaves as it finds it."""
         for node in self.graph.nodes:

@@ -5,28 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from aidge_onnx import ops
+from aidge_onnx.check.oracle.factors import FACTORS
 from aidge_onnx.check.verdict.appeal.dispute import Dispute, Elements, only, settles
 from aidge_onnx.check.verdict.appeal.known.entries import known
 from aidge_onnx.check.verdict.appeal.witnesses import respelled
 from aidge_onnx.check.verdict.difference import is_float, magnitude, peak
 from aidge_onnx.core.dtypes import FLOAT32, FLOAT64, INT8, INT32, INTEGERS, UINT8, Array
 
-_OPERANDS: dict[type, dict[int, int]] = {
-    ops.MatMulInteger: {0: 2, 1: 3},
-    ops.ConvInteger: {0: 2, 1: 3},
-    ops.QLinearMatMul: {0: 2, 3: 5},
-    ops.QLinearConv: {0: 2, 3: 5},
-    ops.MicrosoftQLinearConv: {0: 2, 3: 5},
-    ops.QGemm: {0: 2, 3: 5},
-    ops.MatMulIntegerToFloat: {0: 4, 1: 5},
-    ops.DynamicQuantizeMatMul: {1: 3},
-    ops.QAttention: {0: 6, 1: 7},
-    ops.DynamicQuantizeLSTM: {1: 9, 2: 11},
-}
-"""The position of each factor, with that of its zero point."""
 
-
-@known("onnxruntime leaves a sum of no products unset", *_OPERANDS)
+@known("onnxruntime leaves a sum of no products unset", *FACTORS)
 def _no_products(dispute: Dispute) -> Elements:
     return None if dispute.input(0).size else dispute.confirmed(dispute.built_in)
 
@@ -42,13 +29,13 @@ def _wrapped_sums(dispute: Dispute) -> Elements:
 @known(
     "on x86 without VNNI, onnxruntime saturates pairs of products with int8 at 16 bits, "
     "which quantizing with reduce_range=True avoids",
-    *_OPERANDS,
+    *FACTORS,
 )
 def _saturation(dispute: Dispute) -> Elements:
     """Its products of uint8 by uint8 are exact, and adding 128 to a factor and to its zero point changes nothing."""
     op, theirs = dispute.evaluation.op, dispute.theirs
     changed: dict[int, Array] = {}
-    for factor, zero in _OPERANDS[type(op)].items():
+    for factor, zero in FACTORS[type(op)].items():
         if dispute.input(factor).dtype == INT8:
             given = np.zeros((), INT8) if dispute.input(zero) is None else dispute.input(zero)
             changed |= {

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from aidge_onnx import ops
+from aidge_onnx.check.oracle.unset import PADDING_IS_UNSET, is_padding
 from aidge_onnx.check.verdict.appeal.dispute import Dispute, Elements, only
 from aidge_onnx.check.verdict.appeal.known.entries import known
 from aidge_onnx.check.verdict.appeal.witnesses import respelled
@@ -89,10 +90,18 @@ def _unused_rows(dispute: Dispute) -> Elements:
 
 @known("onnxruntime's kernels put the window of a prompt's padding in different places", ops.GroupQueryAttention)
 def _padded_window(dispute: Dispute) -> Elements:
-    if dispute.position or dispute.attribute("local_window_size", -1) < 0:
+    return _padding(dispute) if dispute.attribute("local_window_size", -1) >= 0 else None
+
+
+@known("before 1.28, onnxruntime reads unset memory for the padding of a prompt", ops.GroupQueryAttention)
+def _unset_padding(dispute: Dispute) -> Elements:
+    return _padding(dispute) if PADDING_IS_UNSET else None
+
+
+def _padding(dispute: Dispute) -> Elements:
+    if dispute.position:
         return None
-    is_padding = np.arange(dispute.theirs.shape[1])[:, None] > dispute.input(5).reshape(-1, 1, 1)
-    return only(dispute.confirmed(dispute.built_in), is_padding)
+    return only(dispute.confirmed(dispute.built_in), is_padding(dispute.evaluation)[..., None])
 
 
 @known("older releases of onnxruntime let a query see one more key than local_window_size", ops.GroupQueryAttention)
