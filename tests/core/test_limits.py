@@ -8,8 +8,10 @@ from onnx import helper
 import aidge_onnx as ax
 from aidge_onnx import ops
 from aidge_onnx.compile import specialise
+from aidge_onnx.core.dtypes import as_dtype
 from aidge_onnx.errors import LimitError, ModelError
 from tests.support.drawn import int64
+from tests.support.faults import noise
 from tests.support.models import assert_same, one_node, parse, run
 
 ONE = np.ones((), np.float32)
@@ -122,6 +124,17 @@ TERABYTES = {
 def test_a_terabyte_is_refused_before_it_is_allocated(op_type, constants, backend):
     with pytest.raises(LimitError, match=r"node 'node'.*AIDGE_ONNX_MAX_TENSOR_BYTES"):
         run(*one_node(op_type, TERABYTES[op_type], constants=constants), backend)
+
+
+@pytest.mark.parametrize(("op_type", "dtype", "result"), [("Conv", "float", "float"), ("ConvInteger", "int8", "int32")])
+def test_a_convolution_whose_tensors_fit_does_without_scratch_that_does_not(op_type, dtype, result, monkeypatch):
+    x, w = (noise(*shape).astype(as_dtype(dtype)) for shape in [(1, 32, 34, 34), (32, 32, 3, 3)])
+    model = parse(f"g ({dtype}[1,32,h,34] x) => ({result}[1,32,?,32] y) {{ y = {op_type}(x, w) }}", w=w)
+    (expected,) = run(model, {"x": x})
+    monkeypatch.setenv("AIDGE_ONNX_MAX_TENSOR_BYTES", "200000")
+    scheduler = ax.Scheduler(ax.load_onnx(model))
+    for height in 34, 31:
+        assert_same([scheduler.forward({"x": x[:, :, :height]})["y"]], [expected[:, :, : height - 2]], atol=1e-4)
 
 
 def test_the_size_of_a_tensor_can_be_raised(monkeypatch, backend):

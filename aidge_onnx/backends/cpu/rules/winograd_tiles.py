@@ -19,9 +19,10 @@ from aidge_onnx.backends.cpu.loops.nest import typical
 from aidge_onnx.backends.cpu.loops.tensor import Axis, Part, Tensor, apply
 from aidge_onnx.backends.cpu.native.code import Reg
 from aidge_onnx.backends.cpu.native.maths import multiply_add
-from aidge_onnx.backends.cpu.native.target import Target
+from aidge_onnx.backends.cpu.native.target import LINE_BYTES, Target
 from aidge_onnx.backends.cpu.rules.window import channels_last, whole_spans
 from aidge_onnx.core.dtypes import Array, DType
+from aidge_onnx.core.limits import TENSOR_BYTES
 from aidge_onnx.core.sizes import Span, hint, is_fixed
 from aidge_onnx.ops.window import Window
 
@@ -29,6 +30,7 @@ _MOST_POINTS = 36
 _FEWEST_CHANNELS = 16
 _MOST_WEIGHT_BYTES = 20 << 20
 _BAND_BYTES = 3 << 20
+_SUM_BYTES = 4
 # The estimate of cycles
 _WEIGHT_BYTES_PER_CYCLE = 5
 _PER_TRANSFORMED_VECTOR = 3.5
@@ -104,9 +106,16 @@ def fastest(
         products = max(tiles * points * inputs * outputs / products_per_cycle, weight_bytes / _WEIGHT_BYTES_PER_CYCLE)
         return products + tiles * points * (inputs + outputs) * per_element
 
-    best = min(among, key=cycles, default=None)
+    best = min((tilings for tilings in among if _has_room(x, outputs, tilings)), key=cycles, default=None)
     plain = hint(x.shape[0]) * math.prod(map(typical, window.output)) * w.size / products_per_cycle
     return best if best and cycles(best) < _CLEARLY_FASTER * plain and plain > _CYCLES_WORTH_SAVING else None
+
+
+def _has_room(x: Tensor, filters: int, tilings: Sequence[Tiling]) -> bool:
+    """The scratch is taken only when the result is stored, which is too late to decline the node."""
+    tiles = hint(x.shape[0]) * math.prod(hint(t.tiles) * t.dilation for t in tilings)
+    per_point = tiles * max(x.shape[1], filters) * _SUM_BYTES + 2 * LINE_BYTES
+    return math.prod(t.points for t in tilings) * per_point <= TENSOR_BYTES.value
 
 
 def _expected_tiles(t: Tiling) -> float:
