@@ -84,6 +84,8 @@ def compare(
             with open_model(against, options) as other:
                 findings, both = against_file(original, other, first_run.feeds, judge)
             sides = name_of(model), f"{name_of(against)}, both on {engine}"
+            if backend != "cpu":
+                remarks.append(f"The backend {backend!r} did not run: with --against, onnxruntime runs both files.")
         elif dump is not None:
             if backend != "cpu":
                 raise InputError("--backend and --dump each choose what is judged. Give one of them.")

@@ -24,6 +24,11 @@ def verdicts(report):
     return {node.label: node.verdict for node in report.nodes}
 
 
+def test_a_backend_that_plays_no_part_is_not_taken_to_have_passed():
+    assert "'reference' did not run" in str(ax.compare(model(), backend="reference", against=model()))
+    assert "did not run" not in str(ax.compare(model(), against=model()))
+
+
 def test_a_right_optimisation_is_rounding():
     report = ax.compare(model(), against=model("b = MatMul(x, w)", w=W * np.float32(0.3)))
     assert verdicts(report) == {"mm": "not checked", "half": "rounding", "act": "agreed", "last": "agreed"}
