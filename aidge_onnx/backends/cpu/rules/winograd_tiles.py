@@ -114,7 +114,7 @@ def fastest(
 def _has_room(x: Tensor, filters: int, tilings: Sequence[Tiling]) -> bool:
     """The scratch is taken only when the result is stored, which is too late to decline the node."""
     tiles = hint(x.shape[0]) * math.prod(hint(t.tiles) * t.dilation for t in tilings)
-    per_point = tiles * max(x.shape[1], filters) * _SUM_BYTES + 2 * LINE_BYTES
+    per_point: int = tiles * max(x.shape[1], filters) * _SUM_BYTES + 2 * LINE_BYTES
     return math.prod(t.points for t in tilings) * per_point <= TENSOR_BYTES.value
 
 
