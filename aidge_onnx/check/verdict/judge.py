@@ -15,7 +15,7 @@ from aidge_onnx.check.verdict.difference import Bound, Difference, dense, is_flo
 from aidge_onnx.check.verdict.finding import Finding, Verdict
 from aidge_onnx.check.verdict.tolerance.bounds import bounds_after
 from aidge_onnx.check.verdict.tolerance.leeway import Leeway
-from aidge_onnx.check.verdict.tolerance.probing import FEW, MANY
+from aidge_onnx.check.verdict.tolerance.probing import FEW, MANY, SOME
 from aidge_onnx.check.verdict.tolerance.terms import epsilon
 from aidge_onnx.core.dtypes import Array
 from aidge_onnx.core.node import Node
@@ -50,7 +50,8 @@ class Judge:
         plain = worst_of(measure(name, data, theirs[name]) for name, data in ours.items())
         if not plain.differing:
             return Finding(verdict=Verdict.AGREED, isolated=plain)
-        for probes in FEW, MANY:
+        is_dear = any(holds_graphs(each.node) for each in evaluations)  # the last round runs their graphs many times
+        for probes in (FEW, SOME, MANY) if is_dear else (FEW, MANY):
             bounds: dict[str, Bound] = {}
             for evaluation in evaluations:
                 bounds |= self.bounds_after(evaluation, bounds, probes, lenient=probes == MANY)

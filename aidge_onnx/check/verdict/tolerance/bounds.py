@@ -13,7 +13,7 @@ from aidge_onnx.check.oracle.original import Evaluation
 from aidge_onnx.check.oracle.session import OrtCannotLoad, OrtCannotRun
 from aidge_onnx.check.verdict.difference import Bound, is_float, magnitude
 from aidge_onnx.check.verdict.tolerance.formulas import rounding
-from aidge_onnx.check.verdict.tolerance.probing import FEW, Changes, pushed, shaken, sum_of_magnitudes
+from aidge_onnx.check.verdict.tolerance.probing import FEW, MANY, Changes, pushed, shaken, sum_of_magnitudes
 from aidge_onnx.check.verdict.tolerance.sensitivity import spread_inside, within_smaller_term
 from aidge_onnx.check.verdict.tolerance.terms import FLOAT32_EPSILON, epsilon
 from aidge_onnx.ops.reduction import ArgReduction
@@ -27,7 +27,7 @@ _AT_A_TIE = 1024 * FLOAT32_EPSILON
 def bounds_after(evaluation: Evaluation, bounds: Mapping[str, Bound], probes: int = FEW) -> dict[str, Bound]:
     """How far the node's outputs may be off, where its inputs may be off by `bounds`."""
     parts = [rounding(evaluation, probes), _at_ties(evaluation)]
-    if probes > FEW and holds_graphs(evaluation.node):
+    if probes == MANY and holds_graphs(evaluation.node):
         parts.append(spread_inside(evaluation, probes))
     if uncertain := {name: bounds[name] for name in evaluation.inputs if name in bounds and np.any(bounds[name])}:
         parts[0] = {name: within_smaller_term(evaluation, own) for name, own in parts[0].items()}

@@ -20,8 +20,8 @@ from aidge_onnx.check.verdict.difference import Bound, dense, errors, is_float, 
 from aidge_onnx.core.dtypes import BOOL, FLOAT32, HALVES, Array
 from aidge_onnx.core.types import Data
 
-FEW, MANY = 2, 10
-"""How many random probes are run at first, and before a result is called wrong: a few may cancel by chance."""
+FEW, SOME, MANY = 2, 8, 10
+"""How many random probes are run at first, next, and before a result is called wrong: a few may cancel by chance."""
 Changes = dict[str, Bound]
 """How far each element of each output has moved."""
 _SUMMED_ATTRIBUTES = "coefficients", "intercepts", "rho", "_weights", "base_values"
