@@ -42,13 +42,15 @@ excuses only the elements that have the specification's value, or one that a rea
   - GroupQueryAttention: a quantized cache beside float16 or of floats, and the weights of norms;
   - Attention and QAttention: `do_rotary` and `past_present_share_buffer`, which onnxruntime's CPU provider lacks too;
   - MultiHeadAttention: packed inputs, and the output `qk` in float16;
+  - LinearAttention and CausalConvWithState: `state_window`, more than one axis, and what else only a GPU runs;
+  - GatedAdd: `gate_weight`;
   - MatMulNBits: widths other than 2, 4 and 8 bits, and weights that are prepacked for a GPU;
   - MoE and QMoE: a third layer, SwiGLU that is not interleaved, `use_sparse_mixer`, and codes that are floats or have
     3 bits.
 - Nodes of `com.microsoft` for which onnxruntime's kernel contradicts its own description:
   - `auto_pad` SAME with dilations, or with a stride so long that onnxruntime skips the start of an axis;
   - MultiHeadAttention with a past but without both present outputs, or with beams and a bias for each;
-  - RotaryEmbedding with a `scale`;
+  - RotaryEmbedding with a `scale`, and MatMulBnb4 with `transB=0`;
   - FusedMatMul with `transA` and a vector B;
   - MatMulIntegerToFloat and DynamicQuantizeMatMul with a bias and scales that are not by column;
   - a Tokenizer with a separator that matches no character.

@@ -103,6 +103,15 @@ def _grouped_attention(node: Node, op: ops.GroupQueryAttention, q: Operand, k: O
     return [(batch, steps, op.num_heads * features), cache, cache, (batch, op.num_heads, steps, total)]
 
 
+@_rule(ops.LinearAttention)
+def _linear_attention(
+    node: Node, op: ops.LinearAttention, q: Operand, k: Operand, v: Operand, *others: Operand | None
+) -> Shapes:
+    (batch, steps, width), states = q.shape, op.v_num_heads or op.kv_num_heads
+    state = states, width // op.q_num_heads, v.shape[2] // states
+    return [(batch, steps, max(op.q_num_heads, states) * state[2]), (batch, *state), (batch, steps, *state)]
+
+
 @_rule(ops.Conv, ops.ConvInteger, ops.QLinearConv)
 def _convolution(node: Node, op: Any, x: Operand, *others: Operand) -> Shapes:
     w = others[2 if isinstance(op, ops.QLinearConv) else 0]

@@ -26,7 +26,7 @@ _TABLES: dict[type, dict[int, int]] = {
     **{op: {1: 0} for op in (*_INDEXING, ops.GatherBlockQuantized)},
     **{op: {0: 2, 1: 4, 8: 3} for op in (ops.EmbedLayerNormalization, ops.QEmbedLayerNormalization)},
     ops.RotaryEmbedding: {3: 1},
-    ops.MicrosoftRotaryEmbedding: {1: 2},
+    **{op: {1: 2} for op in (ops.MicrosoftRotaryEmbedding, ops.MRotaryEmbedding)},
     ops.GroupQueryAttention: {9: 7},
     ops.MultiHeadAttention: {9: 9},
 }

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from aidge_onnx.ops.fixed_point import *
     from aidge_onnx.ops.fused import *
     from aidge_onnx.ops.generator import *
+    from aidge_onnx.ops.hybrid import *
     from aidge_onnx.ops.image import *
     from aidge_onnx.ops.indexing import *
     from aidge_onnx.ops.matrix import *

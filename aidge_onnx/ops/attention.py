@@ -30,18 +30,6 @@ class Attention(Operator):
 
 
 @operator()
-class LinearAttention(Operator):
-    """Attention as a recurrence on one state matrix for each head. It runs ONNX's function body."""
-
-    q_num_heads: int
-    kv_num_heads: int
-    v_num_heads: int = 0
-    update_rule: Literal["linear", "gated", "delta", "gated_delta"] = "gated_delta"
-    scale: float = 0.0
-    chunk_size: int = 64
-
-
-@operator()
 class RotaryEmbedding(Operator):
     """Pairs of each head's features, rotated by angles that depend on the position."""
 

@@ -17,9 +17,15 @@ from aidge_onnx.ops.elementwise import Add, And, Div, GreaterOrEqual, Less, Mul,
 from aidge_onnx.ops.fused import plus
 from aidge_onnx.ops.indexing import Gather
 from aidge_onnx.ops.matrix import MatMul
-from aidge_onnx.ops.movement import Concat, Reshape, Shape, Slice, Transpose, Unsqueeze
+from aidge_onnx.ops.movement import Concat, Expand, Reshape, Shape, Slice, Transpose, Unsqueeze
 
 Bits = Literal[2, 4, 8]
+_FP4 = [sign * size / 12 for sign in (1, -1) for size in (0, 1 / 16, 8, 12, 4, 6, 2, 3)]
+_NF4 = [
+    *(-1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0),
+    *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1),
+]
+"""Quantiles of the normal distribution."""
 
 
 def codes_in(packed: Array, bits: int) -> Array:
@@ -102,6 +108,30 @@ class MatMulNBits(Composite):
         centred = g.add(Sub(), codes, spread(zeros) if zeros else np.float32(1 << self.bits - 1))
         w = _first(g, rows(g.add(Mul(), centred, spread(scales))), self.K)
         return plus(g, g.add(MatMul(), a, g.add(Transpose(perm=(1, 0)), w)), bias)
+
+
+@operator(domain=MICROSOFT)
+class MatMulBnb4(Composite):
+    """a times the transpose of an N x K matrix of 4-bit floats, whose scales go by blocks that run across its rows."""
+
+    K: int
+    N: int
+    block_size: int
+    quant_type: Literal[0, 1]
+    """FP4 or NF4, as bitsandbytes defines them."""
+    transB: Literal[1] = 1
+    training_mode: bool = False
+
+    def validate(self) -> None:
+        _expect_block_size(self.block_size)
+
+    def define(self, g: Graph, a: Value, b: Value, peaks: Value) -> Value:
+        pairs = codes_in(np.arange(256, dtype=UINT8)[:, None], 4)[:, ::-1]  # here the high bits come first
+        count, by_byte = self.N * self.K, np.array(_NF4 if self.quant_type else _FP4, FLOAT32)[pairs]
+        numbers = _first(g, g.add(Reshape(), g.add(Gather(), by_byte, g.add(Cast(INT32), b)), [-1]), count)
+        spread = g.add(Expand(), g.add(Reshape(), peaks, [-1, 1]), [1, self.block_size])
+        w = g.add(Reshape(), g.add(Mul(), numbers, _first(g, g.add(Reshape(), spread, [-1]), count)), [self.N, self.K])
+        return g.add(MatMul(), a, g.add(Transpose(perm=(1, 0)), w))
 
 
 @operator(domain=MICROSOFT)

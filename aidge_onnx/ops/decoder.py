@@ -8,6 +8,7 @@ import numpy as np
 from aidge_onnx.core.accuracy import GENERAL, QUANTIZED, Accuracy
 from aidge_onnx.core.builtin import Identity
 from aidge_onnx.core.dtypes import FLOAT32, INT8, INT64, UINT8, DType
+from aidge_onnx.core.fields import Ints
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import operator
@@ -26,7 +27,7 @@ from aidge_onnx.ops.composite import (
     size,
     swap_heads,
 )
-from aidge_onnx.ops.elementwise import Add, And, Div, Equal, Greater, Less, Max, Min, Sub, Where
+from aidge_onnx.ops.elementwise import Add, And, Div, Equal, Greater, Less, Max, Min, Mul, Sub, Where
 from aidge_onnx.ops.generator import Range
 from aidge_onnx.ops.indexing import Gather
 from aidge_onnx.ops.movement import Concat, Expand, Pad, Reshape, Shape, Slice, Unsqueeze
@@ -88,6 +89,43 @@ class MicrosoftRotaryEmbedding(Composite):
         shape = g.add(Concat(axis=0), [0, 0], *([[known], other] if self.num_heads else [other, [known]]))
         y = g.add(op, swap_heads(g, g.add(Reshape(), x, shape)), cos, sin, ids)
         return g.add(Reshape(), swap_heads(g, y), g.add(Shape(), x))
+
+
+@operator(domain=MICROSOFT)
+class MRotaryEmbedding(Composite):
+    """RotaryEmbedding with three positions for a token: time, height and width. Each angle follows one of them."""
+
+    mrope_section: Ints
+    """How many angles follow each."""
+    mrope_layout: Literal[0, 1] = 0
+    """The three have a run of angles each (0), or take turns (1)."""
+    interleaved: bool = False
+    rotary_embedding_dim: int = 0
+    num_heads: int = 0
+    is_packed_batching: bool = False
+    scale: float = 1.0
+
+    def validate(self) -> None:
+        if len(self.mrope_section) != 3 or min(self.mrope_section) < 0:
+            raise ValueError("mrope_section must be three counts")
+
+    def define(self, g: Graph, x: Value, ids: Value, cos: Value, sin: Value) -> Value:
+        time, height, width = self.mrope_section
+        if 2 * (time + height + width) != _rotated_features(cos) or rank(ids) != 3:
+            raise ValueError("it needs three matrices of positions, and mrope_section must add up to cos_cache's width")
+        angle = np.arange(time + height + width)
+        if self.mrope_layout:
+            by_height, by_width = (angle % 3 == 1) & (angle < 3 * height), (angle % 3 == 2) & (angle < 3 * width)
+        else:
+            by_height, by_width = angle >= time, angle >= time + height
+        ids = g.add(Within("a position"), ids, _ZERO, g.add(Sub(), size(g, cos, 0), _ONE))
+
+        def chosen(table: Value) -> Value:
+            t, h, w = (g.add(Gather(), table, g.add(Gather(), ids, np.array(stream))) for stream in range(3))
+            return g.add(Mul(), g.add(Where(), by_width, w, g.add(Where(), by_height, h, t)), like(table, self.scale))
+
+        op = RotaryEmbedding(self.interleaved, self.rotary_embedding_dim, self.num_heads if rank(x) == 3 else None)
+        return g.add(op, x, chosen(cos), chosen(sin))
 
 
 @operator(domain=MICROSOFT)

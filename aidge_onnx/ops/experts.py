@@ -232,3 +232,15 @@ class QMoE(_Mixture):
         rows = g.add(Shape(start=1, end=2), scales)
         by_block = [x and _stacked(g, x, rows) for x in (w, scales, zeros)]
         return _layer(g, ExpertProduct(bits, self.block_size if axes == 3 else 0), bias, *by_block)
+
+
+@operator(domain=MICROSOFT)
+class GatedAdd(Composite):
+    """x + y * gate, with one gate for each row: how an expert that all tokens share joins the chosen ones."""
+
+    rounded_outputs = ()  # the product is rounded too
+
+    def define(self, g: Graph, x: Value, y: Value, gate: Value, projection: Value | None = None) -> Value:
+        if projection:
+            raise ValueError("gate_weight is not supported. Write it as a MatMul and a Sigmoid")
+        return plus(g, x, g.add(Mul(), y, gate))

@@ -256,6 +256,57 @@ def _(d):
     return [x, positions, *d.real(2, 9, (rotated or 8) // 2)], 1, attributes if rotated else d.pick(attributes, {})
 
 
+@drawn("MRotaryEmbedding")
+def _(d):
+    (batch, steps, heads), rotated = d.sizes(3), d.pick(0, 8, 16)
+    x, angles = d.real(*d.pick([batch, steps, heads * 16], [batch, heads, steps, 16])), (rotated or 16) // 2
+    sections = np.diff([0, *sorted(d.sizes(2, 0, angles)), angles]).tolist()
+    attributes = {"interleaved": d.count(0, 1), "rotary_embedding_dim": rotated, "num_heads": heads}
+    attributes |= {"mrope_section": sections, "mrope_layout": d.count(0, 1), "scale": d.maybe(0.75)}
+    return [x, d.ids(9, 3, batch, steps).astype(np.int64), *d.real(2, 9, angles)], 1, attributes
+
+
+@drawn("MatMulBnb4")
+def _(d):
+    depth, width, size = d.count(1, 70), d.count(1, 5), d.pick(16, 32, 64)
+    inputs = [d.real(*d.sizes(d.count(0, 2)), depth), d.bytes(-(-depth * width // 2))]
+    attributes = {"K": depth, "N": width, "block_size": size, "quant_type": d.count(0, 1)}
+    return [*inputs, d.scales(-(-depth * width // size)) * 32], 1, attributes
+
+
+@drawn("CausalConvWithState")
+def _(d):
+    (batch, steps, taps, dilation), channels, is_last = d.sizes(4), d.sizes(d.count(1, 2)), d.count(0, 1)
+    count = int(np.prod(channels))
+    x, past = (d.real(batch, *([n, *channels] if is_last else [count, n])) for n in (steps, (taps - 1) * dilation))
+    attributes = {"activation": d.pick(None, "silu", "swish"), "dilation": dilation, "channels_last": is_last}
+    return [x, d.real(count, 1, taps), d.maybe(d.real(count)), d.maybe(past)], 2, attributes
+
+
+@drawn("LinearAttention")
+def _(d):
+    (batch, steps, keyed, valued), rule = d.sizes(4, 1, 5), d.pick("linear", "gated", "delta", "gated_delta")
+    heads, keys, states = d.pick((2, 2, 2), (4, 2, 2), (2, 2, 4), (4, 1, 2), (1, 2, 6))
+    q, k, v = (d.real(batch, steps, width) / 2 for width in (heads * keyed, keys * keyed, states * valued))
+    decay = -d.scales(batch, steps, states * d.pick(1, keyed)) * 16 if "gated" in rule else None
+    beta = d.scales(batch, steps, d.pick(1, states)) * 16 if "delta" in rule else None
+    attributes = {"q_num_heads": heads, "kv_num_heads": states, "update_rule": rule, "scale": d.maybe(0.3)}
+    return [q, k, v, d.maybe(d.real(batch, states, keyed, valued)), decay, beta], 2, attributes
+
+
+@drawn("LinearAttentionGate")
+def _(d):
+    shape, outputs = d.sizes(3), d.count(1, 2)
+    return [d.real(*shape) * 8, *d.real(2, shape[2]), d.real(*shape) if outputs > 1 else None], outputs, {}
+
+
+@drawn("GatedRMSNorm")
+def _(d):
+    length = d.count(1, 20)
+    x, gate = d.real(2, *d.sizes(d.count(0, 2)), d.count() * length)
+    return [x, d.real(length), gate], 1, {"epsilon": d.maybe(0.1), "activation": d.pick(None, "swish", "sigmoid")}
+
+
 @drawn("GroupQueryAttention")
 def _(d):
     (batch, steps, groups, sharing), size, before = d.sizes(4, 1, 3), d.pick(16, 32), d.pick(0, d.count(1, 5))
@@ -307,6 +358,12 @@ def _(d):
 
 
 FLOAT_OPERATORS = [name for name in NODES if name != "QAttention"]
+
+
+@drawn("GatedAdd")
+def _(d):
+    shape = d.sizes(d.count(1, 3))
+    return [*d.real(2, *shape), d.real(*shape[:-1], 1)], 1, {}
 
 
 @drawn("DynamicQuantizeMatMul")
@@ -467,6 +524,7 @@ GROUPED = [D.real(1, 2, 24), None, None, *D.real(2, 1, 1, 3, 8), np.int32([4]), 
 ONE_HEAD = {"num_heads": 1, "kv_num_heads": 1}
 BEAMS = np.int32([1]), np.ones((1, 1, 3), np.int32)
 EXPERTS = [D.real(1, 4), D.real(1, 2), D.real(2, 4, 4), None, D.real(2, 4, 4)]
+ROTATED = [QKV[0], np.full((3, 1, 2), -1), *D.real(2, 2, 2)]
 REFUSED = {
     "seqlens_k.*from 2 to 5, not 1": node("GroupQueryAttention", [*GROUPED[:5], np.int32([0]), GROUPED[6]], **ONE_HEAD),
     "seqlens_k.*from 2 to 5, not 6": node("GroupQueryAttention", [*GROUPED[:5], np.int32([5]), GROUPED[6]], **ONE_HEAD),
@@ -488,6 +546,13 @@ REFUSED = {
     "each of the 2 experts": node("MoE", [EXPERTS[0], D.real(1, 1), *EXPERTS[2:]]),
     "scales must have": node("QMoE", [*EXPERTS[:2], *[D.bytes(2, 4, 2), D.scales(2, 4, 2), None] * 2], block_size=16),
     "fc3": node("MoE", [*EXPERTS, None, EXPERTS[2]]),
+    "transB": node("MatMulBnb4", [QKV[0], D.bytes(8), D.scales(1)], K=4, N=4, block_size=16, quant_type=1, transB=0),
+    "gate_weight": node("GatedAdd", [*D.real(3, 2, 4), D.real(4, 1)]),
+    "state_window": node("LinearAttention", QKV, 2, q_num_heads=1, kv_num_heads=1, state_window=2),
+    "divide kv_num_heads": node("LinearAttention", [QKV[0][..., :2], *QKV[1:]], 2, q_num_heads=1, kv_num_heads=1),
+    "ndim": node("CausalConvWithState", [D.real(1, 2, 3, 3), D.real(2, 1, 2, 2)], 2, ndim=2),
+    "position must be from 0 to 1, not -1": node("MRotaryEmbedding", ROTATED, num_heads=1, mrope_section=[1, 1, 0]),
+    "mrope_section must add up": node("MRotaryEmbedding", ROTATED, num_heads=1, mrope_section=[1, 1, 1]),
     "use_sparse_mixer": node("MoE", EXPERTS, use_sparse_mixer=1),
     "query_seqlens must": node("GroupQueryAttention", [*GROUPED, *[None] * 9, np.int32([3])], **ONE_HEAD),
     "present_key and present_value": node("MultiHeadAttention", QKV + CACHE, num_heads=2),
