@@ -41,6 +41,12 @@ def test_epsilon_guards_a_variance_of_zero(backend):
     assert_same(y, floats([[1e-5**-0.5]]), rtol=1e-6)
 
 
+def test_a_norm_neither_overflows_nor_vanishes(backend):
+    x = floats([[3e30, 4e30], [3e-30, -4e-30], [0, 0], [np.nan, 1]])
+    (y,) = run(*fixed_node("LpNormalization", [x]), backend)
+    assert_same(y, floats([[0.6, 0.8], [0.6, -0.8], [0, 0], [np.nan, np.nan]]), rtol=1e-6)
+
+
 def test_a_large_mean_does_not_swallow_the_variance(backend):
     (y,) = run(*fixed_node("LayerNormalization", [floats([[9999, 10001]]), floats([1, 1])]), backend)
     assert_same(y, floats([[-1, 1]]), rtol=1e-4)

@@ -91,12 +91,16 @@ def gather_elements(b: Builder, op: ops.GatherElements, x: Tensor, indices: Tens
 
 @rule(ops.GatherND, dtypes=MOVABLE)
 def gather_nd(b: Builder, op: ops.GatherND, x: Tensor, indices: Tensor) -> Tensor:
-    if op.batch_dims or not indices.rank or not 0 < indices.shape[-1] <= x.rank:
+    shared = op.batch_dims
+    if not 0 <= shared < indices.rank or not 0 < indices.shape[-1] <= x.rank - shared:
         raise Declined
     *grid, depth = indices.shape
-    inner, indices = [Axis(x.shape[i], i) for i in range(depth, x.rank)], b.viewable(indices)
-    columns = {axis: indices.at(len(grid), axis).reshaped(*grid, *[1] * len(inner)) for axis in range(depth)}
-    return indexed(b, x, [*map(Axis, grid), *inner], columns)
+    if tuple(grid[:shared]) != x.shape[:shared]:
+        raise Declined
+    outer = [Axis(size, i if i < shared else None) for i, size in enumerate(grid)]
+    inner, indices = [Axis(x.shape[i], i) for i in range(shared + depth, x.rank)], b.viewable(indices)
+    columns = {shared + i: indices.at(len(grid), i).reshaped(*grid, *[1] * len(inner)) for i in range(depth)}
+    return indexed(b, x, [*outer, *inner], columns)
 
 
 @rule(ops.ScatterND, dtypes=MOVABLE)

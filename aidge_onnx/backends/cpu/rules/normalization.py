@@ -15,7 +15,7 @@ from aidge_onnx.backends.cpu.native.code import where
 from aidge_onnx.backends.cpu.rulebook import SINGLES, rule
 from aidge_onnx.backends.cpu.rules.movement import reshape
 from aidge_onnx.backends.cpu.rules.reduction import mean, reduced, squared
-from aidge_onnx.core.dtypes import FLOATS, Array
+from aidge_onnx.core.dtypes import FLOAT64, FLOATS, Array
 from aidge_onnx.ops.axes import axis_of
 
 _LARGEST_NUMBER = Reducer(m.at_least, lambda dtype: -math.inf)
@@ -87,6 +87,14 @@ def rms_normalization(b: Builder, op: ops.RMSNormalization, x: Tensor, scale: Te
         raise Declined
     x = b.stored(x)
     return _scaled(b, x * _inverse_deviation(b, x, range(axis_of(op.axis, x.rank), x.rank), op.epsilon), scale, None)
+
+
+@rule(ops.LpNormalization, dtypes=FLOATS)
+def lp_normalization(b: Builder, op: ops.LpNormalization, x: Tensor) -> Tensor:
+    """In float64, where no square of a narrower float overflows or vanishes."""
+    wide, axes = b.stored(x).widened().cast(FLOAT64), [axis_of(op.axis, x.rank)]
+    norm = reduced(b, SUM, apply(abs, wide), axes) if op.p == 1 else apply(m.sqrt, reduced(b, SUM, squared(wide), axes))
+    return apply(lambda x, norm: where(norm.equals(0), 0, x / norm), wide, b.stored(norm)).cast(x.dtype)
 
 
 @rule(ops.InstanceNormalization, dtypes=FLOATS)
