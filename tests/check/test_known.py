@@ -143,6 +143,7 @@ CASES = [
     case("saved variance", "BatchNormalization", X, *np.abs(noise(4, 2)), opset=9, outputs=5, output=4),
     case("nothing varies", "MeanVarianceNormalization", F([[1, 1], [1, 2]]), axes=[1]),
     case("default alpha", "RNN", noise(2, 1, 3), noise(1, 4, 3), noise(1, 4, 4), hidden_size=4, activations=["Affine"]),
+    case("from 88 on", "RNN", F([[[100], [2]]]), F([[[1]]]), F([[[0]]]), hidden_size=1, activations=["Softplus"]),
     case(
         *("past keys", "Attention", noise(1, 1, 1, 4), *noise(2, 1, 1, 3, 4), None, *noise(2, 1, 1, 2, 4, seed=1)),
         **{"is_causal": 1, "opset": 23, "outputs": 3},
@@ -219,7 +220,7 @@ def test_a_known_difference_does_not_excuse_the_rest_of_its_fused_step(monkeypat
 
 def test_every_entry_has_a_case():
     tried = [param.values[0] for param in CASES] + ["VNNI", "out of an integer's range", "padded queries"]
-    tried += ["no products", "padding of a prompt"]
+    tried += ["no products", "padding of a prompt", "2^31 steps"]
     tried.append("one more key")  # beside such a release, the case of a prompt's padding needs it
     assert [entry.reason for entry in ENTRIES if not any(words in entry.reason for words in tried)] == []
 
@@ -312,6 +313,27 @@ def test_unset_padding_makes_no_fault_and_hides_none_among_the_tokens(monkeypatc
         wrong[token] *= F(1.005)
         give(model, [wrong, *present])
         assert verdict(model, feeds) == "fault"
+
+
+def test_a_state_that_overflows_may_be_infinite_where_it_is_nan_in_another_order():
+    q = noise(1, 4, 8) * F(1e8)
+    inputs = [q, q, q, None, None, np.full((1, 4, 1), 1e8, F)]
+    model, feeds = one_node(
+        "LinearAttention", inputs, 27, outputs=2, q_num_heads=1, kv_num_heads=1, update_rule="delta"
+    )
+    y, state = run(model, feeds)
+    assert np.isnan(state).any()
+    give(model, [y, np.where(np.isnan(state), F(INF), state)])
+    assert verdict(model, feeds) == "known difference"
+
+
+@pytest.mark.parametrize("op_type", ["QLinearAdd", "QLinearMul"])
+def test_a_result_far_beyond_its_codes_saturates(op_type):
+    """Only on x86 does onnxruntime wrap it."""
+    model, feeds = one_node(op_type, [*(np.uint8([0, 200] * 16), F(1), np.uint8(0)) * 2, F(1e-8)], **MICROSOFT)
+    for result, expected in ([0, 255], ("agreed", "known difference")), ([0, 7], ("fault",)), ([255, 255], ("fault",)):
+        give(model, [np.uint8(result * 16)])
+        assert verdict(model, feeds) in expected
 
 
 def test_a_cast_out_of_range_may_give_anything_but_one_in_range_may_not():

@@ -73,6 +73,18 @@ def test_a_fused_elu_has_no_floor_where_it_is_linear():
         assert ax.compare(model, feeds, dump={"y0": right * np.float32(factor)}).ok == ok
 
 
+@pytest.mark.parametrize(("op_type", "gates", "activations"), [("GRU", 3, ["Relu"]), ("LSTM", 4, ["Relu", "Relu"])])
+def test_a_gate_before_relu_is_allowed_a_share_of_what_it_holds_back(op_type, gates, activations, backend):
+    x = noise(3, 8, 16) * np.float32([255] * 7 + [1])[:, None]
+    x[-1, -1, 0] = 1e6
+    inputs = [x, noise(1, gates * 32, 16, seed=1) / 4, noise(1, gates * 32, 32, seed=2) / 10]
+    model, feeds = one_node(op_type, inputs, hidden_size=32, activations=["Sigmoid", *activations])
+    assert ax.compare(model, feeds, backend).ok
+    (y,) = run(model, feeds)
+    y[0, 0, -1] *= np.float32(1.005)  # neither the other sequences nor its own later steps excuse it
+    assert not ax.compare(model, feeds, dump={"y0": y}).ok
+
+
 def test_a_last_state_is_allowed_what_its_row_of_the_history_is(backend):
     x, w = np.float32([[[1]], [[-1]]]), np.full((1, 1, 4), 22, np.int8)
     scale, zero = np.float32([1]), np.int8([0])

@@ -18,6 +18,7 @@ from aidge_onnx.check.oracle.session import OrtCannotLoad, OrtCannotRun
 from aidge_onnx.check.verdict.difference import Bound, dense, is_float, magnitude, peak
 from aidge_onnx.check.verdict.tolerance.normalization import NORMALIZATIONS, normalization
 from aidge_onnx.check.verdict.tolerance.probing import FEW
+from aidge_onnx.check.verdict.tolerance.recurrent import behind_gates
 from aidge_onnx.check.verdict.tolerance.terms import FLOAT32_EPSILON, SHAKE, Terms, cancelling, piling_up
 from aidge_onnx.core.accuracy import Kind
 from aidge_onnx.core.dtypes import FLOAT64, Array
@@ -181,7 +182,8 @@ def _interpolation(terms: Terms, name: str) -> Bound:
 def _recurrent(terms: Terms, name: str) -> Bound:
     """A gate that is all but shut is still off by an epsilon, and lets that much of the state through."""
     history = next(iter(terms.evaluation.outputs))  # the last state is a row of it
-    return _general(terms, name) + 8 * min(1.0, max(peak(terms.result(each)) for each in (name, history)))
+    state = min(1.0, max(peak(terms.result(each)) for each in (name, history)))
+    return _general(terms, name) + 8 * (state + behind_gates(terms.evaluation, name))
 
 
 _FORMULAS: dict[Kind, Formula] = {

@@ -26,6 +26,16 @@ def _wrapped_sums(dispute: Dispute) -> Elements:
     return dispute.confirmed(dispute.built_in) if largest >= 2**31 else None
 
 
+@known("onnxruntime wraps a result of 2^31 steps or more before it saturates it", ops.QLinearAdd, ops.QLinearMul)
+def _wrapped_result(dispute: Dispute) -> Elements:
+    def real(first: int) -> Array:
+        codes, scale, zero = map(dispute.input, range(first, first + 3))
+        return np.asarray((codes.astype(FLOAT64) - (0 if zero is None else zero)) * scale)
+
+    result = real(0) * real(3) if isinstance(dispute.evaluation.op, ops.QLinearMul) else real(0) + real(3)
+    return only(dispute.confirmed(dispute.built_in), np.abs(result / dispute.input(6)) > 2**31 - 2**10)
+
+
 @known(
     "on x86 without VNNI, onnxruntime saturates pairs of products with int8 at 16 bits, "
     "which quantizing with reduce_range=True avoids",

@@ -31,9 +31,13 @@ def _by_the_formula(dispute: Dispute) -> Elements:
     return None if reached is None else only(dispute.confirmed(dispute.built_in), reached)
 
 
-@known("where a state overflows, the order of evaluation decides between infinity and NaN", ops.LinearAttention)
+@known(
+    "where a state overflows, the order of evaluation decides between infinity and NaN",
+    *(ops.LinearAttention, ops.MicrosoftLinearAttention),
+)
 def _overflowed(dispute: Dispute) -> Elements:
-    return only(dispute.confirmed(dispute.built_in), ~np.isfinite(dispute.theirs) & ~np.isfinite(dispute.ours))
+    results = dispute.ours, dispute.theirs, dispute.built_in.outputs[dispute.name]
+    return None if dispute.undisputed is None else np.asarray(~np.isfinite(results).any(0))
 
 
 @known(
