@@ -88,7 +88,7 @@ def quantize(
 def _calibrate(graph: Graph, kept: Set[str], samples: Sequence[Sample], format: Format) -> Recipe:
     masks = [value for value in graph.inputs if any(is_mask(sample.get(value.name)) for sample in samples)]
     floats = fragile(graph, masks)
-    nodes = [node for node in select(graph, format.scheme, kept) if node not in floats]
+    nodes = [node for node in select(graph, format.scheme, format.dtype, kept) if node not in floats]
     nodes = [node for node in nodes if all(_is_coverable(value.constant) for value in data_inputs(node))]
     values = [value for node in nodes for value in (*data_inputs(node), *node.results) if value.constant is None]
     if not nodes:

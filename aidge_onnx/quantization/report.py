@@ -10,7 +10,7 @@ import numpy as np
 from aidge_onnx import ops
 from aidge_onnx.backends.reference.fixed_point import ROUNDING
 from aidge_onnx.backends.registry import REFERENCE
-from aidge_onnx.core.dtypes import FLOATS
+from aidge_onnx.core.dtypes import FLOATS, INT8
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.printing import labels
@@ -81,15 +81,15 @@ def measure(original: Graph, quantized: Graph, samples: Iterable[Mapping[str, An
             y = as_in_float(twin, actual[twin], encodings.get(twin))
             tallies[twin].add(as_read(value, expected[value]), as_read(value, y))
     scheme: Scheme = "pow2" if any(value.exponent is not None for value in encodings) else "affine"
+    dtype = next((encoding.dtype for encoding in encodings.values()), INT8)
     layers, in_float = [], {}
     dangers = {value.name: why for node, why in fragile(original).items() for value in node.results}
     for value, tally in tallies.items():
         node, source = _source(value, original)
         layers.append(Layer(names[node], _op_type(node), value.name, source.exponent, tally.snr_db))
         if source not in encodings:
-            in_float[node] = FloatNode(
-                names[node], _op_type(node), _reason(node, scheme, tally, dangers.get(value.name))
-            )
+            reason = obstacle(node, scheme, dtype) or _reason(node, tally, dangers.get(value.name))
+            in_float[node] = FloatNode(names[node], _op_type(node), reason)
     kinds = {label: _op_type(node) for node, label in names.items()}
     return QuantizationReport(
         tuple(sorted(layers, key=lambda layer: layer.snr_db)),
@@ -134,9 +134,8 @@ def _source(value: Value, original: Graph) -> tuple[Node, Value]:
         value = before
 
 
-def _reason(node: Node, scheme: Scheme, tally: Tally, danger: str | None) -> str:
-    if reason := obstacle(node, scheme):
-        return reason
+def _reason(node: Node, tally: Tally, danger: str | None) -> str:
+    """Why a node that has an integer form was left in float."""
     if not all(np.isfinite(value.constant).all() for value in data_inputs(node) if value.constant is not None):
         return "a weight is not finite"
     if not tally.is_coverable:

@@ -32,7 +32,7 @@ class Recipe:
     def build(self, kept: Container[str]) -> Graph | None:
         """With these nodes in float. None if that leaves nothing."""
         graph = self.graph.clone()
-        nodes = [node for node in select(graph, self.format.scheme, kept) if node.name in self.nodes]
+        nodes = [node for node in select(graph, self.format.scheme, self.format.dtype, kept) if node.name in self.nodes]
         rewriter = _Rewriter(graph, self)
         for node in nodes:
             rewriter.make_integer(node)

@@ -8,12 +8,13 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from aidge_onnx import ops
-from aidge_onnx.core.dtypes import FLOATS, INT32, INT64
+from aidge_onnx.core.dtypes import FLOATS, INT32, INT64, DType
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Node, Value
 from aidge_onnx.core.operator import Operator
 from aidge_onnx.core.types import Data
 from aidge_onnx.ops.fixed_point import ACTIVATIONS, INTEGER_FORMS, REARRANGING, bounds_of, coded_inputs, has_factors
+from aidge_onnx.ops.movement import BlockShuffle
 
 Scheme: TypeAlias = Literal["pow2", "affine"]
 _Kinds: TypeAlias = tuple[type[Operator], ...]
@@ -38,9 +39,11 @@ def data_inputs(node: Node) -> list[Value]:
     return list(node.reads()) if isinstance(node.op, PRODUCTS) else coded_inputs(node.op, node.inputs)
 
 
-def obstacle(node: Node, scheme: Scheme) -> str | None:
+def obstacle(node: Node, scheme: Scheme, dtype: DType) -> str | None:
     """Why a node has no integer form, or None if it has one."""
     op = node.op
+    if isinstance(op, BlockShuffle) and dtype.itemsize > 1:
+        return "onnxruntime has no kernel for it in 16 bits"
     if type(op) not in INTEGER_FORMS and not isinstance(op, REARRANGING):
         return NO_KERNEL
     if isinstance(op, ops.Sub) or (isinstance(op, ops.Softmax) and scheme == "pow2"):
@@ -150,12 +153,12 @@ def pads_with_zeros(node: Node) -> bool:
     return isinstance(node.op, ops.Pad) and all(fill is not None and not fill.any() for fill in fills)
 
 
-def select(graph: Graph, scheme: Scheme, kept: Container[str] = ()) -> list[Node]:
+def select(graph: Graph, scheme: Scheme, dtype: DType, kept: Container[str] = ()) -> list[Node]:
     """The products, and the nodes that lead to them or follow them or an input, but for those named in `kept`.
 
     A cheap node between two float nodes stays as it is: rounding there would add noise and save nothing.
     """
-    able = [node for node in graph.nodes if obstacle(node, scheme) is None and node.name not in kept]
+    able = [node for node in graph.nodes if obstacle(node, scheme, dtype) is None and node.name not in kept]
     chosen = {node for node in able if isinstance(node.op, PRODUCTS)}
     floats = {node for node in graph.nodes if node.name in kept}
 

@@ -13,7 +13,8 @@ from aidge_onnx.export_c.exporting import translate
 from aidge_onnx.ops.fixed_point import FixedPoint
 from tests.support.c_cases import FAMILIES, drawn
 from tests.support.c_programs import build, run_all
-from tests.support.models import assert_close, assert_same, run
+from tests.support.faults import noise
+from tests.support.models import assert_close, assert_same, one_node, parse, run, run_ort
 from tests.support.node_cases import node_cases
 from tests.support.shared import data_sets, trap_cases
 
@@ -73,6 +74,29 @@ def test_integer_layers_need_no_floats(family, count):
         assert "math.h" not in files["net_kernels.h"] and "float " not in files["net_weights.h"], graph
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_plain_integers_are_interpolated_and_truncated(dtype, tmp_path):
+    x = np.random.default_rng(0).integers(0, 256, (1, 2, 5, 7)).astype(dtype)
+    x[0, 1] = x.max()  # an even area stays even
+    scales = [np.float32([1, 1, *pair]) for pair in [(2, 2), (3, 1), (0.75, 1.5)]]
+    models = [one_node("Resize", [x, None, each], constants=[2], mode="linear") for each in scales]
+    cases = [(ax.load_onnx(model), feeds) for model, feeds in models]
+    for (graph, feeds), (y,) in zip(cases, run_all(cases, tmp_path), strict=True):
+        assert_same(y, run(graph, feeds)[0])
+
+
+@pytest.mark.parametrize("scheme", ["pow2", "affine"])
+def test_a_bias_of_zeros_and_a_shuffle_of_pixels_are_integer_at_16_bits(scheme, tmp_path):
+    text = "a = Conv(x, w)  s = DepthToSpace<blocksize = 2>(a)  t = Add(s, zeros)  y = Conv(t, v)"
+    weights = {"w": noise(4, 2, 1, 1) / 9, "zeros": np.zeros(8, np.float32), "v": noise(1, 1, 1, 1)}
+    graph = ax.load_onnx(parse(f"g (float[1,2,4,4] x) => (float[1,1,8,8] y) {{ {text} }}", **weights))
+    feeds = {"x": noise(1, 2, 4, 4)}
+    quantized = ax.quantize(graph, [feeds], 16, scheme=scheme, calibration="minmax")
+    assert translate(quantized).files["net.c"].count('"float32"') == 2  # its input and its output
+    ((y,),), (expected,) = run_all([(quantized, feeds)], tmp_path), run_ort(ax.export_onnx(quantized), feeds)
+    assert_close(y, expected, 2e-4)
+
+
 def exported(model):
     """Its graph, or None if it is refused."""
     try:
@@ -106,9 +130,9 @@ def test_every_node_case_is_refused_or_right(tmp_path):
     results += [list(build(translate(graph), tmp_path)(feeds).values()) for _, graph, feeds in nested]
     for (name, *_), actual in zip(plain + nested, results, strict=True):
         case = node_cases()[name]
-        noise = 1e-3 if "dft" in name or "stft" in name else 0  # where sums of thousands cancel to 0
+        slack = 1e-3 if "dft" in name or "stft" in name else 0  # where sums of thousands cancel to 0
         try:
-            assert_same(actual, case.data_sets[0][1], case.rtol, case.atol + noise)
+            assert_same(actual, case.data_sets[0][1], case.rtol, case.atol + slack)
         except AssertionError as error:
             raise AssertionError(name) from error
 

@@ -27,7 +27,7 @@ from aidge_onnx.ops.fixed_point import CODES, WIDEST_SHIFT, FixedPoint, FixedPoi
 _LONGEST_SHIFT = 62
 _WORST_SUM = 1 / 16
 """How many steps of its result the rounding of its multipliers may move a sum."""
-_BIAS_FRACTION, _SAMPLE_FRACTION = 16, 22
+_BIAS_FRACTION = 16
 
 
 def factor(ratio: float, longest_shift: int = _LONGEST_SHIFT) -> tuple[int, int]:
@@ -94,6 +94,11 @@ def lookup(b: Builder, op: fixed_point.FixedPointTable, x: Tensor) -> Tensor:
     return look_up(b, table[first : last + 1], least + first, x, y)
 
 
+def _reach(x: Tensor, zero: int) -> int:
+    """How far its codes may lie from their zero point."""
+    return int(np.abs(x.array.astype(INT64) - zero).max(initial=0) if x.is_constant else 256**x.dtype.itemsize)
+
+
 @rule(fixed_point.FixedPointBinary, dtypes=CODES, wish="as its result")
 def binary(b: Builder, op: FixedPoint, *inputs: Tensor) -> Tensor:
     y, (first, second) = b.result(*inputs), aligned(op.inner, *inputs)
@@ -102,11 +107,13 @@ def binary(b: Builder, op: FixedPoint, *inputs: Tensor) -> Tensor:
         ratio = _wide_factor(_ratio(op) * op.encoding(1).scales[0])
         params = Struct("mul_params", {**zeros, "factor": ratio, "y": _coding(op)})
         return b.each(f"mul_{words}_{y.word}", y, first, second, settings=[params])
-    ratios = _ratio(op, 0), _ratio(op, 1) * (-1 if isinstance(op.inner, ops.Sub) else 1)
+    reaches = [_reach(x, op.encoding(position).zeros[0]) for position, x in enumerate(inputs)]
+    signs = 1, -1 if isinstance(op.inner, ops.Sub) else 1
+    ratios = [_ratio(op, i) * signs[i] if reaches[i] else 0.0 for i in (0, 1)]  # zeros may have any scale
     shift = min(30 - math.frexp(max(map(abs, ratios)))[1], _LONGEST_SHIFT)
-    missed = sum(abs(math.remainder(ratio, 2.0**-shift)) for ratio in ratios)
-    if shift < 1 or missed * 256 ** max(x.dtype.itemsize for x in inputs) > _WORST_SUM:
-        raise Refused("the scale of its result is too fine for those of its inputs")
+    missed = sum(abs(math.remainder(ratio, 2.0**-shift)) * reach for ratio, reach in zip(ratios, reaches, strict=True))
+    if shift < 1 or missed > _WORST_SUM:
+        raise Refused("the scale of its result is too fine for those of its inputs. Keep it in float when quantizing")
     multipliers = {f"{name}_multiplier": round(ratio * 2**shift) for name, ratio in zip("ab", ratios, strict=True)}
     params = Struct("add_params", {**zeros, **multipliers, "shift": shift, "y": _coding(op)})
     return b.each(f"add_{words}_{y.word}", y, first, second, settings=[params])
@@ -167,8 +174,7 @@ def resized(b: Builder, op: FixedPoint, x: Tensor, *settings: Tensor | None) -> 
     if op.inner.mode == "nearest" or not tables:
         return _rescaled(b, op, resize.nearest(b, x, tables))
     y = b.result(x)
-    samples = resize.interpolation(x, tables, y, "fixed_sample", lambda w: np.rint(w * 2**_SAMPLE_FRACTION).astype(int))
-    b.call(f"interpolate_{x.word}_{y.word}", *samples, _mean_params(op), x, Out(y))
+    b.call(f"interpolate_{x.word}_{y.word}", *resize.fixed_interpolation(x, tables, y), _mean_params(op), x, Out(y))
     return y
 
 

@@ -3,13 +3,15 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from aidge_onnx import ops
-from aidge_onnx.core.dtypes import FLOAT16, FLOAT32, Array
+from aidge_onnx.core.dtypes import FLOAT16, FLOAT32, INT8, UINT8, Array
 from aidge_onnx.export_c.builder import ANY, Builder, rule
 from aidge_onnx.export_c.calls import Argument, Out, Table, walk
 from aidge_onnx.export_c.rules.indexing import take
 from aidge_onnx.export_c.syntax import Refused
 from aidge_onnx.export_c.tensors import Tensor
 from aidge_onnx.ops.resize import Sampling, samplings
+
+_SAMPLE_FRACTION = 22
 
 
 @rule(ops.Upsample, dtypes=ANY - {FLOAT16}, wish="as its result")
@@ -22,10 +24,13 @@ def resize(b: Builder, op: ops.Resize, x: Tensor, *settings: Tensor | None) -> T
     tables = tables_of(op, x, *settings)
     if op.mode == "nearest" or not tables:
         return nearest(b, x, tables)
-    if x.dtype != FLOAT32:
-        raise Refused(f"it interpolates float32 and codes with a scale, but not {x.dtype}")
     y = b.result(x)
-    b.call("interpolate_f32", *interpolation(x, tables, y, "sample", lambda weights: weights), x, Out(y))
+    if x.dtype == FLOAT32:
+        b.call("interpolate_f32", *_interpolation(x, tables, y, "sample", lambda weights: weights), x, Out(y))
+    elif x.dtype in (INT8, UINT8) and op.mode == "linear" and not op.antialias:
+        b.call(f"bilinear_{x.word}", *fixed_interpolation(x, tables, y), x, Out(y))
+    else:
+        raise Refused(f"it has no kernel for this interpolation of {x.dtype}. Cast to float32, or quantize as QDQ")
     return y
 
 
@@ -54,7 +59,11 @@ def nearest(b: Builder, x: Tensor, tables: Mapping[int, Sampling]) -> Tensor:
     return y
 
 
-def interpolation(
+def fixed_interpolation(x: Tensor, tables: Mapping[int, Sampling], y: Tensor) -> list[Argument]:
+    return _interpolation(x, tables, y, "fixed_sample", lambda w: np.rint(w * 2**_SAMPLE_FRACTION).astype(int))
+
+
+def _interpolation(
     x: Tensor, tables: Mapping[int, Sampling], y: Tensor, struct: str, spell: Callable[[Array], Array]
 ) -> list[Argument]:
     """The walk, and for each of two axes its taps and its samples, whose weights are given by `spell`."""

@@ -29,7 +29,7 @@ static inline void widen_X(const X_t *x, int32_t count, int32_t zero, input_bloc
             next->words[2 + second] = wide.odd;
         }
     }
-    for (; count > 0; count--, at++) {
+    for (const int32_t end = at + count; at < end; at++) {
         blocks[at >> 2].inputs[4 * (at & 1) + 2 * second + (at >> 1 & 1)] = (int16_t)(*x++ - zero);
     }
 }
