@@ -220,7 +220,7 @@ def test_a_known_difference_does_not_excuse_the_rest_of_its_fused_step(monkeypat
 
 def test_every_entry_has_a_case():
     tried = [param.values[0] for param in CASES] + ["VNNI", "out of an integer's range", "padded queries"]
-    tried += ["no products", "padding of a prompt", "2^31 steps"]
+    tried += ["no products", "padding of a prompt", "2^31 steps", "infinite sample"]
     tried.append("one more key")  # beside such a release, the case of a prompt's padding needs it
     assert [entry.reason for entry in ENTRIES if not any(words in entry.reason for words in tried)] == []
 
@@ -334,6 +334,15 @@ def test_a_result_far_beyond_its_codes_saturates(op_type):
     for result, expected in ([0, 255], ("agreed", "known difference")), ([0, 7], ("fault",)), ([255, 255], ("fault",)):
         give(model, [np.uint8(result * 16)])
         assert verdict(model, feeds) in expected
+
+
+def test_a_direct_sum_may_make_nan_of_an_infinite_sample_but_not_of_another_row():
+    model, feeds = one_node("DFT", [F([[1, INF, 2, 3], [1, 4, 2, 3]])[..., None]], 17)
+    (y,) = run(model, feeds)
+    for row, expected in (0, "known difference"), (1, "fault"):
+        y[row] = NAN
+        give(model, [y.copy()])
+        assert verdict(model, feeds) == expected
 
 
 def test_a_cast_out_of_range_may_give_anything_but_one_in_range_may_not():

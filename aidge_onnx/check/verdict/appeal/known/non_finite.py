@@ -40,6 +40,12 @@ def _overflowed(dispute: Dispute) -> Elements:
     return None if dispute.undisputed is None else np.asarray(~np.isfinite(results).any(0))
 
 
+@known("of an infinite sample, a direct sum makes NaN where an FFT may make infinity", ops.DFT, ops.STFT)
+def _infinite_sample(dispute: Dispute) -> Elements:
+    reached = _reached(dispute)
+    return None if reached is None else reached & np.isnan(dispute.ours) & np.isinf(dispute.theirs)
+
+
 @known(
     "the specification does not say where NaN or infinity samples, nor what a weight of 0 makes of one", ops.GridSample
 )
