@@ -14,12 +14,9 @@ from aidge_onnx.check.oracle.original import Original
 from aidge_onnx.check.oracle.session import CPU, Oracle, OrtOptions
 from aidge_onnx.check.passes.findings import Findings
 from aidge_onnx.check.passes.first_run import FirstRun, choose_inputs
-from aidge_onnx.check.passes.side_by_side.against import FILES_PART, against_file
-from aidge_onnx.check.passes.side_by_side.dumped import check_dump
 from aidge_onnx.check.passes.subject import Subject
 from aidge_onnx.check.report.assembly import node_results, outputs_hidden_by_nan, zero_remarks
 from aidge_onnx.check.report.report import Report
-from aidge_onnx.check.subjects.dump.dump import Dump
 from aidge_onnx.check.subjects.dump.files import DumpSource
 from aidge_onnx.check.subjects.model import Model, name_of, open_model
 from aidge_onnx.check.subjects.runtime_process import PATIENCE
@@ -80,6 +77,8 @@ def compare(
     with subject.opened() as subject, open_model(model, options, base_dir) as original:
         graph, remarks = original.graph, list[str]()
         if against is not None:
+            from aidge_onnx.check.passes.side_by_side.against import against_file
+
             first_run = first_run_on(original, None, inputs, options, note, save_inputs)
             with open_model(against, options) as other:
                 findings, both = against_file(original, other, first_run.feeds, judge)
@@ -87,6 +86,9 @@ def compare(
             if backend != "cpu":
                 remarks.append(f"The backend {backend!r} did not run: with --against, onnxruntime runs both files.")
         elif dump is not None:
+            from aidge_onnx.check.passes.side_by_side.dumped import check_dump
+            from aidge_onnx.check.subjects.dump.dump import Dump
+
             if backend != "cpu":
                 raise InputError("--backend and --dump each choose what is judged. Give one of them.")
             is_given = inputs is not None and not (isinstance(inputs, InputSource) and inputs == InputSource())
@@ -150,6 +152,8 @@ def _add_optimiser_faults(
     findings: Findings, original: Original, feeds: Mapping[str, Data], judge: Judge, options: OrtOptions
 ) -> None:
     """Asking for inner values would stop the optimiser from fusing, so the file that it writes is compared."""
+    from aidge_onnx.check.passes.side_by_side.against import FILES_PART, against_file
+
     with scratch_folder() as folder:
         path = Path(folder, "optimised.onnx")
         Oracle(original.model, options, base_dir=original.base_dir, save_as=path)

@@ -34,7 +34,9 @@ _BY_NAME = {dtype_name(dtype): dtype for dtype in _CODES} | {
 def as_dtype(spec: Any) -> DType:
     """The element type for a name, an ONNX code, or anything that NumPy takes as a dtype."""
     found: DType | None = None
-    if isinstance(spec, str):
+    if isinstance(spec, np.dtype) and spec in _CODES:  # NumPy is slow to give a name
+        found = _BY_CODE[_CODES[spec]]
+    elif isinstance(spec, str):
         found = _BY_NAME.get({"str": "string", "object": "string"}.get(spec, spec.lower()))
     elif isinstance(spec, int):
         found = _BY_CODE.get(spec)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,13 +20,15 @@ from aidge_onnx.errors import InputError
 from aidge_onnx.runtime.executor import Executor
 from aidge_onnx.runtime.feeds import check_feeds
 from aidge_onnx.runtime.ledger import Ledger
-from aidge_onnx.runtime.reports.plan import MemoryPlan, make_plan, stand_ins
-from aidge_onnx.runtime.reports.profile import Profile, Stopwatch, summarise
 from aidge_onnx.runtime.shortcut import Shortcut
 from aidge_onnx.runtime.signature import State
-from aidge_onnx.runtime.training.differentiable import Training
-from aidge_onnx.runtime.training.tape import Tape
 from aidge_onnx.system.cores import usable_cores
+
+if TYPE_CHECKING:  # a first result need not wait for these
+    from aidge_onnx.runtime.reports.plan import MemoryPlan
+    from aidge_onnx.runtime.reports.profile import Profile
+    from aidge_onnx.runtime.training.differentiable import Training
+    from aidge_onnx.runtime.training.tape import Tape
 
 _CACHED_EXECUTORS = 4
 _WARM_UPS = 2
@@ -79,6 +81,8 @@ class Scheduler:
             outputs = _outputs(executor, state, None)
             edition.shortcut = Shortcut.after(executor, inputs)
             return outputs
+        from aidge_onnx.runtime.training.tape import Tape
+
         # The caller may change its arrays before backward reads them.
         state.data |= {edition.inputs[name]: _owned(state.data[edition.inputs[name]], set()) for name in inputs}
         self._tape = Tape(executor, state, edition.training.sources)
@@ -93,6 +97,8 @@ class Scheduler:
 
     def memory_plan(self, shapes: Mapping[str, Sequence[int]] | None = None) -> MemoryPlan:
         """The plan in which `forward` runs for inputs of these shapes. Those that the model fixes may be left out."""
+        from aidge_onnx.runtime.reports.plan import make_plan, stand_ins
+
         return make_plan(*self._current().begin(stand_ins(self.graph, {} if shapes is None else shapes)))
 
     def consumed(self, node: Node) -> tuple[int, ...]:
@@ -105,6 +111,8 @@ class Scheduler:
 
     def profile(self, inputs: Mapping[str, Any], repeats: int = 10) -> Profile:
         """The time of each step of `forward`, over `repeats` calls that follow a warm-up."""
+        from aidge_onnx.runtime.reports.profile import Stopwatch, summarise
+
         if not isinstance(repeats, int) or repeats < 1:
             raise InputError(f"repeats must be a positive whole number, not {repeats!r}.")
         runs = []
@@ -139,7 +147,11 @@ class _Edition:
     def __init__(self, graph: Graph, trained: Sequence[str] | None, options: Options, ledger: Ledger) -> None:
         self.revision = graph.model.revision  # first, so that an edit from now on outdates all of this
         require_support(graph, options)
-        self.training = Training(graph, trained, options) if options.training else None
+        self.training: Training | None = None
+        if options.training:
+            from aidge_onnx.runtime.training import differentiable
+
+            self.training = differentiable.Training(graph, trained, options)
         self.inputs = {value.name: value for value in graph.inputs}
         self.shortcut: Shortcut | None = None
         self.graph, self._options, self._ledger = graph, options, ledger

@@ -14,8 +14,6 @@ from aidge_onnx.check.oracle.session import CPU
 from aidge_onnx.check.passes.backend.model import check_backend
 from aidge_onnx.check.passes.findings import BothOutputs, Findings
 from aidge_onnx.check.passes.first_run import FirstRun
-from aidge_onnx.check.passes.runtime.fusion import check_runtime
-from aidge_onnx.check.passes.runtime.showing import check_showing
 from aidge_onnx.check.subjects.model import Model, as_file
 from aidge_onnx.check.subjects.runtime_process import PATIENCE, RuntimeProcess, open_runtime
 from aidge_onnx.check.verdict.judge import Judge
@@ -84,6 +82,9 @@ class Subject:
     ) -> tuple[Findings, BothOutputs, list[str]]:
         if scheduler:
             return check_backend(original, scheduler, first_run, judge)
+        from aidge_onnx.check.passes.runtime.fusion import check_runtime
+        from aidge_onnx.check.passes.runtime.showing import check_showing
+
         assert self.process
         with as_file(model, original) as file:
             arguments = original, file, self.process, first_run, judge, self.patience
