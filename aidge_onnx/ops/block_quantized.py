@@ -124,8 +124,12 @@ class MatMulBnb4(Composite):
 
     def validate(self) -> None:
         _expect_block_size(self.block_size)
+        if min(self.K, self.N) < 1:
+            raise ValueError("K and N must be positive")
 
     def define(self, g: Graph, a: Value, b: Value, peaks: Value) -> Value:
+        if b.dtype != UINT8:
+            raise ValueError("B must be uint8")
         pairs = codes_in(np.arange(256, dtype=UINT8)[:, None], 4)[:, ::-1]  # here the high bits come first
         count, by_byte = self.N * self.K, np.array(_NF4 if self.quant_type else _FP4, FLOAT32)[pairs]
         numbers = _first(g, g.add(Reshape(), g.add(Gather(), by_byte, g.add(Cast(INT32), b)), [-1]), count)

@@ -1,5 +1,6 @@
 """Operators that are defined by others."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,7 +10,7 @@ from aidge_onnx.core.fields import Ints, fields_of
 from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import Op, Operator
-from aidge_onnx.core.types import TensorType
+from aidge_onnx.core.types import Dim, TensorType
 from aidge_onnx.ops.cast import Cast
 from aidge_onnx.ops.generator import Range
 from aidge_onnx.ops.indexing import Gather
@@ -63,6 +64,15 @@ def rank(x: Value) -> int:
     if x.shape is None:
         raise ValueError("the rank of an input is not known")
     return len(x.shape)
+
+
+def expect_dims(name: str, x: Value | None, dims: Sequence[Dim] | None) -> None:
+    """As far as both are known. What a definition would broadcast, onnxruntime's kernel may refuse."""
+    if x is None or x.shape is None or dims is None:
+        return
+    pairs = zip(x.shape, dims, strict=False)
+    if len(x.shape) != len(dims) or any(isinstance(m, int) and isinstance(n, int) and m != n for m, n in pairs):
+        raise ValueError(f"its {name} must have the shape {['?' if n is None else n for n in dims]}")
 
 
 def size(g: Graph, x: Value, axis: int) -> Value:

@@ -20,6 +20,7 @@ from aidge_onnx.ops.composite import (
     MICROSOFT,
     ON_ONNXRUNTIME,
     Composite,
+    expect_dims,
     like,
     merge_heads,
     positions,
@@ -111,8 +112,10 @@ class MRotaryEmbedding(Composite):
 
     def define(self, g: Graph, x: Value, ids: Value, cos: Value, sin: Value) -> Value:
         time, height, width = self.mrope_section
-        if 2 * (time + height + width) != _rotated_features(cos) or rank(ids) != 3:
-            raise ValueError("it needs three matrices of positions, and mrope_section must add up to cos_cache's width")
+        if 2 * (time + height + width) != _rotated_features(cos):
+            raise ValueError("mrope_section must add up to the width of cos_cache")
+        expect_dims("position_ids", ids, x.shape and (3, x.shape[0], x.shape[-2]))
+        expect_dims("sin_cache", sin, cos.shape)
         angle = np.arange(time + height + width)
         if self.mrope_layout:
             by_height, by_width = (angle % 3 == 1) & (angle < 3 * height), (angle % 3 == 2) & (angle < 3 * width)

@@ -12,7 +12,7 @@ from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import operator
 from aidge_onnx.core.types import TensorType, Type
 from aidge_onnx.ops.block_quantized import Bits, unpacked
-from aidge_onnx.ops.composite import END, MICROSOFT, Composite, like, positions, rank, size
+from aidge_onnx.ops.composite import END, MICROSOFT, Composite, expect_dims, like, positions, rank, size
 from aidge_onnx.ops.elementwise import Clip, Div, Equal, Gelu, Greater, Mul, Sub, Swish, Where
 from aidge_onnx.ops.fused import plus
 from aidge_onnx.ops.indexing import Gather, GatherElements, TopK
@@ -243,4 +243,6 @@ class GatedAdd(Composite):
     def define(self, g: Graph, x: Value, y: Value, gate: Value, projection: Value | None = None) -> Value:
         if projection:
             raise ValueError("gate_weight is not supported. Write it as a MatMul and a Sigmoid")
+        expect_dims("Y", y, x.shape)
+        expect_dims("gate", gate, x.shape and (*x.shape[:-1], 1))
         return plus(g, x, g.add(Mul(), y, gate))

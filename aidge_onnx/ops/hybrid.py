@@ -7,7 +7,7 @@ from aidge_onnx.core.graph import Graph
 from aidge_onnx.core.node import Value
 from aidge_onnx.core.operator import Operator, operator
 from aidge_onnx.ops.cast import Cast
-from aidge_onnx.ops.composite import MICROSOFT, Composite
+from aidge_onnx.ops.composite import MICROSOFT, Composite, expect_dims
 from aidge_onnx.ops.convolution import CausalConvWithState
 from aidge_onnx.ops.elementwise import Add, Div, Mul, Sigmoid, Softplus, Swish
 from aidge_onnx.ops.indexing import Gather
@@ -27,6 +27,11 @@ class MicrosoftCausalConvWithState(Composite):
     channels_last: bool = False
     ndim: Literal[1] = 1
     state_window: Literal[0] = 0
+    state_length: Literal[0] = 0
+    state_channels_last: Literal[-1] = -1
+    state_update_capacity: Literal[0] = 0
+    input_channels: Literal[0] = 0
+    input_channel_offset: Literal[0] = 0
 
     def define(
         self, g: Graph, x: Value, w: Value, bias: Value | None = None, past: Value | None = None
@@ -39,6 +44,7 @@ class MicrosoftCausalConvWithState(Composite):
             shape = g.add(Concat(axis=0), [0, 0], g.add(Shape(start=2), x))
             return g.add(Reshape(), g.add(Transpose(perm=(0, 2, 1)), sequence), shape)
 
+        expect_dims("past_state", past if self.channels_last else None, x.shape and (x.shape[0], None, *x.shape[2:]))
         inputs = (
             [channels_first(x), w, bias, past and channels_first(past)] if self.channels_last else [x, w, bias, past]
         )
@@ -116,6 +122,9 @@ class LinearAttentionGate(Composite):
     rounded_outputs = ()  # dt_bias and decay_scale are float32 beside any type
 
     def define(self, g: Graph, a: Value, bias: Value, scale: Value, b: Value | None = None) -> tuple[Value, ...]:
+        for name, x in ("dt_bias", bias), ("decay_scale", scale):
+            expect_dims(name, x, a.shape and a.shape[-1:])
+        expect_dims("b", b, a.shape)
         a32, bias, scale = (g.add(Cast(FLOAT32), x) for x in (a, bias, scale))
         decay = g.add(Mul(), scale, g.add(Softplus(), g.add(Add(), a32, bias)))
         rate = [g.add(Sigmoid(), b)] if b else []
@@ -130,6 +139,8 @@ class GatedRMSNorm(Composite):
     activation: Literal["silu", "swish", "sigmoid"] = "silu"
 
     def define(self, g: Graph, x: Value, scale: Value, gate: Value) -> Value:
+        expect_dims("gate", gate, x.shape)
+        expect_dims("scale", scale, [None])
         length = g.add(Shape(), scale)
         runs = g.add(Concat(axis=0), g.add(Shape(end=-1), x), g.add(Div(), g.add(Shape(start=-1), x), length), length)
         y = g.add(RMSNormalization(epsilon=self.epsilon), g.add(Reshape(allowzero=True), x, runs), scale)

@@ -336,13 +336,25 @@ def test_a_result_far_beyond_its_codes_saturates(op_type):
         assert verdict(model, feeds) in expected
 
 
-def test_a_direct_sum_may_make_nan_of_an_infinite_sample_but_not_of_another_row():
-    model, feeds = one_node("DFT", [F([[1, INF, 2, 3], [1, 4, 2, 3]])[..., None]], 17)
+def test_a_direct_sum_may_make_nan_of_an_infinite_sample_unless_both_ffts_agree():
+    x = noise(1, 32, 1)
+    x[0, 16] = INF
+    model, feeds = one_node("DFT", [x], 17)
     (y,) = run(model, feeds)
-    for row, expected in (0, "known difference"), (1, "fault"):
-        y[row] = NAN
+    for place, expected in (np.s_[0, :, 1], "known difference"), (np.s_[0, 0, 0], "fault"):
+        y[place] = NAN
         give(model, [y.copy()])
         assert verdict(model, feeds) == expected
+
+
+def test_an_infinite_state_must_keep_its_sign():
+    q = np.full((1, 1, 4), 1e30, F)
+    model, feeds = one_node(
+        "LinearAttention", [q] * 3, 27, outputs=2, q_num_heads=1, kv_num_heads=1, update_rule="linear"
+    )
+    y, state = run(model, feeds)
+    give(model, [y, -state])
+    assert verdict(model, feeds) == "fault"
 
 
 def test_a_cast_out_of_range_may_give_anything_but_one_in_range_may_not():

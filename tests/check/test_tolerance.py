@@ -85,6 +85,16 @@ def test_a_gate_before_relu_is_allowed_a_share_of_what_it_holds_back(op_type, ga
     assert not ax.compare(model, feeds, dump={"y0": y}).ok
 
 
+@pytest.mark.parametrize(("gate", "bias"), [(0, -1e6), (0, 1e6), (2, -1e6)])
+def test_a_large_sum_that_is_no_candidate_excuses_nothing(gate, bias):
+    biases = np.zeros((1, 24), np.float32)
+    biases[0, 4 * gate] = bias
+    inputs = [noise(3, 2, 5), noise(1, 12, 5, seed=1) / 4, noise(1, 12, 4, seed=2) / 4, biases]
+    model, feeds = one_node("GRU", inputs, hidden_size=4, activations=["Sigmoid", "Relu"])
+    for factor, ok in (1, True), (1.005, False):
+        assert ax.compare(model, feeds, dump={"y0": run(model, feeds)[0] * np.float32(factor)}).ok == ok
+
+
 def test_a_last_state_is_allowed_what_its_row_of_the_history_is(backend):
     x, w = np.float32([[[1]], [[-1]]]), np.full((1, 1, 4), 22, np.int8)
     scale, zero = np.float32([1]), np.int8([0])

@@ -76,9 +76,9 @@ def test_integer_layers_need_no_floats(family, count):
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 def test_plain_integers_are_interpolated_and_truncated(dtype, tmp_path):
-    x = np.random.default_rng(0).integers(0, 256, (1, 2, 5, 7)).astype(dtype)
+    x = np.random.default_rng(0).integers(0, 256, (1, 2, 40, 28)).astype(dtype)
     x[0, 1] = x.max()  # an even area stays even
-    scales = [np.float32([1, 1, *pair]) for pair in [(2, 2), (3, 1), (0.75, 1.5)]]
+    scales = [np.float32([1, 1, *pair]) for pair in [(2, 2), (3, 3), (0.75, 1.5)]]
     models = [one_node("Resize", [x, None, each], constants=[2], mode="linear") for each in scales]
     cases = [(ax.load_onnx(model), feeds) for model, feeds in models]
     for (graph, feeds), (y,) in zip(cases, run_all(cases, tmp_path), strict=True):
@@ -86,7 +86,7 @@ def test_plain_integers_are_interpolated_and_truncated(dtype, tmp_path):
 
 
 @pytest.mark.parametrize("scheme", ["pow2", "affine"])
-def test_a_bias_of_zeros_and_a_shuffle_of_pixels_are_integer_at_16_bits(scheme, tmp_path):
+def test_the_c_for_a_bias_of_zeros_and_a_shuffle_of_pixels_is_integer_at_16_bits(scheme, tmp_path):
     text = "a = Conv(x, w)  s = DepthToSpace<blocksize = 2>(a)  t = Add(s, zeros)  y = Conv(t, v)"
     weights = {"w": noise(4, 2, 1, 1) / 9, "zeros": np.zeros(8, np.float32), "v": noise(1, 1, 1, 1)}
     graph = ax.load_onnx(parse(f"g (float[1,2,4,4] x) => (float[1,1,8,8] y) {{ {text} }}", **weights))

@@ -1,6 +1,6 @@
 """Results of which onnxruntime leaves some rows as it finds them, so that two runs need not agree."""
 
-from collections.abc import Container
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -22,20 +22,21 @@ def is_padding(attention: Evaluation) -> Array:
     return np.arange(attention.input(0).shape[1]) > last.reshape(-1, 1)
 
 
-def leaves_unset(evaluation: Evaluation) -> bool:
-    """Whether that happens for these inputs, where it need not for others."""
+def unset_results(evaluation: Evaluation) -> list[Value]:
+    """Those for these inputs, where there need be none for others."""
+    results = evaluation.node.results
     if isinstance(evaluation.op, GroupQueryAttention):
-        return PADDING_IS_UNSET and bool(is_padding(evaluation).any())
+        return results[:1] if PADDING_IS_UNSET and is_padding(evaluation).any() else []
     if type(evaluation.op) in FACTORS and not evaluation.input(0).size:
-        return any(y.size for y in evaluation.outputs.values())
-    return False
+        return [value for value in results if evaluation.outputs[value.name].size]
+    return []
 
 
-def following_unset_rows(graph: Graph, seen: Container[Node] = ()) -> set[str]:
-    """The names of those results, and of all that is made from them. `seen` have shown it on their inputs."""
-    names: set[str] = set()
+def following_unset_rows(graph: Graph, seen: Iterable[Value] = ()) -> set[str]:
+    """The names of those results, of the ones that were `seen` to be such, and of all that is made from them."""
+    names = {value.name for value in seen if value.graph is graph}
     for node in graph.nodes:
-        follows = node in seen or not names.isdisjoint(value.name for value in node.reads())
+        follows = not names.isdisjoint(value.name for value in node.reads())
         names.update(value.name for value in (node.results if follows else _partly_unset(node)) if value)
     return names
 

@@ -49,8 +49,8 @@ class Findings:
     only_zeros: dict[Node, bool] = field(default_factory=dict)
     overflowed: dict[Node, Scene] = field(default_factory=dict)
     """Those that made an infinity in a 16-bit float, from finite inputs."""
-    unset: set[Node] = field(default_factory=set)
-    """Those of whose results onnxruntime left a part unset, for the inputs that they had."""
+    unset: set[Value] = field(default_factory=set)
+    """The results of which onnxruntime left a part unset, for the inputs that their nodes had."""
     stopped: bool = False
     """The model has no result for these inputs."""
 

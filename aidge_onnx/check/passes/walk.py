@@ -12,7 +12,7 @@ from aidge_onnx.backends.lowering import Options
 from aidge_onnx.check.oracle.inside import is_call, run_inside
 from aidge_onnx.check.oracle.original import Evaluation, Original
 from aidge_onnx.check.oracle.trace import Trace
-from aidge_onnx.check.oracle.unset import leaves_unset
+from aidge_onnx.check.oracle.unset import unset_results
 from aidge_onnx.check.passes.findings import Findings
 from aidge_onnx.check.verdict.finding import Finding, Verdict
 from aidge_onnx.check.verdict.judge import Judge, as_tie
@@ -62,8 +62,8 @@ class Walk:
             findings.overflowed.setdefault(node, (trace.original, trace.given))
         if enters:
             finding = self._with_inside(evaluation, finding)
-        if leaves_unset(evaluation) or (enters and not findings.unset.isdisjoint(findings.within(node))):
-            findings.unset.add(node)
+        inner = (value for each in findings.within(node) for value in each.results)
+        findings.unset.update(unset_results(evaluation) if findings.unset.isdisjoint(inner) else node.results)
         if finding.verdict is Verdict.FAULT:
             findings.scenes.setdefault(node, (trace.original, trace.given))
         findings.record(node, finding)

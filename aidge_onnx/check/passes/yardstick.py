@@ -41,12 +41,14 @@ class Yardstick:
         self.walk, self.original, self.graph = walk, original, original.graph
         self.feeds, self.by_nodes = feeds, by_nodes
         self.unset = following_unset_rows(self.graph, walk.findings.unset)
-        self.drawn = set(self.unset)
-        """The values that follow from random numbers, or from memory that onnxruntime leaves as it finds it."""
+        """The values that follow from memory that onnxruntime leaves as it finds it."""
+        self.drawn = set[str]()
+        """Those that follow from random numbers."""
         for node in self.graph.nodes:
             if is_random(node) or not self.drawn.isdisjoint(value.name for value in node.reads()):
                 self.drawn.update(value.name for value in node.results)
-        self.theirs = {name: y if name in self.drawn else whole.get(name, y) for name, y in by_nodes.items()}
+        unsteady = self.drawn | self.unset
+        self.theirs = {name: y if name in unsteady else whole.get(name, y) for name, y in by_nodes.items()}
         """What outputs are held against. Only node by node can both sides draw the same random numbers."""
         self._random = np.random.default_rng(0)
         self._noise_runs: list[dict[str, float]] = []
@@ -89,6 +91,9 @@ class Yardstick:
             narrow = any(v.dtype in HALVES for v in self.graph.values) or (leeway and leeway.precision != "float32")
             mood = "" if narrow and size < _UNSTABLE else "The model is unstable. "
             yield f"{mood}Rounding alone can move the output {name!r} as far as it differs."
+
+    def remark_on_unset(self, name: str) -> str:
+        return f"The output {name!r} follows rows that onnxruntime leaves unset, so only its nodes count."
 
     def remark_on_cause(self, name: str, cause: Node) -> str:
         return f"The output {name!r} differs because {labels(self.graph).get(cause) or cause.op_type} does."

@@ -3,7 +3,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from aidge_onnx import ops
-from aidge_onnx.core.dtypes import FLOAT16, FLOAT32, INT8, UINT8, Array
+from aidge_onnx.core.dtypes import FLOAT16, FLOAT32, FLOAT64, INT8, UINT8, Array, DType
 from aidge_onnx.export_c.builder import ANY, Builder, rule
 from aidge_onnx.export_c.calls import Argument, Out, Table, walk
 from aidge_onnx.export_c.rules.indexing import take
@@ -21,7 +21,7 @@ def upsample(b: Builder, op: ops.Upsample, x: Tensor, scales: Tensor) -> Tensor:
 
 @rule(ops.Resize, dtypes=ANY - {FLOAT16}, wish="as its result")
 def resize(b: Builder, op: ops.Resize, x: Tensor, *settings: Tensor | None) -> Tensor:
-    tables = tables_of(op, x, *settings)
+    tables = tables_of(op, x, *settings, precision=FLOAT32 if x.dtype == FLOAT32 else FLOAT64)
     if op.mode == "nearest" or not tables:
         return nearest(b, x, tables)
     y = b.result(x)
@@ -34,9 +34,9 @@ def resize(b: Builder, op: ops.Resize, x: Tensor, *settings: Tensor | None) -> T
     return y
 
 
-def tables_of(op: ops.Resize, x: Tensor, *settings: Tensor | None) -> dict[int, Sampling]:
+def tables_of(op: ops.Resize, x: Tensor, *settings: Tensor | None, precision: DType = FLOAT32) -> dict[int, Sampling]:
     roi, scales, sizes = (each.array if each and each.size else None for each in [*settings, None, None, None][:3])
-    tables = samplings(op, x.shape, roi, scales, sizes)
+    tables = samplings(op, x.shape, roi, scales, sizes, precision)
     if any(table.outside.any() for table in tables.values()):
         raise Refused("it extrapolates")
     return tables

@@ -525,6 +525,7 @@ ONE_HEAD = {"num_heads": 1, "kv_num_heads": 1}
 BEAMS = np.int32([1]), np.ones((1, 1, 3), np.int32)
 EXPERTS = [D.real(1, 4), D.real(1, 2), D.real(2, 4, 4), None, D.real(2, 4, 4)]
 ROTATED = [QKV[0], np.full((3, 1, 2), -1), *D.real(2, 2, 2)]
+SECTIONS = {"num_heads": 1, "mrope_section": [1, 1, 0]}
 REFUSED = {
     "seqlens_k.*from 2 to 5, not 1": node("GroupQueryAttention", [*GROUPED[:5], np.int32([0]), GROUPED[6]], **ONE_HEAD),
     "seqlens_k.*from 2 to 5, not 6": node("GroupQueryAttention", [*GROUPED[:5], np.int32([5]), GROUPED[6]], **ONE_HEAD),
@@ -547,11 +548,16 @@ REFUSED = {
     "scales must have": node("QMoE", [*EXPERTS[:2], *[D.bytes(2, 4, 2), D.scales(2, 4, 2), None] * 2], block_size=16),
     "fc3": node("MoE", [*EXPERTS, None, EXPERTS[2]]),
     "transB": node("MatMulBnb4", [QKV[0], D.bytes(8), D.scales(1)], K=4, N=4, block_size=16, quant_type=1, transB=0),
+    "position_ids must have": node("MRotaryEmbedding", [QKV[0], np.ones((4, 1, 2), int), *ROTATED[2:]], **SECTIONS),
+    "its Y must have": node("GatedAdd", [D.real(1, 4), D.real(2, 4), D.real(1, 1)]),
+    r"gate must have the shape \[2, 1": node("GatedAdd", [*D.real(2, 2, 4), D.real(4)]),
+    r"gate must have the shape \[1, 8": node("GatedRMSNorm", [D.real(1, 8), D.real(4), D.real(3, 8)]),
+    "dt_bias must have": node("LinearAttentionGate", [QKV[0], D.real(1), D.real(4)]),
     "gate_weight": node("GatedAdd", [*D.real(3, 2, 4), D.real(4, 1)]),
     "state_window": node("LinearAttention", QKV, 2, q_num_heads=1, kv_num_heads=1, state_window=2),
     "divide kv_num_heads": node("LinearAttention", [QKV[0][..., :2], *QKV[1:]], 2, q_num_heads=1, kv_num_heads=1),
     "ndim": node("CausalConvWithState", [D.real(1, 2, 3, 3), D.real(2, 1, 2, 2)], 2, ndim=2),
-    "position must be from 0 to 1, not -1": node("MRotaryEmbedding", ROTATED, num_heads=1, mrope_section=[1, 1, 0]),
+    "position must be from 0 to 1, not -1": node("MRotaryEmbedding", ROTATED, **SECTIONS),
     "mrope_section must add up": node("MRotaryEmbedding", ROTATED, num_heads=1, mrope_section=[1, 1, 1]),
     "use_sparse_mixer": node("MoE", EXPERTS, use_sparse_mixer=1),
     "query_seqlens must": node("GroupQueryAttention", [*GROUPED, *[None] * 9, np.int32([3])], **ONE_HEAD),

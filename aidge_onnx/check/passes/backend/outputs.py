@@ -46,11 +46,11 @@ class Outputs:
             name, ours, theirs = value.name, self._ours[value.name], self._yardstick.theirs[value.name]
             if self._findings.scenes or not value.producer:
                 continue
+            if name in self._yardstick.unset:
+                yield self._yardstick.remark_on_unset(name)
+                continue
             if name in self._yardstick.drawn:
-                if name in self._yardstick.unset:
-                    yield f"The output {name!r} follows rows that onnxruntime leaves unset, so only its nodes count."
-                else:
-                    yield f"The output {name!r} follows a random node, so it is compared on onnxruntime's draws alone."
+                yield f"The output {name!r} follows a random node, so it is compared on onnxruntime's draws alone."
                 continue
             if (cause := disturbers.get(value.producer)) and self._are_apart(ours, theirs):
                 yield self._yardstick.remark_on_cause(name, cause)

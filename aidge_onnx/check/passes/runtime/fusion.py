@@ -61,7 +61,11 @@ class _Whole:
                 nodes = [node for node in self.graph.nodes if node.results]
                 self._blame(*(self._search(nodes) or (nodes, Finding(verdict=Verdict.FAULT, reason=str(failure)))))
         for value in dict.fromkeys(self.graph.outputs):
-            if value.name in self.ours and value.name not in self.yardstick.drawn and not self.findings.scenes:
+            if value.name not in self.ours or value.name in self.yardstick.drawn or self.findings.scenes:
+                continue
+            if value.name in self.yardstick.unset:
+                yield self.yardstick.remark_on_unset(value.name)
+            else:
                 yield from self._account_for(value)
 
     def _account_for(self, output: Value) -> Iterator[str]:

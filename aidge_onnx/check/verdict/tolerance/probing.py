@@ -21,7 +21,10 @@ from aidge_onnx.core.dtypes import BOOL, FLOAT32, HALVES, Array
 from aidge_onnx.core.types import Data
 
 FEW, SOME, MANY = 2, 8, 10
-"""How many random probes are run at first, next, and before a result is called wrong: a few may cancel by chance."""
+"""How many random probes are run at first, next, and before a result is called wrong: a few may cancel by chance.
+
+Only with MANY are the graphs inside a node run with noise, and is another runtime given its leeway.
+"""
 Changes = dict[str, Bound]
 """How far each element of each output has moved."""
 _SUMMED_ATTRIBUTES = "coefficients", "intercepts", "rho", "_weights", "base_values"

@@ -9,8 +9,8 @@ from aidge_onnx.check.oracle.unset import PADDING_IS_UNSET, is_padding
 from aidge_onnx.check.verdict.appeal.dispute import Dispute, Elements, only
 from aidge_onnx.check.verdict.appeal.known.entries import known
 from aidge_onnx.check.verdict.appeal.witnesses import respelled
-from aidge_onnx.check.verdict.difference import is_float, peak
-from aidge_onnx.check.verdict.tolerance.recurrent import largest_sums
+from aidge_onnx.check.verdict.difference import is_float
+from aidge_onnx.check.verdict.tolerance.recurrent import input_sums, largest_so_far
 from aidge_onnx.check.verdict.tolerance.terms import epsilon, is_least
 from aidge_onnx.core.dtypes import FLOAT64
 
@@ -50,8 +50,8 @@ def _default_alpha(dispute: Dispute) -> Elements:
 def _overflowing_softplus(dispute: Dispute) -> Elements:
     if b"softplus" not in [name.lower() for name in dispute.attribute("activations", ())]:
         return None
-    is_infinite = not all(np.isfinite(y).all() for y in dispute.evaluation.outputs.values())
-    return dispute.confirmed(dispute.built_in) if is_infinite or peak(largest_sums(dispute.evaluation)) > 80 else None
+    largest = largest_so_far(dispute.evaluation, dispute.name, input_sums(dispute.evaluation).max((3, 4))[..., None])
+    return only(dispute.confirmed(dispute.built_in), (largest > 80) | ~np.isfinite(dispute.theirs))
 
 
 @known("with past keys, onnxruntime's causal mask needs as many new keys as queries", ops.Attention)

@@ -37,13 +37,16 @@ def _by_the_formula(dispute: Dispute) -> Elements:
 )
 def _overflowed(dispute: Dispute) -> Elements:
     results = dispute.ours, dispute.theirs, dispute.built_in.outputs[dispute.name]
-    return None if dispute.undisputed is None else np.asarray(~np.isfinite(results).any(0))
+    return None if dispute.undisputed is None else ~np.isfinite(results).any(0) & np.isnan(results).any(0)
 
 
 @known("of an infinite sample, a direct sum makes NaN where an FFT may make infinity", ops.DFT, ops.STFT)
 def _infinite_sample(dispute: Dispute) -> Elements:
     reached = _reached(dispute)
-    return None if reached is None else reached & np.isnan(dispute.ours) & np.isinf(dispute.theirs)
+    if reached is None:
+        return None
+    is_open = dispute.built_in.outputs[dispute.name] != dispute.theirs  # two FFTs do not agree on it
+    return np.asarray(reached & is_open & np.isnan(dispute.ours) & np.isinf(dispute.theirs))
 
 
 @known(
