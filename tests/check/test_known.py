@@ -357,6 +357,13 @@ def test_an_infinite_state_must_keep_its_sign():
     assert verdict(model, feeds) == "fault"
 
 
+def test_codes_that_are_made_after_their_scale_and_zero_point_get_no_fault_from_those():
+    x = noise(3, 4)
+    x[-1, -1] = NAN
+    inputs = [x, np.arange(20, dtype=np.uint8).reshape(4, 5), F(0.1)]
+    assert not ax.compare(*one_node("DynamicQuantizeMatMul", inputs, constants=(1, 2), **MICROSOFT), "cpu").faults
+
+
 def test_a_cast_out_of_range_may_give_anything_but_one_in_range_may_not():
     model, feeds = one_node("Cast", [F([NAN, 1e20, 3])], to=7)
     for result, expected in ([5, 6, 3], "known difference"), ([5, 6, 4], "fault"):

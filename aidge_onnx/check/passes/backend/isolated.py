@@ -9,6 +9,7 @@ from typing import TypeAlias
 from aidge_onnx.backends.kernel import KernelError
 from aidge_onnx.backends.lowering import Options
 from aidge_onnx.backends.steps import Step, ViewStep, Watch
+from aidge_onnx.check.oracle.original import Evaluation
 from aidge_onnx.check.oracle.trace import Trace
 from aidge_onnx.check.passes.blame import last_to_round
 from aidge_onnx.check.passes.findings import Findings
@@ -88,7 +89,7 @@ class IsolatedPass:
         group = [
             each.node for each in evaluations if each.node.results[0] not in self.folded or each is evaluations[-1]
         ]
-        proves_nothing = any(each.node in trace.unchecked or self.astray & each.inputs.keys() for each in evaluations)
+        proves_nothing = any(map(self._proves_nothing, evaluations))
         if proves_nothing or hidden_by_nan(evaluations[-1], ours):
             for node in group:
                 self._record(node, self._alone(node))
@@ -103,6 +104,14 @@ class IsolatedPass:
         for node, each in (self._narrow(group, finding, ours) if narrow else dict.fromkeys(group, finding)).items():
             self._record(node, each)
         return finding.verdict is Verdict.AGREED
+
+    def _proves_nothing(self, evaluation: Evaluation) -> bool:
+        if evaluation.node in self.trace.unchecked or self.astray & evaluation.inputs.keys():
+            return True
+        # One result may be made from others, as codes are from a scale that was replaced and a zero point that was not.
+        return self.findings.verdict(evaluation.node) is Verdict.KNOWN and not self.astray.isdisjoint(
+            evaluation.outputs
+        )
 
     def _narrow(self, group: Sequence[Node], whole: Finding, ours: Mapping[str, Data]) -> dict[Node, Finding]:
         findings = {node: self._alone(node) for node in group}
