@@ -142,6 +142,7 @@ CASES = [
     case("mask is all ones", "Dropout", X, opset=10, outputs=2, output=1),
     case("saved variance", "BatchNormalization", X, *np.abs(noise(4, 2)), opset=9, outputs=5, output=4),
     case("nothing varies", "MeanVarianceNormalization", F([[1, 1], [1, 2]]), axes=[1]),
+    case("little varies", "MeanVarianceNormalization", noise(2, 9) / F(1e9), axes=[1]),
     case("default alpha", "RNN", noise(2, 1, 3), noise(1, 4, 3), noise(1, 4, 4), hidden_size=4, activations=["Affine"]),
     case("from 88 on", "RNN", F([[[100], [2]]]), F([[[1]]]), F([[[0]]]), hidden_size=1, activations=["Softplus"]),
     case(

@@ -95,6 +95,16 @@ def test_a_large_sum_that_is_no_candidate_excuses_nothing(gate, bias):
         assert ax.compare(model, feeds, dump={"y0": run(model, feeds)[0] * np.float32(factor)}).ok == ok
 
 
+def test_the_imaginary_part_of_a_frequency_is_allowed_what_its_real_part_is():
+    x = noise(8, 10, 2)
+    x[:, ::3, 0] = -1e9
+    model, feeds = one_node("DFT", [x], 17)
+    (y,) = run(model, feeds)
+    y[:, 0, 1] += 256  # the step between the floats beside its real part
+    assert ax.compare(model, feeds, dump={"y0": y}).ok
+    assert not ax.compare(model, feeds, dump={"y0": y * np.float32(1.005)}).ok
+
+
 def test_a_last_state_is_allowed_what_its_row_of_the_history_is(backend):
     x, w = np.float32([[[1]], [[-1]]]), np.full((1, 1, 4), 22, np.int8)
     scale, zero = np.float32([1]), np.int8([0])

@@ -86,7 +86,10 @@ def _is_index(data: Data) -> bool:
 
 def _general(terms: Terms, name: str) -> Bound:
     coarse = terms.op.accuracy.kind in ("interpolation", "quantizing")  # their probes are no larger than their errors
-    return SHAKE * (terms.result(name) + (2 if coarse else 0.5) * terms.probed(name)) + terms.op.accuracy.floor
+    probed = terms.probed(name)
+    if isinstance(terms.op, ops.DFT | ops.STFT) and np.ndim(probed):  # an FFT mixes the parts of a complex number
+        probed = np.max(probed, -1, keepdims=True)
+    return SHAKE * (terms.result(name) + (2 if coarse else 0.5) * probed) + terms.op.accuracy.floor
 
 
 def _elementwise(terms: Terms, name: str) -> Bound:

@@ -29,7 +29,10 @@ def normalization(terms: Terms, name: str) -> Bound:
     rows, axes = _rows(op, np.nan_to_num(x.astype(FLOAT64), posinf=0, neginf=0))
     length = math.prod(rows.shape[axis] for axis in axes)
     mean = 0.0 if isinstance(op, _UNCENTRED) else rows.mean(axes, keepdims=True)
-    variance = np.square(rows - mean).mean(axes, keepdims=True) + abs(getattr(op, "epsilon", 0)) + 1e-300
+    variance, epsilon = np.square(rows - mean).mean(axes, keepdims=True), abs(getattr(op, "epsilon", 0))
+    if isinstance(op, ops.MeanVarianceNormalization):  # it goes with the deviation, but an even row must give zeros
+        epsilon = np.where(np.ptp(rows, axes, keepdims=True) == 0, epsilon, epsilon**2)
+    variance = variance + epsilon + 1e-300
     of_deviation = 8 + piling_up(length) / 2 + cancelling(length) * np.minimum(mean**2 / variance, _MOST_CANCELLING)
     error = of_deviation * np.abs(rows - mean) + 4 * np.abs(rows)
     if not isinstance(op, _UNCENTRED):

@@ -32,10 +32,16 @@ def _saved_variance(dispute: Dispute) -> Elements:
     return dispute.near(variance.astype(theirs.dtype), slack)
 
 
-@known("onnxruntime leaves out the epsilon, and so gives NaN where nothing varies", ops.MeanVarianceNormalization)
-def _no_variance(dispute: Dispute) -> Elements:
-    x, axes = dispute.input(0), tuple(dispute.attribute("axes", (0, 2, 3)))
-    return only(dispute.near(np.zeros_like(x)), np.ptp(x, axes or None, keepdims=True) == 0)
+@known(
+    "onnxruntime leaves out the epsilon, which shows where little varies, and gives NaN where nothing varies",
+    ops.MeanVarianceNormalization,
+)
+def _no_epsilon(dispute: Dispute) -> Elements:
+    op, x = dispute.evaluation.op, dispute.input(0).astype(FLOAT64)
+    assert isinstance(op, ops.MeanVarianceNormalization)
+    deviation, is_even = x.std(op.axes or None, keepdims=True), np.ptp(x, op.axes or None, keepdims=True) == 0
+    with_epsilon = np.where(is_even, 0, dispute.theirs * deviation / (deviation + op.epsilon))
+    return dispute.near(with_epsilon.astype(dispute.theirs.dtype))
 
 
 @known("onnxruntime does not give Affine and ThresholdedRelu their default alpha", ops.GRU, ops.LSTM, ops.RNN)
